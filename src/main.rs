@@ -1,1 +1,5 @@
-fn main(){}
+//! The `nodepulse` command.
+
+fn main() -> std::process::ExitCode {
+    nodepulse::main()
+}

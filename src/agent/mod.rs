@@ -1,0 +1,186 @@
+//! The per-node role: watches the policies and its own Node, runs the probes, and keeps the conditions.
+//!
+//! One loop owns all state and never waits for the API: watches, probes and the one write in flight wake it.
+
+pub mod init;
+mod lock;
+mod publisher;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use self::publisher::{Finished, Publisher};
+use crate::cluster::{Change, PolicyCache, Watch, is_older, watch_policies};
+use crate::engine::Engine;
+use crate::node::Writer;
+use crate::policy::NodeView;
+use crate::policy::view::AGENT;
+use crate::probe::{self, Host};
+use crate::role::{self, Role, Wiring, sleep_until};
+use crate::telemetry::events::Events;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The name of this node's Node
+    #[arg(long, env = "NODE_NAME", value_name = "NAME", value_parser = role::object_name)]
+    node_name: String,
+    #[command(flatten)]
+    pub host: role::HostOptions,
+    /// A folder that outlives the agent, for its lock and state
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/nodepulse")]
+    state_dir: PathBuf,
+    #[command(flatten)]
+    role: role::Options,
+}
+
+struct Agent {
+    host: Arc<Host>,
+    policies: PolicyCache,
+    /// `None` while the Node does not exist.
+    node: Option<NodeView>,
+    engine: Engine,
+    publisher: Publisher,
+    events: Events,
+}
+
+pub async fn run(options: Options) -> Result<(), String> {
+    let Wiring { client, mut questions, mut shutdown } = options.role.wire(Role::Agent).await?;
+    let host = Arc::new(options.host.open(&options.node_name)?);
+    let unreadable = |error| format!("cannot read the boot ID and uptime: {error}; mount /proc");
+    let (boot_id, uptime) = (host.boot_id().map_err(unreadable)?, host.uptime().map_err(unreadable)?);
+    let dry_run = options.role.dry_run;
+    let mut agent = Agent {
+        policies: PolicyCache::new(probe::kinds()),
+        node: None,
+        engine: Engine::new(Arc::clone(&host), uptime),
+        publisher: Publisher::new(Writer::new(client.clone(), AGENT).dry_run(dry_run), boot_id),
+        events: Events::start(client.clone(), AGENT, dry_run),
+        host,
+    };
+
+    // A dry run writes nothing, so it may run beside the real agent.
+    let mut locking = std::pin::pin!(lock::acquire((!dry_run).then_some(&options.state_dir), &options.node_name));
+    let lock = loop {
+        tokio::select! {
+            lock = &mut locking => break lock,
+            Some(question) = questions.recv() => question.answer(false),
+            () = shutdown.requested() => return Ok(()),
+        }
+    };
+
+    let mut policy_watch = watch_policies(client.clone());
+    let mut node_watch = Watch::<Value>::new::<Node>(client, Some(format!("metadata.name={}", options.node_name)));
+    let (mut wake_at, mut synced) = (None, false);
+    loop {
+        let changed = tokio::select! {
+            () = shutdown.requested() => break,
+            Some(question) = questions.recv() => {
+                question.answer(synced);
+                false
+            }
+            change = policy_watch.next() => agent.policies_changed(&change),
+            change = node_watch.next() => agent.node_changed(change, &options.node_name),
+            update = agent.engine.next() => {
+                agent.node.iter().for_each(|node| role::publish(&mut agent.events, node, update.notice.as_slice()));
+                update.changed
+            }
+            finished = agent.publisher.finished() => {
+                if finished.timed_out {
+                    policy_watch.restart();
+                    node_watch.restart();
+                }
+                agent.write_finished(finished);
+                true
+            }
+            () = sleep_until(wake_at) => true,
+        };
+        if changed {
+            wake_at = agent.decide();
+            synced |= agent.node.is_some() && agent.policies.get().is_some();
+        }
+    }
+    agent.engine.run([]);
+    agent.host.wind_down().await;
+    drop(lock);
+    Ok(())
+}
+
+impl Agent {
+    fn policies_changed(&mut self, change: &Change<Value>) -> bool {
+        let changed = self.policies.apply(change);
+        if changed {
+            self.run_selected_probes();
+        }
+        changed
+    }
+
+    fn node_changed(&mut self, change: Change<Value>, name: &str) -> bool {
+        match change {
+            Change::Failed => return false,
+            // A list is believed even if it is older: the cluster may have been restored from a backup.
+            Change::Listed(mut nodes) if !nodes.is_empty() => self.set_node(nodes.swap_remove(0), true),
+            Change::Applied(node) => self.set_node(node, false),
+            Change::Listed(_) | Change::Deleted(_) => {
+                tracing::warn!(
+                    node = name,
+                    "the Node does not exist: waiting for it; check --node-name if it never comes"
+                );
+                self.forget_node();
+            }
+        }
+        true
+    }
+
+    fn set_node(&mut self, object: Value, even_if_older: bool) {
+        let Ok(node) = NodeView::deserialize(&object) else { return };
+        match &self.node {
+            Some(known) if !even_if_older && is_older(&node.resource_version, &known.resource_version) => return,
+            Some(known) if known.uid != node.uid => self.forget_node(),
+            _ => {}
+        }
+        self.host.set_node(object);
+        let relabelled = self.node.as_ref().is_none_or(|known| known.labels != node.labels);
+        self.node = Some(node);
+        if relabelled {
+            self.run_selected_probes();
+        }
+    }
+
+    /// A Node made again under the same name inherits nothing.
+    fn forget_node(&mut self) {
+        self.node = None;
+        self.engine.run([]);
+        self.publisher.forget();
+    }
+
+    fn run_selected_probes(&mut self) {
+        if let Some((policies, node)) = self.policies.get().zip(self.node.as_ref()) {
+            self.engine.run(policies.values().filter(|policy| policy.selects(node)));
+        }
+    }
+
+    fn write_finished(&mut self, finished: Finished) {
+        if let Some((before, after)) = finished.made {
+            if let Some(policies) = self.policies.get() {
+                role::publish(&mut self.events, &after, &crate::policy::notice::transitions(policies, &before, &after));
+            }
+            // A dry run goes on as if it had written.
+            if finished.node.is_none() && self.node.as_ref() == Some(&before) {
+                self.node = Some(after);
+            }
+        }
+        if let Some(node) = finished.node {
+            self.set_node(node, false);
+        }
+    }
+
+    /// Starts a write if one is due, and returns when to look again.
+    fn decide(&mut self) -> Option<Instant> {
+        self.publisher.decide(self.policies.get()?, self.node.as_ref()?, &self.engine)
+    }
+}

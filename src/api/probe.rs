@@ -1,0 +1,56 @@
+//! The fields that every probe has. Each kind brings its own; see [`super::crd`].
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::schema::{DNS_LABEL, REASON};
+
+/// One check of the node. Set exactly one kind, such as httpGet or file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeSpec {
+    /// The name by which conditions refer to this probe: lower-case letters, digits and dashes, unique in the policy.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// A CEL expression over the observation, `self`, that is true when the probe passes. It replaces the kind's
+    /// default verdict. Example: self.availablePercent > 10
+    #[schemars(length(min = 1, max = 2048))]
+    pub expect: Option<String>,
+    /// A CEL expression over `self` that gives the message of a failure. Default: what the probe saw.
+    #[schemars(length(min = 1, max = 2048))]
+    pub message_expression: Option<String>,
+    /// The reason that a condition carries while this probe fails, in CamelCase. Default: the name in CamelCase,
+    /// followed by "Failed".
+    #[schemars(length(max = 128), pattern(REASON))]
+    pub reason: Option<String>,
+    /// What a timeout, a stuck run or a refused connection counts as: Fail (the default), or Error, which makes the
+    /// condition Unknown instead of unhealthy.
+    pub on_unreachable: Option<OnUnreachable>,
+    /// Seconds to wait before the first run. Default 0.
+    #[schemars(range(max = 86400))]
+    pub initial_delay_seconds: Option<u32>,
+    /// Seconds from the start of one run to the start of the next. Default 10.
+    #[schemars(range(min = 1, max = 86400))]
+    pub period_seconds: Option<u32>,
+    /// Seconds after which a run is given up. Default 5.
+    #[schemars(range(min = 1, max = 3600))]
+    pub timeout_seconds: Option<u32>,
+    /// Runs in a row that must not pass before the probe counts as failing. Default 3.
+    #[schemars(range(min = 1, max = 1000))]
+    pub failure_threshold: Option<u32>,
+    /// Runs in a row that must pass before the probe counts as passing. Default 1.
+    #[schemars(range(min = 1, max = 1000))]
+    pub success_threshold: Option<u32>,
+    // The kind's name and settings: one entry in a valid probe.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub kind: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum OnUnreachable {
+    #[default]
+    Fail,
+    Error,
+}

@@ -1,0 +1,102 @@
+//! What the controller reports. Every status write reaches every agent, so lists are capped and nothing here ticks.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Status;
+
+/// What the policy finds across its nodes. The controller writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PolicyStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// The selected nodes, counted by state.
+    pub nodes: NodeCounts,
+    /// For each condition of the spec, the selected nodes counted by state.
+    pub node_conditions: Vec<ConditionCounts>,
+    /// Up to 20 conditions that are not healthy, the unhealthy ones first.
+    pub problems: Vec<NodeProblem>,
+    /// Ready is True when the policy is valid and being evaluated. Healthy is True when every selected node is
+    /// healthy under the current spec.
+    pub conditions: Vec<PolicyCondition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeCounts {
+    /// Nodes that the selector matches.
+    pub matched: u32,
+    /// Nodes whose conditions come from the current spec.
+    pub up_to_date: u32,
+    /// Nodes on which every condition is healthy.
+    pub healthy: u32,
+    /// Nodes with at least one unhealthy condition.
+    pub unhealthy: u32,
+    /// Nodes with no unhealthy condition, but one that is Unknown, missing or owned by someone else.
+    pub unknown: u32,
+    /// Nodes on which an action of this policy is applied.
+    pub acted: u32,
+}
+
+/// The nodes' states for one condition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ConditionCounts {
+    /// The condition's type.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// Nodes on which it is healthy.
+    pub healthy: u32,
+    /// Nodes on which it is unhealthy.
+    pub unhealthy: u32,
+    /// Nodes on which it is Unknown, missing or owned by someone else.
+    pub unknown: u32,
+}
+
+/// One condition on one node that is not healthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeProblem {
+    /// The node's name.
+    pub node_name: String,
+    /// The condition's type.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// Unhealthy or Unknown.
+    pub state: ProblemState,
+    /// The condition's reason; or Conflict, or NoAgent when no agent has reported it.
+    pub reason: String,
+    /// The condition's message. Numbers in it are not kept current; the Node has the latest.
+    pub message: String,
+    /// When the condition's status last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum ProblemState {
+    Unhealthy,
+    Unknown,
+}
+
+/// A condition of the policy itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyCondition {
+    /// Ready or Healthy.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// True, False or Unknown.
+    pub status: Status,
+    /// Why, in one CamelCase word.
+    pub reason: String,
+    /// Why, for a person.
+    pub message: String,
+    /// The generation of the spec that this condition describes.
+    pub observed_generation: i64,
+    /// When the status last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+}

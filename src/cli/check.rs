@@ -1,0 +1,152 @@
+//! `nodepulse check`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::join_all;
+use serde::Serialize;
+
+use super::{input, output};
+use crate::api::Status;
+use crate::engine::run_once;
+use crate::policy::assess::{Health, assess};
+use crate::policy::judge::Outcome;
+use crate::policy::{Policy, Probe};
+use crate::probe::Host;
+use crate::role::{HostOptions, Shutdown};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// A file of policies, a folder of them, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    host: HostOptions,
+    /// What $(NODE_NAME) stands for [default: the host name]
+    #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Report {
+    state: Health,
+    policies: Vec<PolicyReport>,
+}
+
+#[derive(Serialize)]
+struct PolicyReport {
+    name: String,
+    state: Health,
+    probes: Vec<ProbeReport>,
+    conditions: Vec<ConditionReport>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ProbeReport {
+    name: String,
+    result: &'static str,
+    message: String,
+    duration_seconds: f64,
+    #[serde(skip)]
+    outcome: Outcome,
+}
+
+#[derive(Serialize)]
+struct ConditionReport {
+    #[serde(rename = "type")]
+    type_: String,
+    status: Status,
+    state: Health,
+    reason: String,
+    message: String,
+}
+
+pub async fn run(options: Options) -> Result<ExitCode, String> {
+    let policies = input::policies(&options.files)?;
+    let node_name =
+        options.node_name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase());
+    let host = Arc::new(options.host.open(&node_name)?);
+    // Commands run in process groups of their own, which an interrupt from the terminal does not reach.
+    let mut shutdown = Shutdown::listen()?;
+    let policies = tokio::select! {
+        policies = join_all(policies.iter().map(|policy| check(&host, policy))) => Some(policies),
+        () = shutdown.requested() => None,
+    };
+    host.wind_down().await;
+    let Some(policies) = policies else { return Ok(ExitCode::from(130)) };
+
+    let report = Report { state: Health::worst(policies.iter().map(|policy| policy.state)), policies };
+    output::print(&match options.output {
+        Format::Json => output::json(&report)?,
+        Format::Text => report.policies.iter().map(text).collect::<Vec<_>>().join("\n"),
+    })?;
+    Ok(ExitCode::from(match report.state {
+        Health::Healthy => 0,
+        Health::Unhealthy => 1,
+        Health::Unknown => 3,
+    }))
+}
+
+async fn check(host: &Arc<Host>, policy: &Policy) -> PolicyReport {
+    let probes = join_all(policy.probes.iter().map(|probe| run_probe(host, probe))).await;
+    let verdict = |name: &str| probes.iter().find(|probe| probe.name == name).map(|probe| &probe.outcome);
+    let conditions = policy.conditions.iter().map(|spec| {
+        let found = assess(policy, spec, verdict);
+        let status = found.health.status(spec.true_when);
+        ConditionReport {
+            type_: spec.type_.clone(),
+            status,
+            state: found.health,
+            reason: found.reason,
+            message: found.message,
+        }
+    });
+    let conditions: Vec<_> = conditions.collect();
+    // With no condition to go by, the probes speak for themselves.
+    let state = match conditions.as_slice() {
+        [] => Health::worst(probes.iter().map(|probe| describe(&probe.outcome).1)),
+        conditions => Health::worst(conditions.iter().map(|condition| condition.state)),
+    };
+    PolicyReport { name: policy.name.clone(), state, probes, conditions }
+}
+
+async fn run_probe(host: &Arc<Host>, probe: &Arc<Probe>) -> ProbeReport {
+    let started = Instant::now();
+    let (outcome, message) = run_once(Arc::clone(host), Arc::clone(probe)).await;
+    let duration_seconds = started.elapsed().as_secs_f64();
+    ProbeReport { name: probe.spec.name.clone(), result: describe(&outcome).0, message, duration_seconds, outcome }
+}
+
+fn describe(outcome: &Outcome) -> (&'static str, Health) {
+    match outcome {
+        Outcome::Pass => ("Pass", Health::Healthy),
+        Outcome::Fail(_) => ("Fail", Health::Unhealthy),
+        Outcome::Error(_) => ("Error", Health::Unknown),
+    }
+}
+
+fn text(policy: &PolicyReport) -> String {
+    let probes = policy.probes.iter().map(|probe| vec![probe.name.clone(), probe.result.into(), probe.message.clone()]);
+    let mut text = format!("Policy {} is {}.\n\n", policy.name, policy.state.name());
+    text += &output::table(&["PROBE", "RESULT", "MESSAGE"], probes);
+    if !policy.conditions.is_empty() {
+        let row = |found: &ConditionReport| {
+            vec![found.type_.clone(), found.status.as_str().into(), found.state.name().into(), found.reason.clone()]
+        };
+        text += "\n";
+        text += &output::table(&["CONDITION", "STATUS", "STATE", "REASON"], policy.conditions.iter().map(row));
+    }
+    text
+}

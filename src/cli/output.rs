@@ -1,0 +1,43 @@
+//! Text for the terminal.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::policy::text::one_line;
+
+/// A closed pipe, as under `| head`, is no error.
+pub fn print(text: &str) -> Result<(), String> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
+        _ => Ok(()),
+    }
+}
+
+/// Each line of `message` is one error.
+pub fn error(message: &str) {
+    for line in message.lines() {
+        let _ = writeln!(io::stderr(), "error: {}", one_line(line, 2048));
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<String, String> {
+    serde_json::to_string_pretty(value).map(|text| text + "\n").map_err(|error| format!("cannot write JSON: {error}"))
+}
+
+pub fn yaml(value: &impl Serialize) -> Result<String, String> {
+    serde_saphyr::to_string(value).map_err(|error| format!("cannot write YAML: {error}"))
+}
+
+/// Columns as kubectl prints them.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let header = header.iter().map(ToString::to_string).collect();
+    let rows: Vec<Vec<_>> = [header].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("   ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,198 @@
+//! Every Node, with what follows from it kept up to date: tallies, due marks and leftovers. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use crate::cluster::is_older;
+use crate::policy::ownership::owners;
+use crate::policy::sweep::{self, Pulse};
+use crate::policy::tally::{Share, Tally};
+use crate::policy::{NodeView, Policies, Text, Timestamp};
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    /// Monotonic time.
+    pub now: Duration,
+    /// The same without outages, for starting timers.
+    pub seen: Duration,
+}
+
+struct Tracked {
+    view: NodeView,
+    pulse: Pulse,
+    mark_due: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    policies: Policies,
+    has_policies: bool,
+    nodes: HashMap<Text, Tracked>,
+    has_nodes: bool,
+    tallies: BTreeMap<String, Tally>,
+    /// The policies whose status may have changed.
+    touched: BTreeSet<String>,
+    marks: BTreeSet<(Duration, Text)>,
+    /// The nodes with leftovers, and since when they have had just these.
+    untidy: BTreeMap<Text, Duration>,
+    stale_nodes: i64,
+}
+
+impl Fleet {
+    /// Whether both first lists have arrived.
+    pub fn is_complete(&self) -> bool {
+        self.has_policies && self.has_nodes
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn policies(&self) -> &Policies {
+        &self.policies
+    }
+
+    pub fn node(&self, name: &str) -> Option<&NodeView> {
+        self.nodes.get(name).map(|tracked| &tracked.view)
+    }
+
+    pub fn tally(&self, policy: &str) -> Option<&Tally> {
+        self.tallies.get(policy)
+    }
+
+    pub fn stale_nodes(&self) -> i64 {
+        self.stale_nodes
+    }
+
+    pub fn take_touched(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.touched)
+    }
+
+    pub fn set_policies(&mut self, policies: Policies, clock: Clock) {
+        let retimed = policies
+            .values()
+            .filter(|new| self.policies.get(&new.name).is_none_or(|old| old.stale_after != new.stale_after));
+        for policy in retimed {
+            self.nodes.values_mut().for_each(|tracked| tracked.pulse.restart(policy, clock.seen));
+        }
+        self.tallies = policies.values().map(|policy| (policy.name.clone(), Tally::new(policy))).collect();
+        self.touched = policies.keys().cloned().collect();
+        (self.policies, self.has_policies, self.stale_nodes) = (policies, true, 0);
+        self.untidy.clear();
+        let mut nodes = std::mem::take(&mut self.nodes);
+        for tracked in nodes.values_mut() {
+            self.recount(None, Some(&tracked.view));
+            self.schedule(tracked, clock);
+        }
+        self.nodes = nodes;
+    }
+
+    pub fn set_nodes(&mut self, nodes: Vec<NodeView>, clock: Clock) {
+        let listed: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
+        let gone: Vec<_> = self.nodes.keys().filter(|name| !listed.contains(name)).cloned().collect();
+        for name in &gone {
+            self.forget(name);
+        }
+        for node in nodes {
+            self.replace(node, clock);
+        }
+        self.has_nodes = true;
+    }
+
+    /// Takes in a version from the watch, unless a write has already returned a later one.
+    pub fn update(&mut self, node: NodeView, clock: Clock) {
+        if !self.node(&node.name).is_some_and(|known| is_older(&node.resource_version, &known.resource_version)) {
+            self.replace(node, clock);
+        }
+    }
+
+    /// Takes in a version that a write returned, unless the watch has seen the Node deleted meanwhile.
+    pub fn refresh(&mut self, node: NodeView, clock: Clock) {
+        if self.nodes.contains_key(&node.name) {
+            self.update(node, clock);
+        }
+    }
+
+    pub fn remove(&mut self, node: &NodeView) {
+        if self.node(&node.name).is_some_and(|known| known.uid == node.uid) {
+            self.forget(&node.name);
+        }
+    }
+
+    fn forget(&mut self, name: &Text) {
+        if let Some(Tracked { view, mark_due, .. }) = self.nodes.remove(name) {
+            self.recount(Some(&view), None);
+            mark_due.map(|due| self.marks.remove(&(due, view.name)));
+            self.untidy.remove(name);
+        }
+    }
+
+    fn replace(&mut self, view: NodeView, clock: Clock) {
+        let (before, mut pulse, mark_due) = match self.nodes.remove(&view.name) {
+            Some(Tracked { view, pulse, mark_due }) => (Some(view), pulse, mark_due),
+            None => (None, Pulse::default(), None),
+        };
+        pulse.observe(before.as_ref(), &view, clock.seen);
+        self.recount(before.as_ref(), Some(&view));
+        if before.is_some_and(|before| before.record != view.record || before.conditions.len() != view.conditions.len())
+        {
+            self.untidy.remove(&view.name);
+        }
+        let mut tracked = Tracked { view, pulse, mark_due };
+        self.schedule(&mut tracked, clock);
+        self.nodes.insert(Text::clone(&tracked.view.name), tracked);
+    }
+
+    fn recount(&mut self, before: Option<&NodeView>, after: Option<&NodeView>) {
+        let Some(name) = before.or(after).map(|node| &node.name) else { return };
+        let [before, after] = [before, after].map(|node| node.map(|node| (node, owners(&self.policies, node))));
+        for (policy, tally) in self.policies.values().zip(self.tallies.values_mut()) {
+            let [was, is] =
+                [&before, &after].map(|side| side.as_ref().and_then(|(node, owners)| Share::of(policy, node, owners)));
+            tally.replace(name, was.as_ref(), is.as_ref());
+            // The status also quotes the messages of problems.
+            if (was != is || is.as_ref().is_some_and(Share::has_problems)) && !self.touched.contains(&policy.name) {
+                self.touched.insert(policy.name.clone());
+            }
+        }
+        let [was_stale, is_stale] = [before, after].map(|side| {
+            side.is_some_and(|(node, _)| {
+                node.conditions.iter().any(|condition| condition.is_stale() && node.is_ours(condition))
+            })
+        });
+        self.stale_nodes += i64::from(is_stale) - i64::from(was_stale);
+    }
+
+    fn schedule(&mut self, tracked: &mut Tracked, clock: Clock) {
+        let Tracked { view, pulse, mark_due } = tracked;
+        let owners = owners(&self.policies, view);
+        mark_due.map(|due| self.marks.remove(&(due, Text::clone(&view.name))));
+        *mark_due = sweep::next_mark(&owners, view, pulse);
+        self.marks.extend(mark_due.map(|due| (due, Text::clone(&view.name))));
+        if sweep::without_leftovers(&self.policies, &owners, view).is_some() {
+            self.untidy.entry(Text::clone(&view.name)).or_insert(clock.now);
+        } else {
+            self.untidy.remove(&view.name);
+        }
+    }
+
+    pub fn due_marks(&self, seen: Duration) -> impl Iterator<Item = &Text> {
+        self.marks.iter().take_while(move |(due, _)| *due <= seen).map(|(_, name)| name)
+    }
+
+    pub fn untidy_nodes(&self) -> impl Iterator<Item = (&Text, Duration)> {
+        self.untidy.iter().map(|(name, since)| (name, *since))
+    }
+
+    /// The node before and after its due marks.
+    pub fn marked(&self, name: &str, seen: Duration, now: Timestamp) -> Option<(&NodeView, NodeView)> {
+        let Tracked { view, pulse, .. } = self.nodes.get(name)?;
+        Some((view, sweep::marked(&self.policies, view, pulse, seen, now)))
+    }
+
+    /// The node with and without its leftovers.
+    pub fn tidied(&self, name: &str) -> Option<(&NodeView, NodeView)> {
+        let view = self.node(name)?;
+        Some((view, sweep::without_leftovers(&self.policies, &owners(&self.policies, view), view)?))
+    }
+}

@@ -1,0 +1,271 @@
+//! The cluster role: marks stale conditions, removes leftovers and writes each policy's status.
+//!
+//! One loop owns all state and never waits for the API. Every replica watches and keeps its timers; only the holder of
+//! the Lease writes.
+
+mod fleet;
+mod lease;
+mod node_writes;
+mod statuses;
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use serde_json::Value;
+use tokio::time::{Instant, MissedTickBehavior};
+
+use self::fleet::Fleet;
+use self::lease::{Contact, Lease};
+use self::node_writes::NodeWrites;
+use self::statuses::Statuses;
+use crate::cluster::{self, CallError, Change, PolicyCache, Watch, policy_path, watch_policies};
+use crate::node::{Applied, Attempt, Writer};
+use crate::policy::compile::seconds;
+use crate::policy::election::Timing;
+use crate::policy::sight::Sight;
+use crate::policy::view::CONTROLLER;
+use crate::policy::{NodeView, notice};
+use crate::probe;
+use crate::role::{self, Role, Wiring, sleep_until};
+use crate::telemetry::events::Events;
+use crate::telemetry::metrics::METRICS;
+
+const TICK: Duration = Duration::from_millis(250);
+/// A live agent has this long to remove its own leftovers.
+const AGENT_FIRST: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The namespace of the Lease that elects the leader [default: the Pod's own, or the context's]
+    #[arg(long, value_name = "NS", value_parser = role::object_name)]
+    lease_namespace: Option<String>,
+    /// How long a standby waits for a silent leader; the leader stops writing after two thirds of it
+    #[arg(long, value_name = "S", default_value_t = 15, value_parser = clap::value_parser!(u32).range(3..=3600))]
+    lease_seconds: u32,
+    #[command(flatten)]
+    role: role::Options,
+}
+
+struct Controller {
+    client: Client,
+    started: Instant,
+    sight: Sight,
+    policies: PolicyCache,
+    fleet: Fleet,
+    /// Whether each watch is believed to be current.
+    policies_live: bool,
+    nodes_live: bool,
+    /// When a direct read last showed the policy cache to be complete, and the read in flight with its start.
+    policies_confirmed: Duration,
+    confirming: Option<(Duration, BoxFuture<'static, Result<Value, CallError>>)>,
+    confirm_again_at: Duration,
+    leads_until: Option<Instant>,
+    node_writes: NodeWrites,
+    statuses: Statuses,
+    events: Events,
+}
+
+pub async fn run(options: Options) -> Result<(), String> {
+    let Wiring { client, mut questions, mut shutdown } = options.role.wire(Role::Controller).await?;
+    let (timing, dry_run) = (Timing { lease: seconds(options.lease_seconds) }, options.role.dry_run);
+    let namespace = options.lease_namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+    let mut lease = Lease::start(client.clone(), &namespace, timing, dry_run);
+    let mut policy_watch = watch_policies(client.clone());
+    let mut node_watch = Watch::<NodeView>::new::<Node>(client.clone(), None);
+    let mut controller = Controller::new(client, timing, dry_run);
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            // In this order, so that no write is polled after leadership has run out, as it may have in a pause.
+            biased;
+            () = sleep_until(controller.leads_until) => controller.lead(None),
+            () = shutdown.requested() => break,
+            Some(question) = questions.recv() => question.answer(controller.fleet.is_complete()),
+            contact = lease.next() => {
+                if matches!(contact, Contact::Failed(CallError::TimedOut)) {
+                    policy_watch.restart();
+                    node_watch.restart();
+                    (controller.policies_live, controller.nodes_live) = (false, false);
+                }
+                controller.contact(&contact);
+            }
+            _ = ticks.tick() => controller.tick(),
+            change = policy_watch.next() => controller.policies_changed(&change),
+            applied = controller.node_writes.finished() => controller.node_written(applied),
+            () = controller.statuses.finished() => controller.write_status(),
+            listed = confirmation(&mut controller.confirming) => controller.confirm(&listed),
+            change = node_watch.next() => controller.nodes_changed(change),
+        }
+    }
+    // Writes in flight end first, so that none lands after the successor's.
+    let settled = tokio::time::timeout(timing.renewal(), controller.node_writes.drain()).await.is_ok();
+    drop(controller);
+    if settled {
+        lease.release().await;
+    }
+    Ok(())
+}
+
+async fn confirmation<T>(confirming: &mut Option<(Duration, BoxFuture<'static, T>)>) -> T {
+    match confirming {
+        Some((_, read)) => read.await,
+        None => std::future::pending().await,
+    }
+}
+
+impl Controller {
+    fn new(client: Client, timing: Timing, dry_run: bool) -> Self {
+        Self {
+            started: Instant::now(),
+            sight: Sight::new(timing.validity() / 2),
+            policies: PolicyCache::new(probe::kinds()),
+            fleet: Fleet::default(),
+            policies_live: false,
+            nodes_live: false,
+            policies_confirmed: Duration::ZERO,
+            confirming: None,
+            confirm_again_at: Duration::ZERO,
+            leads_until: None,
+            node_writes: NodeWrites::new(Writer::new(client.clone(), CONTROLLER).dry_run(dry_run)),
+            statuses: Statuses::new(client.clone(), dry_run),
+            events: Events::start(client.clone(), CONTROLLER, dry_run),
+            client,
+        }
+    }
+
+    fn clock(&self) -> fleet::Clock {
+        let now = self.started.elapsed();
+        fleet::Clock { now, seen: self.sight.stamp(now) }
+    }
+
+    fn lead(&mut self, until: Option<Instant>) {
+        match (self.leads_until, until) {
+            (None, Some(_)) => tracing::info!("leading"),
+            (Some(_), None) => {
+                tracing::warn!("no longer leading");
+                self.node_writes.abandon();
+                self.statuses.abandon();
+            }
+            _ => {}
+        }
+        self.leads_until = until;
+        METRICS.leader.set(until.is_some().into());
+    }
+
+    fn contact(&mut self, contact: &Contact) {
+        let now = self.started.elapsed();
+        match contact {
+            Contact::Leading { until } => self.lead(Some(*until).filter(|until| *until > Instant::now())),
+            Contact::Following => self.lead(None),
+            Contact::Failed(_) => return self.sight.lost(now),
+        }
+        if self.fleet.is_complete() && !self.nodes_live {
+            self.sight.lost(now);
+        }
+        self.sight.contact(now);
+    }
+
+    fn policies_changed(&mut self, change: &Change<Value>) {
+        self.policies_live = !matches!(change, Change::Failed);
+        self.statuses.observe(change);
+        if self.policies.apply(change)
+            && let Some(policies) = self.policies.get()
+        {
+            self.fleet.set_policies(policies.clone(), self.clock());
+        }
+    }
+
+    fn nodes_changed(&mut self, change: Change<NodeView>) {
+        self.nodes_live = !matches!(change, Change::Failed);
+        let clock = self.clock();
+        match change {
+            Change::Listed(nodes) => self.fleet.set_nodes(nodes, clock),
+            Change::Applied(node) => self.fleet.update(node, clock),
+            Change::Deleted(node) => self.fleet.remove(&node),
+            Change::Failed if self.fleet.is_complete() => self.sight.lost(clock.now),
+            Change::Failed => {}
+        }
+    }
+
+    fn may_write(&self) -> bool {
+        self.leads_until.is_some_and(|until| Instant::now() < until) && self.fleet.is_complete() && self.nodes_live
+    }
+
+    fn tick(&mut self) {
+        self.statuses.refresh(&mut self.fleet);
+        METRICS.stale_nodes.set(self.fleet.stale_nodes());
+        if !self.may_write() {
+            return;
+        }
+        self.sweep();
+        self.write_status();
+        // Leftovers are judged by a cache, which may lag behind the agent's. So it is checked before any is removed.
+        let now = self.started.elapsed();
+        let unconfirmed = self
+            .fleet
+            .untidy_nodes()
+            .any(|(_, since)| (self.policies_confirmed..=now).contains(&(since + AGENT_FIRST)));
+        if unconfirmed && self.confirming.is_none() && now >= self.confirm_again_at {
+            let client = self.client.clone();
+            self.confirming = Some((now, Box::pin(async move { cluster::get(&client, &policy_path()).await })));
+            self.confirm_again_at = now + AGENT_FIRST;
+        }
+    }
+
+    fn write_status(&mut self) {
+        if self.may_write() && self.policies_live {
+            self.statuses.write_next(self.fleet.len());
+        }
+    }
+
+    fn confirm(&mut self, listed: &Result<Value, CallError>) {
+        let Some((started, _)) = self.confirming.take() else { return };
+        let complete = match listed {
+            Ok(list) => list["items"].as_array().is_some_and(|objects| self.policies.agrees_with(objects)),
+            // The CRD was deleted, and the watch saw its policies go.
+            Err(error) => error.code() == Some(404) && self.policies.agrees_with(&[]),
+        };
+        if complete {
+            self.policies_confirmed = started;
+        }
+    }
+
+    /// Starts as many marks and removals as there is room for.
+    fn sweep(&mut self) {
+        let (seen, now) = (self.sight.confirmed(), chrono::Utc::now());
+        let untidy = self.fleet.untidy_nodes().filter(|(_, since)| *since + AGENT_FIRST < self.policies_confirmed);
+        let removals = untidy.map(|(name, _)| (name, true));
+        for (name, tidy) in self.fleet.due_marks(seen).map(|name| (name, false)).chain(removals) {
+            if self.node_writes.is_full() {
+                break;
+            }
+            if self.node_writes.may_start(name)
+                && let Some((before, after)) =
+                    if tidy { self.fleet.tidied(name) } else { self.fleet.marked(name, seen, now) }
+            {
+                self.node_writes.start(before.clone(), after);
+            }
+        }
+    }
+
+    fn node_written(&mut self, Applied { before, after, result }: Applied<NodeView>) {
+        let clock = self.clock();
+        match result {
+            Ok(Attempt::Outdated(fresh)) => self.fleet.refresh(fresh, clock),
+            Ok(made) => {
+                role::publish(&mut self.events, &after, &notice::transitions(self.fleet.policies(), &before, &after));
+                // A dry run goes on as if it had written.
+                self.fleet.refresh(if let Attempt::Written(node) = made { node } else { after }, clock);
+            }
+            Err(error) => {
+                tracing::warn!(node = &*before.name, cause = %error, "cannot write to the Node, and will keep trying");
+            }
+        }
+        if self.may_write() {
+            self.sweep();
+        }
+    }
+}

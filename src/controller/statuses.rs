@@ -1,0 +1,162 @@
+//! Writes policy status: one at a time, only when it differs, and the longest waiting first.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use http::Method;
+use kube::Client;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::fleet::Fleet;
+use crate::api::{PolicyStatus, Status};
+use crate::cluster::{self, Backoff, CallError, Change, MERGE_PATCH, Versioned, is_older, policy_path};
+use crate::policy::assess::Health;
+use crate::policy::status::{self, write_spacing};
+use crate::policy::view::CONTROLLER;
+use crate::telemetry::metrics::{METRICS, count, labels};
+
+/// The least time between two writes of one policy, so that a burst of changes makes one write.
+const POLICY_SPACING: Duration = Duration::from_millis(500);
+
+struct Entry {
+    uid: Value,
+    resource_version: String,
+    stored: PolicyStatus,
+    wanted: Option<PolicyStatus>,
+    /// Whether `stored` changed since `wanted` was worked out.
+    outdated: bool,
+    write_at: Instant,
+    backoff: Backoff,
+}
+
+pub struct Statuses {
+    client: Client,
+    dry_run: bool,
+    entries: BTreeMap<String, Entry>,
+    in_flight: Option<(String, BoxFuture<'static, Result<Value, CallError>>)>,
+    write_at: Instant,
+}
+
+impl Statuses {
+    pub fn new(client: Client, dry_run: bool) -> Self {
+        Self { client, dry_run, entries: BTreeMap::new(), in_flight: None, write_at: Instant::now() }
+    }
+
+    pub fn observe(&mut self, change: &Change<Value>) {
+        match change {
+            Change::Listed(objects) => {
+                self.entries.keys().for_each(|name| forget_metrics(name));
+                self.entries.clear();
+                for object in objects {
+                    self.store(object);
+                }
+            }
+            Change::Applied(object) => self.store(object),
+            Change::Deleted(object) => {
+                self.entries.remove(name_of(object));
+                forget_metrics(name_of(object));
+            }
+            Change::Failed => {}
+        }
+    }
+
+    fn store(&mut self, object: &Value) {
+        let known = self.entries.get(name_of(object));
+        if known.is_some_and(|known| is_older(object.resource_version(), &known.resource_version)) {
+            return;
+        }
+        let entry = Entry {
+            uid: object["metadata"]["uid"].clone(),
+            resource_version: object.resource_version().to_owned(),
+            stored: PolicyStatus::deserialize(&object["status"]).unwrap_or_default(),
+            wanted: None,
+            outdated: true,
+            write_at: known.map_or_else(Instant::now, |known| known.write_at),
+            backoff: Backoff::default(),
+        };
+        self.entries.insert(name_of(object).to_owned(), entry);
+    }
+
+    /// Works out the status of each policy that may have a new one.
+    pub fn refresh(&mut self, fleet: &mut Fleet) {
+        if !fleet.is_complete() {
+            return;
+        }
+        let touched = fleet.take_touched();
+        for (name, entry) in self.entries.iter_mut().filter(|(name, entry)| entry.outdated || touched.contains(*name)) {
+            let Some((policy, tally)) = fleet.policies().get(name).zip(fleet.tally(name)) else { continue };
+            let (policies, node, now) = (fleet.policies(), &|name: &str| fleet.node(name), chrono::Utc::now());
+            let wanted = status::status(&status::Inputs { policy, policies, tally, node, stored: &entry.stored, now });
+            report_metrics(name, &wanted);
+            (entry.wanted, entry.outdated) = ((wanted != entry.stored).then_some(wanted), false);
+        }
+    }
+
+    pub fn write_next(&mut self, nodes: usize) {
+        let now = Instant::now();
+        let due = self.entries.iter_mut().filter(|(_, entry)| entry.wanted.is_some() && entry.write_at <= now);
+        let next =
+            due.min_by_key(|(_, entry)| entry.write_at).filter(|_| self.in_flight.is_none() && self.write_at <= now);
+        let Some((name, entry)) = next else { return };
+        (entry.write_at, self.write_at) = (now + POLICY_SPACING, now + write_spacing(nodes));
+        let patch =
+            json!({"metadata": {"uid": entry.uid, "resourceVersion": entry.resource_version}, "status": entry.wanted});
+        if self.dry_run {
+            tracing::info!(policy = name, %patch, "dry run: would patch the status");
+            count(&METRICS.status_writes, "outcome", "dry_run");
+            entry.stored = entry.wanted.take().unwrap_or_default();
+            return;
+        }
+        let (client, path) =
+            (self.client.clone(), format!("{}/{name}/status?fieldManager={CONTROLLER}", policy_path()));
+        let write = async move { cluster::send(&client, Method::PATCH, &path, MERGE_PATCH, &patch).await };
+        self.in_flight = Some((name.clone(), Box::pin(write)));
+    }
+
+    /// Waits for the write in flight, or for ever. Safe to cancel.
+    pub async fn finished(&mut self) {
+        let Some((name, write)) = &mut self.in_flight else { return std::future::pending().await };
+        let (reply, name) = (write.await, std::mem::take(name));
+        self.in_flight = None;
+        count(&METRICS.status_writes, "outcome", reply.as_ref().map_or_else(CallError::outcome, |_| "ok"));
+        match (reply, self.entries.get_mut(&name)) {
+            (_, None) => {}
+            (Ok(object), Some(_)) => self.store(&object),
+            (Err(error), Some(entry)) => {
+                entry.write_at += entry.backoff.next_wait();
+                if !matches!(error.code(), Some(404 | 409)) {
+                    tracing::warn!(policy = name, cause = %error, "cannot write the status, and will keep trying");
+                }
+            }
+        }
+    }
+
+    /// Drops the write in flight.
+    pub fn abandon(&mut self) {
+        self.in_flight = None;
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn report_metrics(policy: &str, status: &PolicyStatus) {
+    let nodes = &status.nodes;
+    for (state, count) in Health::ALL.into_iter().zip([nodes.healthy, nodes.unhealthy, nodes.unknown]) {
+        METRICS.policy_nodes.get_or_create(&labels([("policy", policy), ("state", state.name())])).set(count.into());
+    }
+    let ready =
+        status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == Status::True);
+    METRICS.policy_ready.get_or_create(&labels([("policy", policy)])).set(ready.into());
+}
+
+fn forget_metrics(policy: &str) {
+    for state in Health::ALL {
+        METRICS.policy_nodes.remove(&labels([("policy", policy), ("state", state.name())]));
+    }
+    METRICS.policy_ready.remove(&labels([("policy", policy)]));
+}

@@ -1,0 +1,167 @@
+//! Runs probes on schedule and keeps their verdicts. It knows no cluster.
+//!
+//! Each probe is a task that sends reports. The engine owns the verdicts, so its owner reads them without a lock.
+
+mod task;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+pub use task::run_once;
+use task::{Message, Report};
+
+use crate::policy::judge::Outcome;
+use crate::policy::notice::{self, Notice};
+use crate::policy::publish::Verdicts;
+use crate::policy::verdict::Streak;
+use crate::policy::{Policy, Probe};
+use crate::probe::Host;
+use crate::telemetry::metrics::{Labels, METRICS, labels};
+
+/// A write waits this long at most for new probes' first results, instead of saying Pending and correcting itself.
+const SETTLING: Duration = Duration::from_millis(500);
+
+pub struct Engine {
+    host: Arc<Host>,
+    /// When the engine started, and the host's uptime then.
+    started: (Instant, Duration),
+    slots: HashMap<u64, Slot>,
+    /// Slot numbers by policy and probe name. A number is never reused, so a stopped task's last report finds no slot.
+    numbers: BTreeMap<String, BTreeMap<String, u64>>,
+    next_number: u64,
+    sender: mpsc::Sender<Message>,
+    reports: mpsc::Receiver<Message>,
+}
+
+struct Slot {
+    policy: Arc<Policy>,
+    probe: Arc<Probe>,
+    streak: Streak,
+    /// After this, the next report is overdue.
+    report_due: Instant,
+    /// Until the first report, the end of the settling time.
+    settles_at: Option<Instant>,
+    task: AbortHandle,
+}
+
+/// What one report led to.
+#[derive(Default)]
+pub struct Update {
+    /// Whether a condition may have changed in more than its message.
+    pub changed: bool,
+    pub notice: Option<Notice>,
+}
+
+impl Engine {
+    pub fn new(host: Arc<Host>, uptime: Duration) -> Self {
+        let (sender, reports) = mpsc::channel(64);
+        let started = (Instant::now(), uptime);
+        Self { host, started, slots: HashMap::new(), numbers: BTreeMap::new(), next_number: 0, sender, reports }
+    }
+
+    /// Runs the probes of exactly these policies. A probe that has not changed runs on and keeps its verdict.
+    pub fn run<'a>(&mut self, policies: impl IntoIterator<Item = &'a Arc<Policy>>) {
+        let (mut earlier, numbers) = (std::mem::take(&mut self.slots), std::mem::take(&mut self.numbers));
+        for policy in policies {
+            for probe in &policy.probes {
+                let number = numbers.get(&policy.name).and_then(|probes| probes.get(&probe.spec.name));
+                let kept = number.and_then(|number| earlier.remove_entry(number));
+                let (number, mut slot) = match kept {
+                    Some((number, slot)) if slot.probe.spec == probe.spec => (number, slot),
+                    _ => self.start(policy, probe),
+                };
+                slot.policy = Arc::clone(policy);
+                self.slots.insert(number, slot);
+                self.numbers.entry(policy.name.clone()).or_default().insert(probe.spec.name.clone(), number);
+            }
+        }
+    }
+
+    fn start(&mut self, policy: &Arc<Policy>, probe: &Arc<Probe>) -> (u64, Slot) {
+        self.next_number += 1;
+        let first_run = Instant::now() + probe.initial_delay();
+        let task =
+            task::repeat(Arc::clone(&self.host), Arc::clone(probe), first_run, self.next_number, self.sender.clone());
+        let slot = Slot {
+            policy: Arc::clone(policy),
+            probe: Arc::clone(probe),
+            streak: Streak::default(),
+            report_due: task::report_due(probe, first_run),
+            settles_at: probe.initial_delay().is_zero().then(|| first_run + SETTLING),
+            task: tokio::spawn(task).abort_handle(),
+        };
+        (self.next_number, slot)
+    }
+
+    /// Until when a write should wait for first results.
+    pub fn settles_at(&self) -> Option<Instant> {
+        self.slots.values().filter_map(|slot| slot.settles_at).max()
+    }
+
+    /// Takes in the next report. Safe to cancel.
+    pub async fn next(&mut self) -> Update {
+        let Some((number, report)) = self.reports.recv().await else { return Update::default() };
+        let uptime = self.started.1 + self.started.0.elapsed();
+        self.slots.get_mut(&number).map(|slot| slot.take(report, uptime)).unwrap_or_default()
+    }
+
+    fn slot(&self, policy: &str, probe: &str) -> Option<&Slot> {
+        self.slots.get(self.numbers.get(policy)?.get(probe)?)
+    }
+}
+
+impl Verdicts for Engine {
+    fn verdict(&self, policy: &str, probe: &str) -> Option<&Outcome> {
+        self.slot(policy, probe)?.streak.verdict()
+    }
+
+    fn on_schedule(&self, policy: &str, probe: &str) -> bool {
+        self.slot(policy, probe).is_some_and(|slot| Instant::now() <= slot.report_due)
+    }
+}
+
+impl Slot {
+    fn take(&mut self, Report { outcome, duration, next_due }: Report, uptime: Duration) -> Update {
+        let (policy, probe) = (&self.policy, &self.probe);
+        tracing::debug!(policy = policy.name, probe = probe.spec.name, ?outcome, "ran a probe");
+        METRICS.probe_runs.get_or_create(&self.result_labels(outcome.name())).inc();
+        METRICS.probe_duration.get_or_create(&self.labels()).set(duration.as_secs_f64());
+
+        let was_overdue = Instant::now() > std::mem::replace(&mut self.report_due, next_due);
+        let before = self.streak.verdict().cloned();
+        self.streak.record(outcome, probe.thresholds(), uptime < policy.startup_grace);
+        let after = self.streak.verdict();
+        let is_named = policy.conditions.iter().any(|condition| condition.probes.contains(&probe.spec.name));
+        let notice = after
+            .filter(|_| !is_named)
+            .and_then(|now| notice::verdict_changed(&policy.name, probe, before.as_ref(), now));
+        let was_settling = self.settles_at.take().is_some();
+        Update {
+            changed: was_settling || was_overdue || before.as_ref().map(Outcome::name) != after.map(Outcome::name),
+            notice,
+        }
+    }
+
+    fn labels(&self) -> Labels {
+        labels([("policy", &self.policy.name), ("probe", &self.probe.spec.name)])
+    }
+
+    fn result_labels(&self, result: &str) -> Labels {
+        [self.labels(), labels([("result", result)])].concat()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.task.abort();
+        METRICS.probe_duration.remove(&self.labels());
+        for result in ["pass", "fail", "error"] {
+            METRICS.probe_runs.remove(&self.result_labels(result));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The task that runs one probe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use crate::policy::Probe;
+use crate::policy::judge::{Outcome, judge};
+use crate::policy::text::{DETAIL_LIMIT, one_line};
+use crate::probe::{Host, Prober};
+
+/// A timer that fires later than this shows that the agent itself was not running.
+const SLACK: Duration = Duration::from_secs(2);
+
+/// A slot's number, and its probe's report.
+pub type Message = (u64, Report);
+
+pub struct Report {
+    pub outcome: Outcome,
+    pub duration: Duration,
+    pub next_due: Instant,
+}
+
+pub fn report_due(probe: &Probe, run_starts: Instant) -> Instant {
+    run_starts + probe.timeout() + SLACK
+}
+
+/// Runs `probe` each period, one run at a time. A period that passes during a run is not made up for.
+pub async fn repeat(
+    host: Arc<Host>,
+    probe: Arc<Probe>,
+    mut starts: Instant,
+    number: u64,
+    reports: mpsc::Sender<Message>,
+) {
+    let mut prober = Prober::new(host, Arc::clone(&probe));
+    loop {
+        if starts > Instant::now() {
+            tokio::time::sleep_until(starts).await;
+        }
+        let started = Instant::now();
+        let seen = prober.observe().await;
+        let duration = started.elapsed();
+        // The agent was paused or starved during the run, which is not the target's fault.
+        if duration > probe.timeout() + SLACK {
+            continue;
+        }
+        starts = (starts.max(started.checked_sub(SLACK / 4).unwrap_or(started)) + probe.period()).max(Instant::now());
+        let report = Report { outcome: judge(&probe, &seen), duration, next_due: report_due(&probe, starts) };
+        drop(seen);
+        if reports.send((number, report)).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Runs `probe` once, at once. Returns how it ended, and what it saw if it passed or else why not.
+pub async fn run_once(host: Arc<Host>, probe: Arc<Probe>) -> (Outcome, String) {
+    let seen = Prober::new(host, Arc::clone(&probe)).observe().await;
+    let outcome = judge(&probe, &seen);
+    let message = match &outcome {
+        Outcome::Pass => seen.map(|seen| one_line(&seen.summary, DETAIL_LIMIT)).unwrap_or_default(),
+        Outcome::Fail(message) | Outcome::Error(message) => message.clone(),
+    };
+    (outcome, message)
+}

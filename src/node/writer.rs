@@ -1,0 +1,190 @@
+//! Sends patches, and tries again.
+
+use http::Method;
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::patch::{self, Patch};
+use crate::cluster::{self, Backoff, CallError, STRATEGIC_PATCH};
+use crate::telemetry::metrics::{METRICS, count};
+
+/// Why an edit was given up. Anything that may pass by itself is retried instead.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The server will not take the edit: it is invalid, or the credentials do not allow it.
+    #[error("the API server refused to edit node {node} ({code}): {message}")]
+    Refused {
+        /// The node's name.
+        node: String,
+        /// The HTTP status.
+        code: u16,
+        /// The server's explanation.
+        message: String,
+    },
+    /// The Node was deleted and another was made under its name. The edit was meant for the first.
+    #[error("node {node} was deleted and made again: read it afresh and decide again")]
+    Replaced {
+        /// The node's name.
+        node: String,
+    },
+}
+
+/// Writes to Nodes; see the [module's rules](super). Cloning is cheap.
+#[derive(Clone)]
+#[must_use]
+pub struct Writer {
+    client: Client,
+    field_manager: String,
+    dry_run: bool,
+    guard_always: bool,
+}
+
+/// How one try ended.
+pub(crate) enum Attempt<T> {
+    /// There was nothing to send, or this is a dry run.
+    NotSent,
+    Written(T),
+    /// The edit was made from an old version, or for an earlier Node. This is the present one.
+    Outdated(T),
+}
+
+fn node_path(name: &str) -> String {
+    format!("/api/v1/nodes/{}", percent_encoded(name))
+}
+
+fn percent_encoded(text: &str) -> String {
+    let encode = |byte: u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode).collect()
+}
+
+impl Writer {
+    /// A writer that appears as `field_manager` in the Node's `managedFields`.
+    pub fn new(client: Client, field_manager: &str) -> Self {
+        Self { client, field_manager: percent_encoded(field_manager), dry_run: false, guard_always: false }
+    }
+
+    /// Logs each patch and sends none. An edit then returns the Node as it would have become.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Guards every patch by `resourceVersion`. Use it when an edit depends on what it read, as when a condition is
+    /// marked because its heartbeat is old: the writer cannot see that from the edit.
+    pub fn guard_always(self) -> Self {
+        Self { guard_always: true, ..self }
+    }
+
+    /// Reads the Node, waiting until it exists, and edits it as [`Writer::edit_cached`] does.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Writer::edit_cached`].
+    pub async fn edit(&self, name: &str, edit: impl FnMut(&mut Node)) -> Result<Node, Error> {
+        let mut backoff = Backoff::default();
+        loop {
+            match cluster::get(&self.client, &node_path(name)).await {
+                Ok(node) => return self.edit_cached(&node, edit).await,
+                Err(error) => wait_or_give_up(name, error, &mut backoff).await?,
+            }
+        }
+    }
+
+    /// Applies `edit` to a copy of `cached`, such as a watch holds, sends the difference, and returns the new Node.
+    ///
+    /// After a conflict `edit` runs again on a fresh copy, which may already hold its change. It must therefore set
+    /// what it wants, and not append blindly. The call lasts as long as an outage does: drop the future to give up.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] or [`Error::Replaced`]. If the edit spans the status and the rest, the rest may be written.
+    pub async fn edit_cached(&self, cached: &Node, mut edit: impl FnMut(&mut Node)) -> Result<Node, Error> {
+        let name = cached.metadata.name.clone().unwrap_or_default();
+        let (mut before, mut backoff) = (cached.clone(), Backoff::default());
+        loop {
+            let mut after = before.clone();
+            edit(&mut after);
+            match self.attempt::<Node>(&json!(before), &json!(after), false).await {
+                Ok(Attempt::NotSent) => return Ok(after),
+                Ok(Attempt::Written(node)) => return Ok(node),
+                Ok(Attempt::Outdated(fresh)) if fresh.metadata.uid != cached.metadata.uid => {
+                    return Err(Error::Replaced { node: name });
+                }
+                Ok(Attempt::Outdated(fresh)) => {
+                    before = fresh;
+                    tokio::time::sleep(backoff.next_wait_after_conflict()).await;
+                }
+                Err(error) => wait_or_give_up(&name, error, &mut backoff).await?,
+            }
+        }
+    }
+
+    pub(super) async fn attempt<T: DeserializeOwned>(
+        &self,
+        before: &Value,
+        after: &Value,
+        all_to_status: bool,
+    ) -> Result<Attempt<T>, CallError> {
+        let metadata = &before["metadata"];
+        let (Some(name), Some(uid), Some(version)) =
+            (metadata["name"].as_str(), metadata["uid"].as_str(), metadata.get("resourceVersion"))
+        else {
+            let message = "the copy has no name, UID or resourceVersion: start from a Node that the server returned";
+            return Err(CallError::Answer { code: 400, message: message.into() });
+        };
+        let patches = patch::between(before, after, all_to_status);
+        // Once one is guarded all are, or the second would name a version that the edit never saw.
+        let guarded = self.guard_always || patches.iter().any(|patch| patch.needs_guard);
+        let (mut version, mut written) = (version.clone(), None);
+        for Patch { to_status, mut body, .. } in patches {
+            body["metadata"]["uid"] = uid.into();
+            if guarded {
+                body["metadata"]["resourceVersion"] = version.clone();
+            }
+            match self.send(name, to_status, &body).await {
+                Ok(Some(node)) => (version, written) = (node["metadata"]["resourceVersion"].clone(), Some(node)),
+                Ok(None) => {}
+                // A wrong UID gives 422, as does an invalid edit.
+                Err(error @ CallError::Answer { code: code @ (409 | 422), .. }) => {
+                    let fresh: Value = cluster::get(&self.client, &node_path(name)).await?;
+                    let outdated = code == 409 || fresh["metadata"]["uid"] != uid;
+                    return if outdated { decode(fresh).map(Attempt::Outdated) } else { Err(error) };
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        written.map_or(Ok(Attempt::NotSent), |node| decode(node).map(Attempt::Written))
+    }
+
+    async fn send(&self, name: &str, to_status: bool, body: &Value) -> Result<Option<Value>, CallError> {
+        let path = format!("{}{}", node_path(name), if to_status { "/status" } else { "" });
+        if self.dry_run {
+            tracing::info!(path, patch = %body, "dry run: would patch");
+            count(&METRICS.node_writes, "outcome", "dry_run");
+            return Ok(None);
+        }
+        tracing::debug!(path, patch = %body, "patching");
+        let path = format!("{path}?fieldManager={}", self.field_manager);
+        let reply = cluster::send(&self.client, Method::PATCH, &path, STRATEGIC_PATCH, body).await;
+        count(&METRICS.node_writes, "outcome", reply.as_ref().map_or_else(CallError::outcome, |_| "ok"));
+        reply.map(Some)
+    }
+}
+
+fn decode<T: DeserializeOwned>(node: Value) -> Result<T, CallError> {
+    serde_json::from_value(node).map_err(|error| CallError::Unreachable(format!("its answer is not a Node: {error}")))
+}
+
+async fn wait_or_give_up(name: &str, error: CallError, backoff: &mut Backoff) -> Result<(), Error> {
+    if let CallError::Answer { code: code @ (400..=403 | 405 | 413 | 415 | 422), message } = error {
+        return Err(Error::Refused { node: name.to_owned(), code, message });
+    }
+    tracing::warn!(node = name, cause = %error, "cannot edit the Node yet, and will keep trying");
+    tokio::time::sleep(backoff.next_wait()).await;
+    Ok(())
+}

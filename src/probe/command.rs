@@ -1,0 +1,155 @@
+//! Runs a command in a process group of its own, and leaves nothing of that group behind.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard};
+
+use super::content::Content;
+use super::{NEEDS_PRIVILEGE, Root, Run, internal, miss};
+use crate::policy::judge::Miss;
+
+/// The time between SIGTERM and SIGKILL.
+pub const TERM_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Output {
+    /// 128 plus the signal, if one ended the command.
+    pub exit_code: i32,
+    pub stdout: Content,
+    pub stderr: Content,
+}
+
+/// Runs one command at a time: one that cannot be killed is not joined by more.
+#[derive(Default)]
+pub struct Runner(Arc<Mutex<()>>);
+
+impl Runner {
+    /// With `on_host`, the command sees the host's filesystem as its own.
+    pub async fn run(&self, run: &Run, mut command: Command, on_host: bool) -> Result<Output, Miss> {
+        let turn = (Arc::clone(&self.0).lock_owned().await, Arc::clone(&run.host.commands).read_owned().await);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        // Starting waits for the program to load, which it may do from a hung mount.
+        let mut group = run.blocking(move |root| Ok(Group(Some((start(command, root, on_host)?, turn))))).await?;
+        group.output().await.map_err(|error| miss("read the command's output", error))
+    }
+}
+
+fn start(mut command: Command, root: &Root, on_host: bool) -> Result<Running, Miss> {
+    let enters_host = on_host && root.path() != "/";
+    if enters_host {
+        enter_host(&mut command, root)?;
+    } else {
+        command.current_dir("/");
+    }
+    let program = command.as_std().get_program().to_string_lossy().into_owned();
+    let child = command.spawn().map_err(|error| {
+        let remedy = match rustix::io::Errno::from_io_error(&error) {
+            Some(rustix::io::Errno::PERM) if enters_host => NEEDS_PRIVILEGE,
+            _ if on_host => "install it on the node and make it executable, or correct command",
+            _ => "add it to the agent's image, or set runIn: Host",
+        };
+        Miss::CannotLook(format!("cannot run {program}: {error}; {remedy}"))
+    })?;
+    let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or_else(|| internal("no process ID"))?;
+    Ok(Running { child, id })
+}
+
+/// Joins the host's mount namespace if that is allowed. Otherwise the host root becomes `/`, as it is mounted.
+fn enter_host(command: &mut Command, root: &Root) -> Result<(), Miss> {
+    let namespace = root.host_init().and_then(|init| File::open(init.join("ns/mnt")).ok());
+    let path = CString::new(root.path().as_os_str().as_bytes()).map_err(internal)?;
+    let enter = move || {
+        let join = |namespace: &File| move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount));
+        if namespace.as_ref().is_none_or(|namespace| join(namespace).is_err()) {
+            rustix::process::chroot(path.as_c_str())?;
+        }
+        Ok(rustix::process::chdir(c"/")?)
+    };
+    // SAFETY: between fork and exec, `enter` only makes system calls. It takes no lock and allocates nothing.
+    #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+    unsafe {
+        command.pre_exec(enter);
+    }
+    Ok(())
+}
+
+struct Running {
+    child: Child,
+    id: Pid,
+}
+
+type Turn = (OwnedMutexGuard<()>, OwnedRwLockReadGuard<()>);
+
+/// Ends the process group when dropped.
+struct Group(Option<(Running, Turn)>);
+
+impl Group {
+    async fn output(&mut self) -> io::Result<Output> {
+        let Some((Running { child, .. }, _)) = &mut self.0 else { return Err(io::ErrorKind::NotFound.into()) };
+        let (mut out_pipe, mut err_pipe) =
+            child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (mut stdout, mut stderr) = (Content::default(), Content::default());
+        let reading = async {
+            tokio::join!(read_all(&mut out_pipe, &mut stdout), read_all(&mut err_pipe, &mut stderr));
+            std::future::pending().await
+        };
+        // The exit ends the run, not the pipes: a process left in the background may hold those open.
+        let status = tokio::select! { status = child.wait() => status?, never = reading => never };
+        read_buffered(&out_pipe, &mut stdout);
+        read_buffered(&err_pipe, &mut stderr);
+        Ok(Output {
+            exit_code: status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1),
+            stdout,
+            stderr,
+        })
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let Some((Running { mut child, id }, turn)) = self.0.take() else { return };
+        if kill_process_group(id, Signal::TERM).is_err() && matches!(child.try_wait(), Ok(Some(_))) {
+            return;
+        }
+        tokio::spawn(async move {
+            let all_gone = async {
+                let _ = child.wait().await;
+                while test_kill_process_group(id).is_ok() {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            };
+            if tokio::time::timeout(TERM_GRACE, all_gone).await.is_err() {
+                let _ = kill_process_group(id, Signal::KILL);
+                // It may have left its group.
+                let _ = child.kill().await;
+            }
+            drop(turn);
+        });
+    }
+}
+
+/// Reads on past the cap, so that the command never blocks on a full pipe.
+async fn read_all(pipe: &mut (impl AsyncRead + Unpin), content: &mut Content) {
+    let mut buffer = vec![0; 16 * 1024];
+    while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+        content.push(&buffer[..length]);
+    }
+}
+
+fn read_buffered(pipe: &impl AsFd, content: &mut Content) {
+    let mut buffer = [0; 4096];
+    while let (false, Ok(length @ 1..)) = (content.truncated, rustix::io::read(pipe, &mut buffer)) {
+        content.push(&buffer[..length]);
+    }
+}

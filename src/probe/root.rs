@@ -1,0 +1,112 @@
+//! The host's filesystem, as mounted at `--host-root`. Everything here may block.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+/// The kernel's own limit.
+const SYMLINK_LIMIT: u32 = 40;
+
+#[derive(Clone, Debug)]
+pub struct Root(PathBuf);
+
+/// A path with no symlink left in it.
+#[derive(Debug)]
+pub struct Resolved {
+    /// As the host names it.
+    pub on_host: PathBuf,
+    /// As this process names it.
+    pub here: PathBuf,
+}
+
+impl Root {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let path = path.canonicalize()?;
+        if path.is_dir() { Ok(Self(path)) } else { Err(Errno::NOTDIR.into()) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Resolves `path` as the host would: neither an absolute symlink nor `..` leads out of the root.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<Resolved> {
+        let (mut done, mut rest, mut links) = (PathBuf::new(), path.as_ref().to_owned(), 0);
+        loop {
+            let mut components = rest.components();
+            let Some(component) = components.next() else { break };
+            let mut after = components.as_path().to_owned();
+            match component {
+                Component::RootDir => done.clear(),
+                Component::ParentDir => _ = done.pop(),
+                Component::Normal(name) => match fs::read_link(self.0.join(&done).join(name)) {
+                    Ok(_) if links == SYMLINK_LIMIT => return Err(Errno::LOOP.into()),
+                    Ok(target) => (after, links) = (target.join(after), links + 1),
+                    Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => done.push(name),
+                    Err(error) => return Err(error),
+                },
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+            rest = after;
+        }
+        Ok(Resolved { here: self.0.join(&done), on_host: Path::new("/").join(done) })
+    }
+
+    /// Opens a regular file for reading. Opening anything else could block, or act on a device.
+    pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let here = self.resolve(path)?.here;
+        if !fs::symlink_metadata(&here)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(&here, flags, Mode::empty())?.into())
+    }
+
+    /// Reads a file about the kernel: from the host's /proc if the root has one, else from our own.
+    pub fn read_proc(&self, name: &str) -> io::Result<String> {
+        match self.open(Path::new("/proc").join(name)) {
+            Ok(file) => io::read_to_string(file),
+            Err(_) => fs::read_to_string(Path::new("/proc").join(name)),
+        }
+    }
+
+    /// The /proc folder of the host's first process, when this process sees the host from inside a container.
+    pub fn host_init(&self) -> Option<PathBuf> {
+        Some(self.0.join("proc/1")).filter(|init| self.0 != Path::new("/") && init.is_dir())
+    }
+}
+
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn no_path_leads_out_of_the_root() {
+        let folder = tempfile::tempdir().unwrap();
+        let inside = |path: &str| folder.path().join(path);
+        fs::create_dir_all(inside("run/app")).unwrap();
+        fs::create_dir(inside("var")).unwrap();
+        fs::write(inside("run/app/pid"), "").unwrap();
+        for (link, target) in [("var/run", "/run"), ("up", "../../.."), ("out", "/etc/passwd"), ("loop", "/loop")] {
+            symlink(target, inside(link)).unwrap();
+        }
+        let root = Root::new(folder.path()).unwrap();
+        for path in ["/var/run/app/pid", "/../run/./app/pid", "/up/run/app/pid", "/var/run/../run/app/pid"] {
+            let resolved = root.resolve(path).unwrap();
+            assert_eq!((resolved.on_host, resolved.here), ("/run/app/pid".into(), root.path().join("run/app/pid")));
+        }
+        for path in ["/out", "/up/etc/passwd", "/run/app/pid/below"] {
+            assert!(is_absent(&root.resolve(path).unwrap_err()), "{path}");
+        }
+        assert_eq!(Errno::from_io_error(&root.resolve("/loop").unwrap_err()), Some(Errno::LOOP));
+    }
+}

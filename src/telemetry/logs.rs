@@ -1,0 +1,24 @@
+//! Log lines on standard error.
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub fn init(format: Format, level: LevelFilter) {
+    // The client library logs every failed call, and so do we, with more context.
+    let libraries = if level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let registry =
+        tracing_subscriber::registry().with(Targets::new().with_default(libraries).with_target("nodepulse", level));
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    match format {
+        Format::Text => registry.with(layer).init(),
+        Format::Json => registry.with(layer.json().flatten_event(true)).init(),
+    }
+}

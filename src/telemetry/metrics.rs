@@ -1,0 +1,93 @@
+//! The Prometheus metrics of both roles.
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+pub type Labels = Vec<(&'static str, String)>;
+
+pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, escape(value))).collect()
+}
+
+/// The encoder writes label values as they are.
+fn escape(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ")
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
+
+#[derive(Default)]
+pub struct Metrics {
+    pub node_writes: Family<Labels, Counter>,
+    pub watch_errors: Family<Labels, Counter>,
+    pub events_dropped: Counter,
+
+    pub probe_runs: Family<Labels, Counter>,
+    pub probe_duration: Family<Labels, Gauge<f64, AtomicU64>>,
+    pub condition_state: Family<Labels, Gauge>,
+
+    pub leader: Gauge,
+    pub stale_nodes: Gauge,
+    pub status_writes: Family<Labels, Counter>,
+    pub policy_nodes: Family<Labels, Gauge>,
+    pub policy_ready: Family<Labels, Gauge>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Agent,
+    Controller,
+}
+
+impl Metrics {
+    pub fn registry(&self, role: Role) -> Registry {
+        let mut registry = Registry::with_prefix("nodepulse");
+        let build = Family::<Labels, Gauge>::default();
+        build.get_or_create(&labels([("version", env!("CARGO_PKG_VERSION"))])).set(1);
+        registry.register("build_info", "The running version", build);
+        registry.register("node_writes", "Patches of Nodes, by outcome", self.node_writes.clone());
+        registry.register("watch_errors", "Failed lists and watches, by resource", self.watch_errors.clone());
+        registry.register(
+            "events_dropped",
+            "Events that were rate-limited or not delivered",
+            self.events_dropped.clone(),
+        );
+        match role {
+            Role::Agent => {
+                registry.register("probe_runs", "Probe runs, by result", self.probe_runs.clone());
+                registry.register(
+                    "probe_duration_seconds",
+                    "How long a probe's last run took",
+                    self.probe_duration.clone(),
+                );
+                registry.register(
+                    "condition_state",
+                    "1 for the state that a condition is in",
+                    self.condition_state.clone(),
+                );
+            }
+            Role::Controller => {
+                registry.register("leader", "1 while this controller leads", self.leader.clone());
+                registry.register(
+                    "stale_nodes",
+                    "Nodes with a condition marked HeartbeatStale",
+                    self.stale_nodes.clone(),
+                );
+                registry.register("status_writes", "Patches of policy status, by outcome", self.status_writes.clone());
+                registry.register("policy_nodes", "A policy's nodes, by state", self.policy_nodes.clone());
+                registry.register("policy_ready", "1 while a policy is valid and evaluated", self.policy_ready.clone());
+            }
+        }
+        registry
+    }
+}
+
+/// Counts one more of a family that has a single label.
+pub fn count(family: &Family<Labels, Counter>, label: &'static str, value: &str) {
+    family.get_or_create(&labels([(label, value)])).inc();
+}
