@@ -1,0 +1,114 @@
+//! What the server and `check` accept and refuse.
+
+use serde_json::{Value, json};
+
+use crate::support::check::nodepulse;
+use crate::support::cluster::{Cluster, POLICIES};
+use crate::support::{assert_contains, flag_policy, flag_probe, merged, repository};
+
+#[test]
+fn the_committed_crd_is_the_generated_one() {
+    let committed = std::fs::read_to_string(repository("crds/nodeconditionpolicies.yaml")).unwrap();
+    assert!(
+        nodepulse(&["crd"], "").succeeded() == committed,
+        "run: cargo run -- crd > crds/nodeconditionpolicies.yaml"
+    );
+}
+
+#[test]
+fn every_field_has_a_description() {
+    fn walk(schema: &Value, path: &str, seen: &mut usize) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let description = field["description"].as_str().unwrap_or_default();
+            assert!(description.len() > 10 && !description.contains('\n'), "{path}.{name}: {description:?}");
+            *seen += 1;
+            walk(field.get("items").unwrap_or(field), &format!("{path}.{name}"), seen);
+        }
+    }
+    let crd: Value = serde_saphyr::from_str(&nodepulse(&["crd"], "").succeeded()).unwrap();
+    let mut seen = 0;
+    walk(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "", &mut seen);
+    assert!(seen > 80);
+    let explained = Cluster::new().kubectl(&["explain", "ncp.spec.probes.httpGet.port"], "").succeeded();
+    assert_contains(explained, "The TCP port, as a number.");
+}
+
+#[test]
+fn every_example_is_accepted_and_applies_again_unchanged() {
+    let (cluster, examples) = (Cluster::new(), repository("examples"));
+    let apply = || cluster.kubectl(&["apply", "-R", "-f", examples.to_str().unwrap()], "").succeeded();
+    let created = apply();
+    assert!(
+        created.contains("maintenance-flag") && created.lines().all(|line| line.ends_with(" created")),
+        "{created}"
+    );
+    assert_eq!(apply(), created.replace(" created", " unchanged"));
+    let controller = cluster.controller();
+    for policy in cluster.list(POLICIES) {
+        cluster.wait_for_policy_state(policy["metadata"]["name"].as_str().unwrap(), "Ready", "True/NoNodes");
+    }
+    drop(controller);
+}
+
+#[test]
+fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
+    let cluster = Cluster::new();
+    let probe = |fields| json!({"probes": [merged(flag_probe("flag", "x"), fields)]});
+    let kind = |name: &str, settings| probe(json!({"file": null, name: settings}));
+    let one = json!({"type": "C", "trueWhen": "Failing", "probes": ["flag"]});
+    let condition = |fields| json!({"conditions": [merged(one.clone(), fields)]});
+    let same = |message| (message, message);
+    let many: Vec<_> = (0..65).map(|index| flag_probe(&format!("p{index}"), "x")).collect();
+    for (fields, (from_server, from_check)) in [
+        (probe(json!({"file": null})), same("a probe needs exactly one kind: set one of")),
+        (probe(json!({"tcpSocket": {"port": 1}})), same("a probe needs exactly one kind")),
+        (json!({"probes": [flag_probe("flag", "a"), flag_probe("flag", "b")]}), same("duplicate probe name \"flag\"")),
+        (condition(json!({"probes": ["flag", "falg"]})), same("unknown probe \"falg\": use the name of")),
+        (condition(json!({"probes": ["flag", "flag"]})), same("named twice")),
+        (json!({"conditions": [one, one]}), same("duplicate condition type \"C\": give each")),
+        (condition(json!({"type": "Ready"})), same("reserved for Kubernetes itself: choose a name other than")),
+        (condition(json!({"type": "diskpressure"})), same("reserved")),
+        (condition(json!({"type": "Two words"})), same("match")),
+        (condition(json!({"minPassing": 2})), same("minPassing is more than the number of probes")),
+        (condition(json!({"trueWhen": null})), ("trueWhen: Required value", "trueWhen: is required")),
+        (condition(json!({"trueWhen": "failing"})), ("supported values: \"Failing\"", "did you mean \"Failing\"?")),
+        (json!({"nodeSelector": {}}), same("the selector is empty: put labels under matchLabels")),
+        (
+            json!({"nodeSelector": {"pool": "gpu"}}),
+            ("the selector is empty", "use one of matchExpressions, matchLabels"),
+        ),
+        (json!({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), same("give values with In")),
+        (json!({"heartbeatSeconds": 0}), ("greater than or equal to 1", "at least 1")),
+        (json!({"heartbeatSeconds": 10, "staleAfterSeconds": 19}), same("at least twice heartbeatSeconds")),
+        (probe(json!({"failureThreshold": 0})), ("greater than or equal to 1", "at least 1")),
+        (probe(json!({"periodSeconds": "30s"})), ("must be of type integer", "no unit")),
+        (probe(json!({"file": {"path": "relative"}})), same("match")),
+        (kind("httpGet", json!({"port": 65536})), ("less than or equal to 65535", "at most 65535")),
+        (kind("httpGet", json!({"path": "/"})), same("set either port or socketPath")),
+        (kind("tcpSocket", json!({"port": 1, "socketPath": "/s"})), same("set either port or socketPath")),
+        (probe(json!({"file": null, "node": {}, "expect": null})), same("add an expect expression")),
+        (json!({"probes": null, "conditions": null}), same("the policy does nothing")),
+        (json!({"probes": many}), same("at most 64")),
+    ] {
+        let policy = flag_policy("p", "C", fields);
+        // Without kubectl's own check for unknown fields, as Helm and many pipelines apply.
+        let (code, message) = cluster.call("POST", POLICIES, "application/json", &policy).expect_err(from_server);
+        assert_eq!(code, 422);
+        assert_contains(message, from_server);
+        let checked = nodepulse(&["check", "-f", "-"], policy.to_string());
+        assert_eq!(checked.code, 2);
+        assert_contains(checked.stderr, from_check);
+    }
+}
+
+#[test]
+fn a_policy_at_every_limit_is_accepted() {
+    let name = |index| format!("{index:a>63}");
+    let probes: Vec<_> = (0..64).map(|index| flag_probe(&name(index), "x")).collect();
+    let names: Vec<_> = (48..64).map(name).collect();
+    let conditions: Vec<_> =
+        (0..32).map(|index| json!({"type": name(index), "trueWhen": "Failing", "probes": names})).collect();
+    let cluster = Cluster::new();
+    cluster.apply(&flag_policy("p", "C", json!({"probes": probes, "conditions": conditions})));
+    assert_eq!(cluster.policy("p")["spec"]["conditions"], json!(conditions));
+}

@@ -1,0 +1,7 @@
+//! Each probe kind against the real thing, through `nodepulse check`.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
+
+#[path = "../support/mod.rs"]
+mod support;
+mod tcp_socket;

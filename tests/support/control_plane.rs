@@ -1,0 +1,101 @@
+//! A real etcd and kube-apiserver, on a loopback address of their own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::json;
+
+use super::{repository, tool, wait_for};
+
+/// Runs the servers until its input closes, which also happens when the tests are killed.
+const SUPERVISOR: &str = r#"
+"$1" --data-dir etcd --listen-client-urls "http://$3:12379" --advertise-client-urls "http://$3:12379" \
+  --listen-peer-urls "http://$3:12380" >etcd.log 2>&1 &
+etcd=$!
+"$2" --etcd-servers "http://$3:12379" --bind-address "$3" --advertise-address "$3" --secure-port 16443 --cert-dir . \
+  --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 --token-auth-file tokens.csv \
+  --authorization-mode RBAC --disable-admission-plugins ServiceAccount,TaintNodesByCondition \
+  --service-account-key-file sa.pub --service-account-signing-key-file sa.key --service-account-issuer https://test \
+  --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 10000 >apiserver.log 2>&1 &
+server=$!
+read -r _
+kill -9 "$server" "$etcd"
+wait
+rm -rf "$PWD"
+"#;
+
+pub struct ControlPlane {
+    pub folder: PathBuf,
+    supervisor: Child,
+}
+
+impl ControlPlane {
+    /// Returns once the CRD is served.
+    pub fn start() -> Self {
+        // etcd syncs each write, which a busy disk would turn into timeouts.
+        let folder = tempfile::tempdir_in("/dev/shm").ok().filter(|folder| has_room(folder.path()));
+        let folder = folder.unwrap_or_else(|| tempfile::tempdir().unwrap()).keep();
+        let address = format!("127.{}.{}.{}", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+        let (key, token) = (rcgen::KeyPair::generate().unwrap(), format!("{:x}", fastrand::u128(..)));
+        let audit = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [{"level": "Metadata", "users": ["admin"], "verbs": ["create", "update", "patch", "list", "watch"]}],
+        });
+        for (name, content) in [
+            ("sa.key", key.serialize_pem()),
+            ("sa.pub", key.public_key_pem()),
+            ("tokens.csv", format!("{token},admin,1,system:masters\n")),
+            ("audit.json", audit.to_string()),
+            ("kubeconfig", kubeconfig(&format!("https://{address}:16443"), &token)),
+        ] {
+            fs::write(folder.join(name), content).unwrap();
+        }
+        let mut command = Command::new("sh");
+        command.args(["-c", SUPERVISOR, "sh"]).args([tool("etcd"), tool("kube-apiserver")]).arg(&address);
+        command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let plane = Self { supervisor: command.spawn().unwrap(), folder };
+        plane.wait_for_kubectl(&["get", "--raw", "/readyz"]);
+        plane.wait_for_kubectl(&["get", "namespace", "default"]);
+        plane.install_crd();
+        plane
+    }
+
+    pub fn install_crd(&self) {
+        self.wait_for_kubectl(&["apply", "-f", repository("crds").to_str().unwrap()]);
+        self.wait_for_kubectl(&["get", "--raw", "/apis/nodepulse.io/v1alpha1/nodeconditionpolicies"]);
+        self.wait_for_kubectl(&["explain", "ncp.spec"]);
+    }
+
+    pub fn kubectl(&self) -> Command {
+        let mut command = Command::new(tool("kubectl"));
+        command.env("KUBECONFIG", self.folder.join("kubeconfig")).env("KUBECACHEDIR", self.folder.join("cache"));
+        command
+    }
+
+    #[track_caller]
+    fn wait_for_kubectl(&self, args: &[&str]) {
+        wait_for(|| self.kubectl().args(args).output().unwrap(), |output| output.status.success());
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        drop(self.supervisor.stdin.take());
+        let _ = self.supervisor.wait();
+    }
+}
+
+fn has_room(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|usage| usage.f_bavail * usage.f_frsize > 2 << 30)
+}
+
+pub fn kubeconfig(server: &str, token: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
+        "users": [{"name": "test", "user": {"token": token}}],
+    });
+    config.to_string()
+}

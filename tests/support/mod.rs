@@ -1,0 +1,121 @@
+//! What the tests share: real servers, the real binary, and waiting for a state.
+
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
+pub mod check;
+pub mod cluster;
+pub mod control_plane;
+pub mod http;
+pub mod process;
+pub mod proxy;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_nodepulse");
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A path in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// One of the programs that `scripts/tools` provides.
+pub fn tool(name: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let given = std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+        given
+            .filter(|folder| ["etcd", "kube-apiserver", "kubectl"].iter().all(|name| folder.join(name).exists()))
+            .unwrap_or_else(|| {
+                let output = Command::new(repository("scripts/tools")).output().unwrap();
+                assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+                String::from_utf8(output.stdout).unwrap().trim().into()
+            })
+    });
+    FOLDER.join(name)
+}
+
+/// Looks until what it sees is accepted, and returns that.
+#[track_caller]
+pub fn wait_for<T: Debug>(mut look: impl FnMut() -> T, accept: impl Fn(&T) -> bool) -> T {
+    let started = Instant::now();
+    loop {
+        let seen = look();
+        if accept(&seen) {
+            return seen;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting; last saw {seen:#?}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(holds: impl FnMut() -> bool) {
+    wait_for(holds, |held| *held);
+}
+
+#[track_caller]
+pub fn wait_eq<T: Debug + PartialEq<E>, E>(look: impl FnMut() -> T, expected: E) {
+    wait_for(look, move |seen| *seen == expected);
+}
+
+#[track_caller]
+pub fn assert_contains(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+}
+
+/// `base` with the fields of `fields` put in, recursively.
+pub fn merged(mut base: Value, fields: Value) -> Value {
+    let (true, Value::Object(fields)) = (base.is_object(), &fields) else { return fields };
+    for (name, value) in fields {
+        base[name] = merged(base[name].take(), value.clone());
+    }
+    base
+}
+
+pub fn policy(name: &str, spec: Value) -> Value {
+    merged(
+        json!({"apiVersion": "nodepulse.io/v1alpha1", "kind": "NodeConditionPolicy", "metadata": {"name": name}}),
+        Value::from_iter([("spec", spec)]),
+    )
+}
+
+/// A fast policy whose condition `type_` is True while the file `/TYPE` exists in an agent's host root.
+pub fn flag_policy(name: &str, type_: &str, fields: Value) -> Value {
+    let spec = json!({
+        "heartbeatSeconds": 1,
+        "staleAfterSeconds": 3600,
+        "probes": [flag_probe("flag", type_)],
+        "conditions": [{"type": type_, "trueWhen": "Failing", "probes": ["flag"]}],
+    });
+    policy(name, merged(spec, fields))
+}
+
+pub fn flag_probe(name: &str, file: &str) -> Value {
+    json!({
+        "name": name, "file": {"path": format!("/{file}")}, "expect": "!self.exists",
+        "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 1,
+    })
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The condition of a Node or a policy; null if there is none.
+pub fn condition_of(object: &Value, type_: &str) -> Value {
+    items(&object["status"]["conditions"]).iter().find(|found| found["type"] == type_).cloned().unwrap_or_default()
+}
+
+/// "True/Reason", or "none".
+pub fn state_of(condition: &Value) -> String {
+    condition["status"]
+        .as_str()
+        .map_or("none".into(), |status| format!("{status}/{}", condition["reason"].as_str().unwrap_or("")))
+}

@@ -1,0 +1,153 @@
+//! Processes that a test starts, and ends when it is over.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use super::{http, wait_for};
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let output = File::options().append(true).open(log.path()).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
+        Self { child, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, part: &str) -> String {
+        wait_for(|| self.log(), |log| log.contains(part))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    #[track_caller]
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.wait()
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for(|| self.child.try_wait().unwrap(), Option::is_some).unwrap()
+    }
+
+    /// Asks nodepulse's own server, at the address that it logged.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let log = self.wait_for_log("127.0.0.1:");
+        let port: String = log.split("127.0.0.1:").nth(1).unwrap().chars().take_while(char::is_ascii_digit).collect();
+        http::get(port.parse().unwrap(), path)
+    }
+
+    /// The sum of the series that start with `nodepulse_` and then `prefix`.
+    pub fn metric(&self, prefix: &str) -> f64 {
+        let (_, text) = self.get("/metrics");
+        let series =
+            text.lines().filter(|line| line.strip_prefix("nodepulse_").is_some_and(|line| line.starts_with(prefix)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// The entries of a folder such as `task` or `fd` in the process's /proc.
+    pub fn count(&self, folder: &str) -> usize {
+        fs::read_dir(format!("/proc/{}/{folder}", self.id())).unwrap().count()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "--- log of process {}\n{}",
+                self.id(),
+                &log[log.ceil_char_boundary(log.len().saturating_sub(6000))..]
+            );
+        }
+    }
+}
+
+/// A folder that stands for a node: its root filesystem and the agent's state.
+pub struct Machine(tempfile::TempDir);
+
+impl Machine {
+    pub fn new() -> Self {
+        let machine = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(machine.root()).unwrap();
+        machine
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.0.path().join("root")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.0.path().join("state")
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.root().join(path.trim_start_matches('/'))
+    }
+
+    /// Replaces the file in one step, so that no probe sees half of it.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let (path, draft) = (self.path(path), self.0.path().join("draft"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, path).unwrap();
+    }
+
+    pub fn remove(&self, path: &str) {
+        fs::remove_file(self.path(path)).unwrap();
+    }
+}
+
+/// `program` as root in new user, mount and PID namespaces, which need no real root, where it is PID 1.
+pub fn unshared(program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new("unshare");
+    if !rustix::process::geteuid().is_root() {
+        command.arg("--map-root-user");
+    }
+    command.args(["--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]).arg(program.as_ref());
+    command
+}
+
+/// Whether namespaces can be made here. If not, says so under the test's name, past the capture of output.
+pub fn can_unshare() -> bool {
+    let works = unshared("true").stderr(Stdio::null()).status().is_ok_and(|status| status.success());
+    if !works {
+        skip("this user may not make namespaces");
+    }
+    works
+}
+
+pub fn skip(why: &str) {
+    use std::io::Write;
+    let name = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("SKIPPED {name}: {why}\n").as_bytes()).unwrap();
+}

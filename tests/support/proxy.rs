@@ -1,0 +1,166 @@
+//! A loopback proxy to the API server that can be told to misbehave.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::{Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use hyper::body::{Bytes, Incoming};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tempfile::NamedTempFile;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use super::cluster::{Cluster, RUNTIME};
+use super::control_plane::kubeconfig;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+/// From a request's method and URI, as in "PATCH /api/v1/nodes/a", to what happens to it.
+type Rule = Box<dyn FnMut(&str) -> Fault + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    None,
+    /// Closes the connection.
+    Drop,
+    Hang,
+    Delay(Duration),
+    Answer(u16),
+    /// Lets the request through, and then closes the connection.
+    DropAfter,
+    /// Lets the request through, and then answers with this status.
+    AnswerAfter(u16),
+}
+
+struct Shared {
+    client: kube::Client,
+    rule: Mutex<Rule>,
+    requests: Mutex<Vec<String>>,
+    /// Watches whose URI has this deliver nothing.
+    held: watch::Sender<Option<String>>,
+    cuts: watch::Sender<()>,
+}
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    kubeconfig: NamedTempFile,
+    task: JoinHandle<()>,
+}
+
+impl Proxy {
+    pub fn start(cluster: &Cluster) -> Self {
+        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig(&format!("http://{}", listener.local_addr().unwrap()), "none")).unwrap();
+        let shared = Arc::new(Shared {
+            client: cluster.client.clone(),
+            rule: Mutex::new(Box::new(|_| Fault::None)),
+            requests: Mutex::default(),
+            held: watch::Sender::new(None),
+            cuts: watch::Sender::new(()),
+        });
+        Self { task: RUNTIME.spawn(serve(listener, Arc::clone(&shared))), shared, kubeconfig: file }
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        self.kubeconfig.path()
+    }
+
+    pub fn set_rule(&self, rule: impl FnMut(&str) -> Fault + Send + 'static) {
+        *self.shared.rule.lock().unwrap() = Box::new(rule);
+    }
+
+    /// Closes every open connection.
+    pub fn cut(&self) {
+        self.shared.cuts.send_replace(());
+    }
+
+    /// As if the API server had stopped.
+    pub fn go_down(&self) {
+        self.set_rule(|_| Fault::Drop);
+        self.cut();
+    }
+
+    /// Keeps back the events of the watches whose URI has `part`, until [`Proxy::mend`].
+    pub fn hold_watches(&self, part: &str) {
+        self.shared.held.send_replace(Some(part.to_owned()));
+    }
+
+    pub fn mend(&self) {
+        self.set_rule(|_| Fault::None);
+        self.shared.held.send_replace(None);
+    }
+
+    /// The requests so far that start with `prefix`, as the rule sees them.
+    pub fn requests(&self, prefix: &str) -> Vec<String> {
+        self.shared.requests.lock().unwrap().iter().filter(|request| request.starts_with(prefix)).cloned().collect()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.cut();
+    }
+}
+
+async fn serve(listener: tokio::net::TcpListener, shared: Arc<Shared>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        stream.set_nodelay(true).unwrap();
+        let (shared, mut cuts) = (Arc::clone(&shared), shared.cuts.subscribe());
+        tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| forward(Arc::clone(&shared), request));
+            tokio::select! {
+                _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service) => {}
+                _ = cuts.changed() => {}
+            }
+        });
+    }
+}
+
+async fn forward(
+    shared: Arc<Shared>,
+    request: Request<Incoming>,
+) -> Result<Response<UnsyncBoxBody<Bytes, Error>>, Error> {
+    let line = format!("{} {}", request.method(), request.uri());
+    let fault = shared.rule.lock().unwrap()(&line);
+    shared.requests.lock().unwrap().push(line.clone());
+    let (mut head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes().to_vec();
+    match fault {
+        Fault::Drop => return Err("dropped".into()),
+        Fault::Hang => std::future::pending().await,
+        Fault::Delay(delay) => tokio::time::sleep(delay).await,
+        Fault::Answer(code) => return Ok(refusal(code)),
+        _ => {}
+    }
+    head.headers.remove("authorization");
+    head.headers.remove("host");
+    let response = shared.client.send(Request::from_parts(head, body.into())).await?;
+    match fault {
+        Fault::DropAfter => Err("dropped".into()),
+        Fault::AnswerAfter(code) => Ok(refusal(code)),
+        _ => Ok(response.map(|body| {
+            let frames = BodyStream::new(body).then(move |frame| {
+                let (mut held, line) = (shared.held.subscribe(), line.clone());
+                async move {
+                    let is_held = |part: &String| line.contains("watch=true") && line.contains(part);
+                    held.wait_for(|part| !part.as_ref().is_some_and(is_held)).await?;
+                    Ok(frame?)
+                }
+            });
+            StreamBody::new(frames).boxed_unsync()
+        })),
+    }
+}
+
+fn refusal(code: u16) -> Response<UnsyncBoxBody<Bytes, Error>> {
+    let status =
+        json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": "injected"});
+    let body = Full::from(status.to_string()).map_err(Error::from).boxed_unsync();
+    Response::builder().status(code).header("content-type", "application/json").body(body).unwrap()
+}
