@@ -17,6 +17,7 @@ pub use crate::telemetry::metrics::Role;
 use crate::telemetry::{logs, server};
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// Where to serve /metrics, /healthz and /readyz; port 0 picks a free one, which is logged
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = listen_address)]
