@@ -8,6 +8,8 @@ mod host;
 mod http;
 mod kinds;
 mod mounts;
+#[cfg(test)]
+mod reference;
 mod root;
 mod tls;
 

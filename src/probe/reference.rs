@@ -1,0 +1,100 @@
+//! Keeps docs/probes.md in step with the kinds' schemas.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use crate::policy::compile::{KindInfo, compile};
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/probes.md");
+const END: &str = "<!-- end -->";
+
+fn type_of(schema: &Value) -> String {
+    if let Some(choices) = schema["enum"].as_array() {
+        return choices.iter().map(|choice| format!("`{}`", choice.as_str().unwrap())).collect::<Vec<_>>().join(", ");
+    }
+    match schema["type"].as_str() {
+        Some("array") => format!("list of {}", type_of(&schema["items"])),
+        Some("object") if schema["additionalProperties"].is_object() => {
+            format!("map of {}", type_of(&schema["additionalProperties"]))
+        }
+        other => other.unwrap_or("any").to_owned(),
+    }
+}
+
+fn limits_of(schema: &Value, required: bool) -> String {
+    let range = |low: &str, high: &str, unit: &str| match (schema.get(low), schema.get(high)) {
+        (Some(low), Some(high)) => Some(format!("{low} to {high}{unit}")),
+        (None, Some(high)) => Some(format!("up to {high}{unit}")),
+        (Some(low), None) => Some(format!("at least {low}{unit}")),
+        (None, None) => None,
+    };
+    let limits = [
+        required.then(|| "required".to_owned()),
+        range("minimum", "maximum", ""),
+        range("minLength", "maxLength", " characters"),
+        range("minItems", "maxItems", " items"),
+        range("minProperties", "maxProperties", " entries"),
+    ];
+    limits.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// One row for each field, nested ones included. Kubernetes' own types have their own reference.
+fn rows(schema: &Value, prefix: &str, table: &mut String) {
+    let is_setting = !prefix.starts_with("self.");
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let meaning = field["description"].as_str().unwrap_or_else(|| panic!("{prefix}{name} has no doc comment"));
+        let required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let limits = if is_setting { format!(" {} |", limits_of(field, required)) } else { String::new() };
+        let meaning = meaning.replace('|', "\\|").replace("$(NODE_NAME)", "`$(NODE_NAME)`");
+        let meaning = meaning.replace("$(NODE_IP)", "`$(NODE_IP)`");
+        writeln!(table, "| `{prefix}{name}` | {} |{limits} {meaning} |", type_of(field)).unwrap();
+        if !meaning.starts_with("The Node's") {
+            rows(field, &format!("{prefix}{name}."), table);
+            rows(&field["items"], &format!("{prefix}{name}[]."), table);
+        }
+    }
+}
+
+fn tables(kind: &KindInfo) -> String {
+    let (schema, mut settings, mut seen) = ((kind.schema)(), String::new(), String::new());
+    rows(&schema, "", &mut settings);
+    rows(&(kind.self_schema)(), "self.", &mut seen);
+    if !settings.is_empty() {
+        settings = format!("| field | type | limits | meaning |\n|---|---|---|---|\n{settings}\n");
+    }
+    let purpose = schema["description"].as_str().unwrap();
+    format!("\n{purpose}\n\n{settings}| observed | type | meaning |\n|---|---|---|\n{seen}\n")
+}
+
+#[test]
+fn the_page_lists_every_field_of_every_kind() {
+    let committed = std::fs::read_to_string(PAGE).unwrap();
+    let mut page = committed.clone();
+    for kind in super::kinds() {
+        let start = format!("<!-- generated: {} -->", kind.name);
+        let (before, rest) =
+            page.split_once(&start).unwrap_or_else(|| panic!("docs/probes.md needs a section with {start}{END}"));
+        page = format!("{before}{start}{}{END}{}", tables(&kind), rest.split_once(END).unwrap().1);
+    }
+    assert_eq!(page.matches(END).count(), super::kinds().len(), "docs/probes.md has a section for no kind");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(PAGE, page).unwrap();
+    } else {
+        assert!(page == committed, "docs/probes.md is out of date; run: UPDATE_DOCS=1 cargo test --lib reference");
+    }
+}
+
+#[test]
+fn the_page_has_a_valid_example_of_every_kind() {
+    let (page, kinds, mut shown) = (std::fs::read_to_string(PAGE).unwrap(), super::kinds(), Vec::new());
+    for block in page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
+        let probes: Value = serde_saphyr::from_str(block).unwrap();
+        let policy = compile(&json!({"spec": {"probes": probes}}), &kinds);
+        assert_eq!(policy.cause(), "", "{block}");
+        shown.extend(policy.probes.iter().flat_map(|probe| probe.spec.kind.keys().cloned()));
+    }
+    for kind in kinds {
+        assert!(shown.iter().any(|name| name == kind.name), "docs/probes.md has no example of {}", kind.name);
+    }
+}
