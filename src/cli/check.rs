@@ -1,6 +1,5 @@
 //! `nodepulse check`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,7 +7,8 @@ use std::time::Instant;
 use futures::future::join_all;
 use serde::Serialize;
 
-use super::{input, output};
+use super::input::{self, Files, Findings};
+use super::output::{self, TextOrJson};
 use crate::api::Status;
 use crate::engine::run_once;
 use crate::policy::assess::{Health, assess};
@@ -19,9 +19,8 @@ use crate::role::{HostOptions, Shutdown};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A file of policies, a folder of them, or - for standard input; may be repeated
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     #[command(flatten)]
     host: HostOptions,
     /// What $(NODE_NAME) stands for [default: the host name]
@@ -29,13 +28,7 @@ pub struct Options {
     node_name: Option<String>,
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
+    output: TextOrJson,
 }
 
 #[derive(Serialize)]
@@ -74,7 +67,9 @@ struct ConditionReport {
 }
 
 pub async fn run(options: Options) -> Result<ExitCode, String> {
-    let policies = input::policies(&options.files)?;
+    let mut findings = Findings::default();
+    let policies = input::policies(&options.files, &mut findings);
+    findings.settle()?;
     let node_name =
         options.node_name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase());
     let host = Arc::new(options.host.open(&node_name)?);
@@ -89,8 +84,8 @@ pub async fn run(options: Options) -> Result<ExitCode, String> {
 
     let report = Report { state: Health::worst(policies.iter().map(|policy| policy.state)), policies };
     output::print(&match options.output {
-        Format::Json => output::json(&report)?,
-        Format::Text => report.policies.iter().map(text).collect::<Vec<_>>().join("\n"),
+        TextOrJson::Json => output::json(&report)?,
+        TextOrJson::Text => report.policies.iter().map(text).collect::<Vec<_>>().join("\n"),
     })?;
     Ok(ExitCode::from(match report.state {
         Health::Healthy => 0,

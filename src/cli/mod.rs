@@ -4,6 +4,7 @@ mod check;
 mod crd;
 mod input;
 mod output;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,9 @@ enum Command {
     /// Run a policy's probes once, here, with no cluster and no thresholds
     #[command(after_help = "Exit codes: 0 healthy, 1 unhealthy, 2 bad input, 3 unknown.")]
     Check(check::Options),
+    /// Hold policies to every rule that the cluster would apply, offline
+    #[command(after_help = "Exit codes: 0 valid, 2 not.")]
+    Validate(validate::Options),
     /// Print the CustomResourceDefinition
     Crd,
 }
@@ -36,7 +40,11 @@ enum Command {
 #[must_use]
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    let failure = if matches!(command, Command::Check(_)) { ExitCode::from(BAD_INPUT) } else { ExitCode::FAILURE };
+    let failure = if matches!(command, Command::Check(_) | Command::Validate(_)) {
+        ExitCode::from(BAD_INPUT)
+    } else {
+        ExitCode::FAILURE
+    };
     // One thread is plenty, and the cheapest: all work is waiting, and what may block has threads of its own.
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(THREAD_LIMIT).thread_stack_size(THREAD_STACK_BYTES);
@@ -60,6 +68,7 @@ async fn run(command: Command) -> Result<ExitCode, String> {
         Command::Agent(options) => agent::run(options).await?,
         Command::Controller(options) => controller::run(options).await?,
         Command::Check(options) => return check::run(options).await,
+        Command::Validate(options) => return validate::run(&options),
         Command::Crd => output::print(&crd::yaml()?)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -6,6 +6,12 @@ use serde::Serialize;
 
 use crate::policy::text::one_line;
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum TextOrJson {
+    Text,
+    Json,
+}
+
 /// A closed pipe, as under `| head`, is no error.
 pub fn print(text: &str) -> Result<(), String> {
     match io::stdout().write_all(text.as_bytes()) {
@@ -19,6 +25,10 @@ pub fn error(message: &str) {
     for line in message.lines() {
         let _ = writeln!(io::stderr(), "error: {}", one_line(line, 2048));
     }
+}
+
+pub fn warning(line: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", one_line(line, 2048));
 }
 
 pub fn json(value: &impl Serialize) -> Result<String, String> {

@@ -165,9 +165,7 @@ pub fn compile(object: &Value, kinds: &[KindInfo]) -> Policy {
     let mut probes = Vec::new();
     for (index, raw) in raw["probes"].as_array().into_iter().flatten().take(api::MAX_PROBES).enumerate() {
         let path = format!("spec.probes[{index}]");
-        if !problems.iter().any(|problem| problem.path.starts_with(&path)) {
-            probes.extend(compile_probe(raw, kinds, &path, &mut problems).map(Arc::new));
-        }
+        probes.extend(compile_probe(raw, kinds, &path, &mut problems).map(Arc::new));
     }
     if !problems.is_empty() {
         probes.clear();
@@ -192,19 +190,24 @@ pub fn compile(object: &Value, kinds: &[KindInfo]) -> Policy {
 }
 
 fn compile_probe(raw: &Value, kinds: &[KindInfo], path: &str, problems: &mut Vec<Problem>) -> Option<Probe> {
-    let spec = ProbeSpec::deserialize(raw).ok()?;
-    let (kind, settings) = kinds.iter().find_map(|kind| Some((kind, spec.kind.get(kind.name)?)))?;
-    for problem in (kind.problems)(settings) {
+    let (kind, settings) = kinds.iter().find_map(|kind| Some((kind, raw.get(kind.name)?)))?;
+    let is_sound = |problems: &[Problem], field: &str| {
+        !problems.iter().any(|problem| problem.path.starts_with(&format!("{path}.{field}")))
+    };
+    for problem in if is_sound(problems, kind.name) { (kind.problems)(settings) } else { Vec::new() } {
         let path = format!("{path}.{}.{}", kind.name, problem.path);
         problems.push(Problem::new(path.trim_end_matches('.'), problem.message));
     }
-    let mut expression = |field: &str, source: &Option<String>, yields| {
-        let compiled = Expression::compile(source.as_ref()?, &(kind.self_schema)(), yields);
+    let mut expression = |field: &str, yields| {
+        let source = raw[field].as_str().filter(|_| is_sound(problems, field))?;
+        let compiled = Expression::compile(source, &(kind.self_schema)(), yields);
         compiled.map_err(|cause| problems.push(Problem::new(&format!("{path}.{field}"), cause))).ok()
     };
+    let (expect, message) = (expression("expect", Yields::Bool), expression("messageExpression", Yields::Text));
+    let spec = ProbeSpec::deserialize(raw).ok()?;
     Some(Probe {
-        expect: expression("expect", &spec.expect, Yields::Bool),
-        message: expression("messageExpression", &spec.message_expression, Yields::Text),
+        expect,
+        message,
         reason: spec.reason.clone().unwrap_or_else(|| format!("{}Failed", camel_case(&spec.name))),
         spec,
     })

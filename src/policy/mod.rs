@@ -16,7 +16,7 @@ pub mod pace;
 pub mod publish;
 pub mod quantity;
 pub mod record;
-mod schema_check;
+pub mod schema_check;
 pub mod selector;
 pub mod sight;
 pub mod status;

@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 
 use super::Problem;
 use super::expression::{Expression, Yields, compile_pattern};
-use super::text::{one_line, suggest};
+use super::text::{nearest, one_line, suggest};
+
+pub const UNKNOWN_FIELD: &str = "unknown field";
 
 /// Drops the nulls from `value`, as the server does, and returns all that is wrong with the rest.
 pub fn check(value: &mut Value, schema: &Value, path: &str) -> Vec<Problem> {
@@ -24,77 +26,109 @@ struct Checker<'a> {
     patterns: HashMap<&'a str, Option<Regex>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Form {
+    Sound,
+    /// Rules can run over it, but may trip over the fault.
+    Faulty,
+    /// Rules over it could take any time.
+    Oversized,
+}
+
 impl<'a> Checker<'a> {
     fn report(&mut self, path: &str, message: impl Into<String>) {
         self.problems.push(Problem::new(path, message));
     }
 
-    /// Returns whether the value is well enough formed, and small enough, for rules to run over it.
-    fn value(&mut self, value: &mut Value, schema: &'a Value, path: &str) -> bool {
-        let well_formed = match (schema["type"].as_str(), &mut *value) {
-            (Some("object"), Value::Object(fields)) => self.object(fields, schema, path),
-            (Some("array"), Value::Array(items)) => {
-                self.size(items.len(), schema, path, "Items", "entries")
-                    && items.iter_mut().enumerate().fold(true, |well_formed, (index, item)| {
-                        self.value(item, &schema["items"], &format!("{path}[{index}]")) && well_formed
-                    })
-            }
+    fn value(&mut self, value: &mut Value, schema: &'a Value, path: &str) -> Form {
+        let mut unusable = Vec::new();
+        let form = match (schema["type"].as_str(), &mut *value) {
+            (Some("object"), Value::Object(fields)) => self.object(fields, schema, path, &mut unusable),
+            (Some("array"), Value::Array(items)) => match self.size(items.len(), schema, path, "Items", "entries") {
+                Form::Sound => items.iter_mut().enumerate().fold(Form::Sound, |form, (index, item)| {
+                    form.max(self.value(item, &schema["items"], &format!("{path}[{index}]")))
+                }),
+                other => return other,
+            },
             (Some("string"), Value::String(text)) => self.string(text, schema, path),
             (Some("integer"), Value::Number(number)) if !number.is_f64() => {
                 self.range(number.as_i64().unwrap_or(i64::MAX), schema, path)
             }
-            (Some("boolean"), Value::Bool(_)) | (None, _) => true,
+            (Some("boolean"), Value::Bool(_)) | (None, _) => Form::Sound,
             (Some(wanted), found) => {
                 self.report(path, wrong_type(wanted, found));
-                false
+                // Its size is not known, and it would only mislead the rules around it.
+                *found = Value::Null;
+                return Form::Faulty;
             }
         };
-        if well_formed {
-            for rule in schema["x-kubernetes-validations"].as_array().into_iter().flatten() {
-                if let Some(message) = broken(rule, value) {
-                    self.report(path, message);
-                }
+        // One fault must neither hide the others nor be reported twice.
+        let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten();
+        for rule in rules.filter(|_| form != Form::Oversized) {
+            let source = rule["rule"].as_str().unwrap_or_default();
+            if unusable.iter().any(|name| source.contains(&format!("self.{name}"))) {
+                continue;
+            }
+            let holds = Expression::schema_rule(source, Yields::Bool).ok().and_then(|rule| rule.holds(value).ok());
+            if !holds.unwrap_or(form == Form::Faulty) {
+                self.report(path, message_of(rule, value));
             }
         }
-        well_formed
+        form
     }
 
-    fn object(&mut self, fields: &mut Map<String, Value>, schema: &'a Value, path: &str) -> bool {
-        fields.retain(|_, value| !value.is_null());
-        if !self.size(fields.len(), schema, path, "Properties", "entries") {
-            return false;
+    /// `unusable` gets the fields that are misspelt, missing, or wrong as a whole.
+    fn object(
+        &mut self,
+        fields: &mut Map<String, Value>,
+        schema: &'a Value,
+        path: &str,
+        unusable: &mut Vec<String>,
+    ) -> Form {
+        let known = schema["properties"].as_object();
+        fields.retain(|name, value| !value.is_null() || known.is_some_and(|known| !known.contains_key(name)));
+        let mut form = self.size(fields.len(), schema, path, "Properties", "entries");
+        if form != Form::Sound {
+            return form;
         }
-        let mut well_formed = true;
         for (name, value) in fields.iter_mut() {
             let path = format!("{path}.{name}");
-            if let Some(known) = schema["properties"].as_object().filter(|known| !known.contains_key(name)) {
-                self.report(&path, format!("unknown field: {}", suggest(name, known.keys().map(String::as_str))));
-                well_formed = false;
-            } else {
-                well_formed &=
-                    self.value(value, schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]), &path);
+            if let Some(known) = known.filter(|known| !known.contains_key(name)) {
+                let names = || known.keys().map(String::as_str);
+                self.report(&path, format!("{UNKNOWN_FIELD}: {}", suggest(name, names())));
+                unusable.extend(nearest(name, names()).map(str::to_owned));
+                form = form.max(Form::Faulty);
+                continue;
             }
+            let own =
+                self.value(value, schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]), &path);
+            if own != Form::Sound && self.problems.last().is_some_and(|last| last.path == path) {
+                unusable.push(name.clone());
+            }
+            form = form.max(own);
         }
         for name in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            if !fields.contains_key(name) {
+            if !fields.contains_key(name) && !unusable.iter().any(|misspelt| misspelt == name) {
                 let meaning = schema["properties"][name]["description"].as_str().unwrap_or_default();
                 self.report(&format!("{path}.{name}"), format!("is required. {meaning}"));
-                well_formed = false;
+                unusable.push(name.to_owned());
+                form = form.max(Form::Faulty);
             }
         }
-        well_formed
+        form
     }
 
-    fn string(&mut self, text: &str, schema: &'a Value, path: &str) -> bool {
-        if !self.size(text.chars().count(), schema, path, "Length", "characters") {
-            return false;
+    fn string(&mut self, text: &str, schema: &'a Value, path: &str) -> Form {
+        let form = self.size(text.chars().count(), schema, path, "Length", "characters");
+        if form != Form::Sound {
+            return form;
         }
         let shown = || one_line(text, 64);
         if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.iter().any(|choice| choice == text))
         {
             let remedy = suggest(text, choices.iter().filter_map(Value::as_str));
             self.report(path, format!("\"{}\" is not supported: {remedy}", shown()));
-            return false;
+            return Form::Faulty;
         }
         if let Some(pattern) = schema["pattern"].as_str() {
             let compiled = self.patterns.entry(pattern).or_insert_with(|| compile_pattern(pattern).ok());
@@ -102,43 +136,40 @@ impl<'a> Checker<'a> {
                 self.report(path, format!("\"{}\" must match {pattern}", shown()));
             }
         }
-        true
+        Form::Sound
     }
 
-    fn size(&mut self, size: usize, schema: &Value, path: &str, keyword: &str, unit: &str) -> bool {
+    fn size(&mut self, size: usize, schema: &Value, path: &str, keyword: &str, unit: &str) -> Form {
         let limit = |end: &str| schema[format!("{end}{keyword}")].as_u64();
         match (limit("min"), limit("max")) {
             (Some(least), _) if (size as u64) < least => {
                 self.report(path, format!("has {size} {unit}: give at least {least}"));
+                Form::Faulty
             }
             (_, Some(most)) if size as u64 > most => {
                 self.report(path, format!("has {size} {unit}: give at most {most}"));
+                Form::Oversized
             }
-            _ => return true,
+            _ => Form::Sound,
         }
-        false
     }
 
-    fn range(&mut self, number: i64, schema: &Value, path: &str) -> bool {
+    fn range(&mut self, number: i64, schema: &Value, path: &str) -> Form {
         match (schema["minimum"].as_i64(), schema["maximum"].as_i64()) {
             (Some(least), _) if number < least => {
                 self.report(path, format!("is {number}: it must be at least {least}"));
             }
             (_, Some(most)) if number > most => self.report(path, format!("is {number}: it must be at most {most}")),
-            _ => return true,
+            _ => return Form::Sound,
         }
-        false
+        Form::Faulty
     }
 }
 
-/// The message of `rule` if `value` breaks it.
-fn broken(rule: &Value, value: &Value) -> Option<String> {
-    let compile = |key: &str, yields| Expression::schema_rule(rule[key].as_str()?, yields).ok();
-    if compile("rule", Yields::Bool).is_some_and(|rule| rule.holds(value) == Ok(true)) {
-        return None;
-    }
-    let computed = compile("messageExpression", Yields::Text).and_then(|message| message.text(value).ok());
-    Some(computed.or(rule["message"].as_str().map(str::to_owned)).unwrap_or_else(|| format!("breaks {}", rule["rule"])))
+fn message_of(rule: &Value, value: &Value) -> String {
+    let expression = rule["messageExpression"].as_str();
+    let computed = expression.and_then(|source| Expression::schema_rule(source, Yields::Text).ok()?.text(value).ok());
+    computed.or(rule["message"].as_str().map(str::to_owned)).unwrap_or_else(|| format!("breaks {}", rule["rule"]))
 }
 
 /// Values are not quoted: a header or an environment variable may hold a secret.
@@ -146,7 +177,8 @@ fn wrong_type(wanted: &str, found: &Value) -> String {
     match (wanted, found) {
         ("string", Value::Bool(_)) => "must be a string, but YAML reads it as a boolean: put it in quotes",
         ("string", Value::Number(_)) => "must be a string, but YAML reads it as a number: put it in quotes",
-        ("string", _) => "must be a string",
+        (_, Value::Null) => "is empty: give it a value, or remove it",
+        ("string", _) => "must be a string, but YAML reads it as a map or a list: put it in quotes",
         ("integer", Value::String(_)) => "must be a whole number: write it with no unit and no quotes",
         ("integer", _) => "must be a whole number",
         ("boolean", _) => "must be true or false, with no quotes",

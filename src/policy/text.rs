@@ -36,13 +36,18 @@ pub fn same_but_for_numbers(a: &str, b: &str) -> bool {
 /// What to tell someone who wrote `wrong` where one of `valid` belongs.
 pub fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let valid: Vec<_> = valid.into_iter().collect();
+    match nearest(wrong, valid.iter().copied()) {
+        Some(nearest) => format!("did you mean \"{nearest}\"?"),
+        None if valid.is_empty() => "remove it".into(),
+        None => format!("use one of {}", valid.join(", ")),
+    }
+}
+
+/// The one of `valid` that `wrong` is likely a misspelling of.
+pub fn nearest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = wrong.to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&wrong, &name.to_lowercase());
-    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        None => "remove it".into(),
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean \"{nearest}\"?"),
-        Some(_) => format!("use one of {}", valid.join(", ")),
-    }
+    valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.8)
 }
 
 /// "1 node", "2 nodes".

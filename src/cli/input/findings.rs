@@ -1,0 +1,69 @@
+//! What is wrong with the input, and where.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::cli::output;
+use crate::policy::text::{MESSAGE_LIMIT, one_line};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Finding {
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub policy: Option<String>,
+    pub field: Option<String>,
+    /// The cause and the remedy.
+    pub message: String,
+}
+
+impl Finding {
+    pub fn at(file: &str, line: Option<usize>, message: impl AsRef<str>) -> Self {
+        Self { file: Some(file.into()), line, message: one_line(message.as_ref(), MESSAGE_LIMIT), ..Self::default() }
+    }
+}
+
+/// `file:line:` comes first, as editors and pipelines expect.
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let place = self.file.as_ref().map(|file| format!("{file}{line}"));
+        let policy = self.policy.as_ref().map(|policy| format!("policy \"{}\"", one_line(policy, 64)));
+        let parts: Vec<_> =
+            [place, policy, self.field.clone(), Some(self.message.clone())].into_iter().flatten().collect();
+        formatter.write_str(&one_line(&parts.join(": "), 2 * MESSAGE_LIMIT))
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Findings {
+    pub errors: Vec<Finding>,
+    /// What kubectl lets pass, although it is unlikely to be meant.
+    pub warnings: Vec<Finding>,
+}
+
+impl Findings {
+    pub fn error(&mut self, file: &str, line: Option<usize>, message: impl AsRef<str>) {
+        self.errors.push(Finding::at(file, line, message));
+    }
+
+    pub fn warning(&mut self, file: &str, line: Option<usize>, message: impl AsRef<str>) {
+        self.warnings.push(Finding::at(file, line, message));
+    }
+
+    /// An error about the input as a whole.
+    pub fn nothing_found(&mut self, message: &str) {
+        if self.errors.is_empty() {
+            self.errors.push(Finding { message: message.into(), ..Finding::default() });
+        }
+    }
+
+    /// Prints the warnings, and returns the errors, one to a line.
+    pub fn settle(&self) -> Result<(), String> {
+        self.warnings.iter().for_each(|warning| output::warning(&warning.to_string()));
+        if self.errors.is_empty() {
+            return Ok(());
+        }
+        Err(self.errors.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}

@@ -1,0 +1,111 @@
+//! The server's rules for what is outside `spec`.
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::api::{NodeConditionPolicy, PolicyStatus, schema_of};
+use crate::policy::text::suggest;
+use crate::policy::{Problem, schema_check};
+
+const ANNOTATION_BYTES: usize = 256 * 1024;
+/// What etcd stores unless it is told otherwise.
+const OBJECT_BYTES: usize = 1536 * 1024;
+const WORD: &str = "up to 63 letters, digits, dashes, underscores and dots, with a letter or digit at each end";
+
+/// Whether the object is meant to be a policy, even if its kind or version is misspelt.
+pub fn is_policy(object: &Value) -> bool {
+    let text = |field: &str| object[field].as_str().unwrap_or_default();
+    text("kind").eq_ignore_ascii_case(&NodeConditionPolicy::kind(&()))
+        || text("apiVersion").starts_with(&*NodeConditionPolicy::group(&()))
+}
+
+pub fn problems(object: &Value) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (field, wanted) in
+        [("apiVersion", NodeConditionPolicy::api_version(&())), ("kind", NodeConditionPolicy::kind(&()))]
+    {
+        if object[field] != *wanted {
+            problems.push(Problem::new(field, format!("must be {wanted}")));
+        }
+    }
+    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+    for (field, _) in object.as_object().into_iter().flatten().filter(|(field, _)| !known.contains(&field.as_str())) {
+        let remedy = suggest(field, known);
+        problems.push(Problem::new(field, format!("unknown field: indent it under spec, or {remedy}")));
+    }
+    problems.extend(metadata_problems(&object["metadata"]));
+    // The server drops a status, but not before it has looked for unknown fields.
+    let status = schema_check::check(&mut object["status"].clone(), &schema_of::<PolicyStatus>(), "status");
+    problems.extend(status.into_iter().filter(|problem| problem.message.starts_with(schema_check::UNKNOWN_FIELD)));
+    if object.to_string().len() > OBJECT_BYTES {
+        problems.push(Problem::new("spec", "is larger than the 1.5 MiB that a cluster stores: split the policy"));
+    }
+    problems
+}
+
+/// `kubectl apply` keeps a copy of the object in an annotation.
+pub fn needs_server_side_apply(object: &Value) -> bool {
+    object["spec"].to_string().len() > ANNOTATION_BYTES
+}
+
+fn metadata_problems(metadata: &Value) -> Vec<Problem> {
+    let mut metadata = if metadata.is_null() { json!({}) } else { metadata.clone() };
+    let mut problems = schema_check::check(&mut metadata, &metadata_schema(), "metadata");
+    if metadata["name"].as_str().is_some_and(|name| !is_subdomain(name)) {
+        let remedy = "use up to 253 lower-case letters, digits, dashes and dots, with a letter or digit at each end";
+        problems.push(Problem::new("metadata.name", format!("is not a valid name: {remedy}")));
+    }
+    let mut annotation_bytes = 0;
+    for map in ["labels", "annotations"] {
+        for (key, value) in metadata[map].as_object().into_iter().flatten() {
+            let (path, value) = (format!("metadata.{map}.{key}"), value.as_str().unwrap_or_default());
+            if !is_key(&if map == "labels" { key.clone() } else { key.to_lowercase() }) {
+                problems.push(Problem::new(
+                    &path,
+                    format!("is not a valid key: use {WORD}, after an optional example.com/"),
+                ));
+            }
+            if map == "annotations" {
+                annotation_bytes += key.len() + value.len();
+            } else if !value.is_empty() && !is_word(value) {
+                problems.push(Problem::new(&path, format!("is not a valid label value: use {WORD}")));
+            }
+        }
+    }
+    if annotation_bytes > ANNOTATION_BYTES {
+        problems.push(Problem::new("metadata.annotations", "are larger than 256 KiB together: shorten them"));
+    }
+    problems
+}
+
+fn metadata_schema() -> Value {
+    let (text, number, list) = (json!({"type": "string"}), json!({"type": "integer"}), json!({"type": "array"}));
+    let map = json!({"type": "object", "additionalProperties": text});
+    json!({"type": "object", "required": ["name"], "properties": {
+        "name": {"type": "string", "description": "Give the policy a name."},
+        "labels": map, "annotations": map, "finalizers": {"type": "array", "items": text},
+        "generateName": text, "namespace": text, "selfLink": text, "uid": text, "resourceVersion": text,
+        "creationTimestamp": text, "deletionTimestamp": text, "generation": number, "deletionGracePeriodSeconds": number,
+        "ownerReferences": list, "managedFields": list,
+    }})
+}
+
+fn is_word(text: &str) -> bool {
+    let edge = |character: char| character.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|character| edge(character) || matches!(character, '-' | '_' | '.'))
+}
+
+fn is_subdomain(text: &str) -> bool {
+    let edge = |character: char| matches!(character, 'a'..='z' | '0'..='9');
+    let is_label = |label: &str| {
+        label.starts_with(edge) && label.ends_with(edge) && label.chars().all(|inner| edge(inner) || inner == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_label)
+}
+
+fn is_key(key: &str) -> bool {
+    key.split_once('/').map_or_else(|| is_word(key), |(prefix, name)| is_subdomain(prefix) && is_word(name))
+}

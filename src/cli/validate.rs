@@ -1,0 +1,39 @@
+//! `nodepulse validate`.
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::input::{self, Files, Findings};
+use super::output::{self, TextOrJson};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    files: Files,
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: TextOrJson,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    valid: bool,
+    policies: Vec<&'a str>,
+    #[serde(flatten)]
+    findings: Findings,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode, String> {
+    let mut findings = Findings::default();
+    let policies = input::policies(&options.files, &mut findings);
+    let (valid, names) = (findings.errors.is_empty(), policies.iter().map(|policy| policy.name.as_str()));
+    output::print(&match options.output {
+        TextOrJson::Json => output::json(&Report { valid, policies: names.collect(), findings })?,
+        TextOrJson::Text => {
+            findings.settle()?;
+            names.map(|name| format!("Policy {name} is valid.\n")).collect::<Vec<_>>().concat()
+        }
+    })?;
+    Ok(if valid { ExitCode::SUCCESS } else { ExitCode::from(super::BAD_INPUT) })
+}

@@ -1,0 +1,9 @@
+//! The commands that need no cluster.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
+
+mod check;
+mod files;
+#[path = "../support/mod.rs"]
+mod support;
+mod validate;

@@ -1,0 +1,96 @@
+//! What `validate` reports. `tests/cluster/corpus.rs` holds its verdicts to the real server's.
+
+use serde_json::json;
+
+use crate::support::check::nodepulse;
+use crate::support::{assert_contains, repository};
+
+const FAULTY: &str = "\
+apiVersion: nodepulse.io/v1alpha1
+kind: NodeConditionPolicy
+metadata:
+  name: first
+  labels:
+    example.com/tier: 1
+spec:
+  heartbeatSecond: 5
+  probes:
+  - name: disk
+    filesystem: {path: /}
+    periodSeconds: 30s
+    expect: self.availablePercnt > 10
+  - name: flag
+    fille: {path: /x}
+  conditions:
+  - type: Ready
+    trueWhen: failing
+    probes: [disc]
+---
+broken: [
+---
+apiVersion: nodepulse.io/v1
+kind: NodeConditionPolicy
+metadata: {name: second}
+spec:
+  probes:
+  - {nmae: a, file: {path: /x}}
+";
+
+#[test]
+fn all_errors_come_at_once_each_with_its_place_and_remedy() {
+    let finished = nodepulse(&["validate", "-f", "-"], FAULTY);
+    assert_eq!((finished.code, finished.stdout.as_str()), (2, ""));
+    let expected = [
+        (6, "policy \"first\": metadata.labels.example.com/tier: must be a string", "put it in quotes"),
+        (7, "policy \"first\": spec: a condition names the unknown probe \"disc\"", "use the name of"),
+        (8, "policy \"first\": spec.heartbeatSecond: unknown field", "did you mean \"heartbeatSeconds\"?"),
+        (12, "policy \"first\": spec.probes[0].periodSeconds: must be a whole number", "no unit"),
+        (13, "policy \"first\": spec.probes[0].expect: ", "did you mean \"availablePercent\"?"),
+        (15, "policy \"first\": spec.probes[1].fille: unknown field", "did you mean \"file\"?"),
+        (17, "policy \"first\": spec.conditions[0].type: this type is reserved", "choose a name"),
+        (18, "policy \"first\": spec.conditions[0].trueWhen: ", "did you mean \"Failing\"?"),
+        (21, "is not valid YAML", "close the bracket"),
+        (23, "policy \"second\": apiVersion: ", "must be nodepulse.io/v1alpha1"),
+        (28, "policy \"second\": spec.probes[0].nmae: unknown field", "did you mean \"name\"?"),
+    ];
+    assert_eq!(finished.stderr.lines().count(), expected.len(), "{}", finished.stderr);
+    for (found, (line, place, remedy)) in finished.stderr.lines().zip(expected) {
+        assert_contains(found, &format!("error: standard input:{line}: {place}"));
+        assert_contains(found, remedy);
+    }
+}
+
+#[test]
+fn json_gives_the_parts_apart() {
+    let finished = nodepulse(&["validate", "-f", "-", "-o", "json"], FAULTY);
+    assert_eq!((finished.code, finished.stderr.as_str()), (2, ""));
+    let report = finished.json();
+    assert_eq!((&report["valid"], &report["policies"]), (&json!(false), &json!(["first", "second"])));
+    let expected = json!({
+        "file": "standard input", "line": 8, "policy": "first", "field": "spec.heartbeatSecond",
+        "message": "unknown field: did you mean \"heartbeatSeconds\"?",
+    });
+    assert_eq!(report["errors"][2], expected);
+}
+
+#[test]
+fn lines_are_right_in_json_lists_and_merged_fields() {
+    let head = r#""apiVersion": "nodepulse.io/v1alpha1", "kind": "NodeConditionPolicy", "metadata": {"name": "p"}"#;
+    let policy = format!("{{{head},\n\t\"spec\": {{\"probes\": [\n{{\"name\": \"a\", \"file\": {{\"path\": 1}}}}]}}}}");
+    let merged = format!("{{{head},\nspec: {{probes: [{{<<: &a {{\nfile: {{path: 1}}}},\nname: a}}]}}}}");
+    for (input, line) in [
+        (format!("{{\"kind\": \"Secret\"}}\n\n{policy}"), 5),
+        (format!("{{\"kind\": \"List\",\n\"items\": [{{\"kind\": \"Secret\"}},\n{policy}]}}"), 5),
+        (format!("# one\r\n---\r\n{merged}"), 5),
+    ] {
+        let stderr = nodepulse(&["validate", "-f", "-"], input).stderr;
+        assert_contains(stderr, &format!("input:{line}: policy \"p\": spec.probes[0].file.path: must be a string"));
+    }
+}
+
+#[test]
+fn every_example_is_valid() {
+    let finished = nodepulse(&["validate", "-R", "-f", repository("examples").to_str().unwrap()], "");
+    assert_eq!(finished.stderr, "");
+    assert_contains(finished.succeeded(), "Policy maintenance-flag is valid.\n");
+}
