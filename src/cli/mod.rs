@@ -1,6 +1,7 @@
 //! The commands and their output.
 
 mod check;
+mod cleanup;
 mod crd;
 mod input;
 mod output;
@@ -32,8 +33,10 @@ enum Command {
     /// Hold policies to every rule that the cluster would apply, offline
     #[command(after_help = "Exit codes: 0 valid, 2 not.")]
     Validate(validate::Options),
-    /// Print the CustomResourceDefinition
-    Crd,
+    /// Remove all that nodepulse keeps on Nodes, once it is uninstalled
+    Cleanup(cleanup::Options),
+    /// Print the CustomResourceDefinition, or apply it
+    Crd(crd::Options),
 }
 
 /// Runs the command line.
@@ -69,7 +72,8 @@ async fn run(command: Command) -> Result<ExitCode, String> {
         Command::Controller(options) => controller::run(options).await?,
         Command::Check(options) => return check::run(options).await,
         Command::Validate(options) => return validate::run(&options),
-        Command::Crd => output::print(&crd::yaml()?)?,
+        Command::Cleanup(options) => cleanup::run(options).await?,
+        Command::Crd(options) => crd::run(options).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

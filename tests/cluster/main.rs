@@ -5,5 +5,7 @@
 mod conditions;
 mod corpus;
 mod crd;
+mod install;
 #[path = "../support/mod.rs"]
 mod support;
+mod uninstall;
