@@ -1,0 +1,25 @@
+use std::fs;
+use std::process::Command;
+
+use crate::stdout;
+
+#[test]
+fn shows_a_node_breaking_and_mending_then_cleans_up() {
+    let temporary = tempfile::tempdir().unwrap();
+    let mut demo = Command::new("scripts/demo");
+    let shown = stdout(demo.env("NODEPULSE", env!("CARGO_BIN_EXE_nodepulse")).env("TMPDIR", temporary.path()));
+
+    let column = |row: &str, index: usize| -> Vec<&str> {
+        let rows = shown.lines().filter(|line| line.starts_with(row));
+        rows.map(|line| line.split_whitespace().nth(index).unwrap()).collect()
+    };
+    assert_eq!(column("node-1 ", 1), ["False"; 3], "{shown}");
+    assert_eq!(column("node-2 ", 1), ["False", "True", "False"], "{shown}");
+    assert_eq!(column("maintenance-flag ", 2), ["3", "2", "3"], "{shown}");
+
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+    for process in fs::read_dir("/proc").unwrap().flatten() {
+        let command = fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
+        assert!(!command.contains(temporary.path().to_str().unwrap()), "still running: {command}");
+    }
+}
