@@ -1,0 +1,1 @@
+../../../crds/nodeconditionpolicies.yaml

@@ -1,0 +1,52 @@
+groups:
+  - name: nodepulse
+    rules:
+      - alert: NodepulseConditionUnhealthy
+        expr: max by (node, policy, type) (nodepulse_condition_state{state="unhealthy"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.type }} is unhealthy on {{ $labels.node }}."
+          description: "kubectl describe node {{ $labels.node }} names the failing probes."
+      - alert: NodepulseConditionUnknown
+        expr: max by (node, policy, type) (nodepulse_condition_state{state="unknown"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.type }} cannot be evaluated on {{ $labels.node }}."
+          description: "kubectl describe node {{ $labels.node }} gives the cause and the remedy."
+      - alert: NodepulseHeartbeatsStale
+        expr: max(nodepulse_stale_nodes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have stopped reporting."
+          description: "The nodes or their agents are down. kubectl describe ncp names them."
+      - alert: NodepulsePolicyNotReady
+        expr: max by (policy) (nodepulse_policy_ready) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The policy {{ $labels.policy }} is invalid, in conflict or without agents."
+          description: "kubectl get ncp {{ $labels.policy }} -o wide gives the cause."
+      - alert: NodepulseNoLeader
+        expr: absent(nodepulse_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No nodepulse controller leads."
+          description: "Dead nodes keep their last conditions, and policy statuses are out of date."
+      - alert: NodepulseWritesFailing
+        expr: sum by (node, pod) (rate(nodepulse_node_writes_total{outcome=~"refused|failed"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} cannot write to Nodes."
+          description: "Its log has the API server's answer."
+      - alert: NodepulseWatchFailing
+        expr: sum by (node, pod, resource) (rate(nodepulse_watch_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} cannot watch {{ $labels.resource }}."
+          description: "It works from what it last saw. Its log has the API server's answer."

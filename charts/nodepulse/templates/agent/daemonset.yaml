@@ -1,0 +1,59 @@
+{{- $agent := .Values.agent }}
+{{- $this := dict "root" $ "component" "agent" "values" $agent }}
+{{- $loopback := ternary "" "127.0.0.1" (or $agent.exposeMetrics .Values.podMonitor.enabled false) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "nodepulse.metadata" $this | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "nodepulse.selector" $this | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    # A node has one port and one lock for an agent, so the old one goes first.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ $agent.maxUnavailable }}}
+  template:
+    metadata: {{- include "nodepulse.podMetadata" $this | nindent 6 }}
+    spec:
+      {{- include "nodepulse.podSpec" $this | nindent 6 }}
+      # Probes see the network and resolve names as the node does, whether or not the Pod network is up.
+      hostNetwork: true
+      dnsPolicy: Default
+      containers:
+        - {{- include "nodepulse.container" $this | nindent 10 }}
+          args:
+            - agent
+            - --host-root=/host
+            - --state-dir=/state
+            - --listen={{ $loopback | default "$(POD_IP)" }}:{{ $agent.port }}
+            {{- include "nodepulse.logArgs" $ | nindent 12 }}
+            {{- if $agent.allowExec }}
+            - --allow-exec
+            {{- end }}
+            {{- with $agent.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with $agent.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- include "nodepulse.endpoints" (dict "port" $agent.port "host" $loopback) | nindent 10 }}
+          securityContext:
+            # Much of what probes read on a host is for root only.
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            {{- if $agent.privileged }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              {{- if $agent.allowExec }}
+              add: [SYS_CHROOT]
+              {{- end }}
+            {{- end }}
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /state}
+      volumes:
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: state, hostPath: {path: {{ $agent.stateDir | quote }}, type: DirectoryOrCreate}}

@@ -1,0 +1,9 @@
+{{- define "nodepulse.agent.rights" }}
+cluster:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [nodepulse.io], resources: [nodeconditionpolicies], verbs: [list, watch]}
+events:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+{{- include "nodepulse.rbac" (dict "root" $ "component" "agent" "rights" (include "nodepulse.agent.rights" $)) }}

@@ -1,0 +1,37 @@
+{{- $controller := .Values.controller }}
+{{- $this := dict "root" $ "component" "controller" "values" $controller -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "nodepulse.metadata" $this | nindent 2 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels: {{- include "nodepulse.selector" $this | nindent 6 }}
+  template:
+    metadata: {{- include "nodepulse.podMetadata" $this | nindent 6 }}
+    spec:
+      {{- include "nodepulse.podSpec" $this | nindent 6 }}
+      {{- if not $controller.affinity }}
+      affinity:
+        podAntiAffinity:
+          # Preferred, so that every replica starts on a one-node cluster too.
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "nodepulse.selector" $this | nindent 20 }}
+      {{- end }}
+      containers:
+        - {{- include "nodepulse.container" $this | nindent 10 }}
+          args:
+            - controller
+            - --lease-namespace={{ .Release.Namespace }}
+            - --listen=$(POD_IP):{{ $controller.port }}
+            {{- include "nodepulse.logArgs" $ | nindent 12 }}
+            {{- with $controller.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with $controller.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- include "nodepulse.endpoints" (dict "port" $controller.port) | nindent 10 }}
+          securityContext: {{- include "nodepulse.restricted" $ | nindent 12 }}

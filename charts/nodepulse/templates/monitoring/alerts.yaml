@@ -1,0 +1,6 @@
+{{- if .Values.alerts.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "nodepulse.metadata" (dict "root" $ "component" "monitoring" "labels" .Values.alerts.labels) | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- end }}

@@ -1,0 +1,120 @@
+//! What the chart renders, with Helm 3 and Helm 4. `tests/kubelet` installs it.
+#![cfg(test)]
+
+mod monitoring;
+mod workloads;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+const CHART: &str = "charts/nodepulse";
+const HELMS: [&str; 2] = ["helm3", "helm4"];
+
+static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let output = Command::new("scripts/tools").args(HELMS).arg("promtool").stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success());
+    String::from_utf8(output.stdout).unwrap().trim().into()
+});
+
+/// The tool's standard output, or all that it printed if it failed.
+fn tool(name: &str, arguments: &[&str], input: &str) -> Result<String, String> {
+    let mut command = Command::new(TOOLS.join(name));
+    command.args(arguments).env("KUBECONFIG", "/dev/null");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+}
+
+fn template(helm: &str, values: &Value, flags: &[&str]) -> Result<String, String> {
+    let mut values = values.clone();
+    if values["image"]["repository"].is_null() {
+        values["image"]["repository"] = json!("registry.example.com/nodepulse");
+    }
+    let arguments = ["template", "nodepulse", CHART, "--namespace=ops", "--kube-version=1.30.0", "--values=-"];
+    tool(helm, &[&arguments, flags].concat(), &values.to_string())
+}
+
+/// The objects, on which both Helms must agree.
+fn render(values: &Value) -> Vec<Value> {
+    let [three, four] = HELMS.map(|helm| {
+        let mut objects: Vec<Value> = serde_saphyr::from_multiple(&template(helm, values, &[]).unwrap()).unwrap();
+        objects.sort_by_key(Value::to_string);
+        objects
+    });
+    assert_eq!(three, four);
+    four
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+fn only<'a>(objects: &'a [Value], kind: &'a str) -> &'a Value {
+    let found: Vec<_> = of_kind(objects, kind).collect();
+    assert_eq!(found.len(), 1, "{kind}");
+    found[0]
+}
+
+#[test]
+fn passes_lint() {
+    for helm in HELMS {
+        let values = "--set=image.repository=r,podMonitor.enabled=true,alerts.enabled=true,dashboard.enabled=true";
+        tool(helm, &["lint", "--strict", "--kube-version=1.30.0", values, CHART], "").unwrap();
+    }
+}
+
+#[test]
+fn has_the_crates_version_and_crd() {
+    let chart: Value = serde_saphyr::from_str(include_str!("../../charts/nodepulse/Chart.yaml")).unwrap();
+    assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+    for helm in HELMS {
+        let crds = tool(helm, &["show", "crds", CHART], "").unwrap();
+        assert!(crds.contains(include_str!("../../crds/nodeconditionpolicies.yaml").trim()));
+    }
+}
+
+#[test]
+fn bad_values_are_refused_by_name() {
+    for (values, named) in [
+        (json!({"image": {"repository": ""}}), "set image.repository"),
+        (json!({"image": {"digest": "latest"}}), "digest"),
+        (json!({"agent": {"alowExec": true}}), "alowExec"),
+        (json!({"agent": {"privileged": "false"}}), "privileged"),
+        (json!({"agent": {"maxUnavailable": 0}}), "maxUnavailable"),
+        (json!({"agent": {"stateDir": "/"}}), "stateDir"),
+        (json!({"controller": {"port": 80}}), "port"),
+        (json!({"log": {"format": "xml"}}), "format"),
+        (json!({"policies": [{"name": "a"}]}), "policies"),
+        (json!({"replicaCount": 1}), "replicaCount"),
+    ] {
+        for helm in HELMS {
+            let error = template(helm, &values, &[]).unwrap_err();
+            assert!(error.contains(named), "{helm} {values}: {error}");
+        }
+    }
+}
+
+#[test]
+fn kubernetes_before_1_30_is_refused() {
+    for helm in HELMS {
+        assert!(template(helm, &json!({}), &["--kube-version=1.29.9"]).unwrap_err().contains(">=1.30"));
+        template(helm, &json!({}), &["--kube-version=1.30.3-eks-a737599"]).unwrap();
+    }
+}
+
+#[test]
+fn shipped_policies_stay_as_written() {
+    let probe =
+        json!({"name": "a", "exec": {"command": ["echo", "{{ .Release.Name }}", "$(NODE_NAME)", "no\n---\n1"]}});
+    let spec = json!({"staleAfterSeconds": 604_800, "probes": [probe]});
+    let objects = render(&json!({"policies": {"123": spec, "dropped": null}}));
+    let policy = only(&objects, "NodeConditionPolicy");
+    assert_eq!(policy["metadata"]["name"], "123");
+    assert_eq!(policy["spec"], spec);
+}
