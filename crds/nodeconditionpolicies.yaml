@@ -361,6 +361,95 @@ spec:
                       maximum: 86400
                       minimum: 0
                       type: integer
+                    log:
+                      description: >-
+                        Follows a log and reacts to each line at once. Passes while fewer than
+                        minMatches lines have matched. It takes no expect, period or thresholds. If no condition
+                        names it, it raises an Event for each match.
+                      properties:
+                        bufferLines:
+                          description: How many lines, joined by newlines, one match of pattern may span. Default 1.
+                          maximum: 100
+                          minimum: 1
+                          type: integer
+                        clearPattern:
+                          description: A regular expression. A line that it matches clears all matches so far.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        excludePattern:
+                          description: A regular expression. Lines that it matches are skipped.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        identifiers:
+                          description: "For Journal: only entries with one of these syslog identifiers, such as kernel or systemd. Default: all."
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        lookbackSeconds:
+                          description: "Seconds of the past that a new probe reads, at most back to the boot. Default: windowSeconds, or else 300; but an agent starts a File at its end."
+                          maximum: 31536000
+                          minimum: 0
+                          type: integer
+                        messagePattern:
+                          description: "A regular expression whose first group, or whole match if it has no group, is the part of a line that pattern and clearPattern see. Lines that it does not match are skipped. Default: the whole line."
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        minMatches:
+                          description: The probe fails at this many matches. Default 1.
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        path:
+                          description: >-
+                            For File, the absolute path on the node. For Journal, the folder of the
+                            journal; default /run/log/journal and /var/log/journal.
+                          maxLength: 4096
+                          pattern: ^/[^\x00]*$
+                          type: string
+                        pattern:
+                          description: A regular expression in Go's syntax. It may match anywhere in a line.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        source:
+                          description: "The log to follow: Kernel (/dev/kmsg), Journal (systemd's system journal) or File."
+                          enum:
+                          - Kernel
+                          - Journal
+                          - File
+                          type: string
+                        units:
+                          description: "For Journal: only entries from or about one of these units. A name with no suffix is a service. Default: all."
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        windowSeconds:
+                          description: "Seconds for which a match counts. Default: the probe latches, and stays failed until clearPattern matches, the node reboots, or the node's annotation nodepulse.io/ack takes a new value."
+                          maximum: 2592000
+                          minimum: 1
+                          type: integer
+                      required:
+                      - source
+                      - pattern
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "the source File needs a path: add one"
+                        rule: self.source != 'File' || has(self.path)
+                      - message: "the source Kernel takes no path: remove it"
+                        rule: self.source != 'Kernel' || !has(self.path)
+                      - message: "units and identifiers select from the journal: remove them, or set source to Journal"
+                        rule: self.source == 'Journal' || !(has(self.units) || has(self.identifiers))
                     messageExpression:
                       description: "A CEL expression over `self` that gives the message of a failure. Default: what the probe saw."
                       maxLength: 2048
@@ -428,10 +517,12 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
+                  - message: "a log probe reacts to each line: remove expect, periodSeconds, failureThreshold and successThreshold, and use minMatches and windowSeconds"
+                    rule: "!has(self.log) || !(has(self.expect) || has(self.periodSeconds) || has(self.failureThreshold) || has(self.successThreshold))"
                   - message: "a node probe has no default verdict: add an expect expression"
                     rule: "!has(self.node) || has(self.expect)"
-                  - message: "a probe needs exactly one kind: set one of exec, file, filesystem, httpGet, node, tcpSocket, and make a second probe for another"
-                    rule: "[has(self.exec), has(self.file), has(self.filesystem), has(self.httpGet), has(self.node), has(self.tcpSocket)].exists_one(set, set)"
+                  - message: "a probe needs exactly one kind: set one of exec, file, filesystem, httpGet, log, node, tcpSocket, and make a second probe for another"
+                    rule: "[has(self.exec), has(self.file), has(self.filesystem), has(self.httpGet), has(self.log), has(self.node), has(self.tcpSocket)].exists_one(set, set)"
                 maxItems: 64
                 type: array
                 x-kubernetes-validations:

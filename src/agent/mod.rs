@@ -57,7 +57,7 @@ pub async fn run(options: Options) -> Result<(), String> {
     let mut agent = Agent {
         policies: PolicyCache::new(probe::kinds()),
         node: None,
-        engine: Engine::new(Arc::clone(&host), uptime),
+        engine: Engine::new(Arc::clone(&host), boot_id.clone(), uptime),
         publisher: Publisher::new(Writer::new(client.clone(), AGENT).dry_run(dry_run), boot_id),
         events: Events::start(client.clone(), AGENT, dry_run),
         host,
@@ -73,6 +73,8 @@ pub async fn run(options: Options) -> Result<(), String> {
         }
     };
 
+    agent.engine.logs.resume(&options.state_dir, &options.node_name, dry_run);
+
     let mut policy_watch = watch_policies(client.clone());
     let mut node_watch = Watch::<Value>::new::<Node>(client, Some(format!("metadata.name={}", options.node_name)));
     let (mut wake_at, mut synced) = (None, false);
@@ -86,7 +88,7 @@ pub async fn run(options: Options) -> Result<(), String> {
             change = policy_watch.next() => agent.policies_changed(&change),
             change = node_watch.next() => agent.node_changed(change, &options.node_name),
             update = agent.engine.next() => {
-                agent.node.iter().for_each(|node| role::publish(&mut agent.events, node, update.notice.as_slice()));
+                agent.node.iter().for_each(|node| role::publish(&mut agent.events, node, &update.notices));
                 update.changed
             }
             finished = agent.publisher.finished() => {
@@ -105,7 +107,7 @@ pub async fn run(options: Options) -> Result<(), String> {
         }
     }
     agent.engine.run([]);
-    agent.host.wind_down().await;
+    tokio::join!(agent.host.wind_down(), agent.engine.logs.close());
     drop(lock);
     Ok(())
 }
@@ -143,6 +145,7 @@ impl Agent {
             Some(known) if known.uid != node.uid => self.forget_node(),
             _ => {}
         }
+        self.engine.logs.see_node(&object);
         self.host.set_node(object);
         let relabelled = self.node.as_ref().is_none_or(|known| known.labels != node.labels);
         self.node = Some(node);
@@ -160,6 +163,7 @@ impl Agent {
 
     fn run_selected_probes(&mut self) {
         if let Some((policies, node)) = self.policies.get().zip(self.node.as_ref()) {
+            self.engine.logs.see_policies(policies);
             self.engine.run(policies.values().filter(|policy| policy.selects(node)));
         }
     }

@@ -18,9 +18,10 @@ use task::{Message, Report};
 use crate::policy::judge::Outcome;
 use crate::policy::notice::{self, Notice};
 use crate::policy::publish::Verdicts;
-use crate::policy::verdict::Streak;
+use crate::policy::verdict::{Streak, Thresholds};
 use crate::policy::{Policy, Probe};
 use crate::probe::Host;
+use crate::probe::log::{Feed, Logs};
 use crate::telemetry::metrics::{Labels, METRICS, labels};
 
 /// A write waits this long at most for new probes' first results, instead of saying Pending and correcting itself.
@@ -28,6 +29,7 @@ const SETTLING: Duration = Duration::from_millis(500);
 
 pub struct Engine {
     host: Arc<Host>,
+    pub logs: Logs,
     /// When the engine started, and the host's uptime then.
     started: (Instant, Duration),
     slots: HashMap<u64, Slot>,
@@ -47,6 +49,8 @@ struct Slot {
     /// Until the first report, the end of the settling time.
     settles_at: Option<Instant>,
     task: AbortHandle,
+    /// Of a log probe.
+    feed: Option<Arc<Feed>>,
 }
 
 /// What one report led to.
@@ -54,14 +58,17 @@ struct Slot {
 pub struct Update {
     /// Whether a condition may have changed in more than its message.
     pub changed: bool,
-    pub notice: Option<Notice>,
+    pub notices: Vec<Notice>,
 }
 
 impl Engine {
-    pub fn new(host: Arc<Host>, uptime: Duration) -> Self {
+    pub fn new(host: Arc<Host>, boot_id: String, uptime: Duration) -> Self {
+        let logs = Logs::new(Arc::clone(&host), boot_id, uptime, |source, lines| {
+            METRICS.log_lines_lost.get_or_create(&labels([("source", source)])).inc_by(lines);
+        });
         let (sender, reports) = mpsc::channel(64);
         let started = (Instant::now(), uptime);
-        Self { host, started, slots: HashMap::new(), numbers: BTreeMap::new(), next_number: 0, sender, reports }
+        Self { host, logs, started, slots: HashMap::new(), numbers: BTreeMap::new(), next_number: 0, sender, reports }
     }
 
     /// Runs the probes of exactly these policies. A probe that has not changed runs on and keeps its verdict.
@@ -72,7 +79,7 @@ impl Engine {
                 let number = numbers.get(&policy.name).and_then(|probes| probes.get(&probe.spec.name));
                 let kept = number.and_then(|number| earlier.remove_entry(number));
                 let (number, mut slot) = match kept {
-                    Some((number, slot)) if slot.probe.spec == probe.spec => (number, slot),
+                    Some((number, slot)) if slot.serves(policy, probe) => (number, slot),
                     _ => self.start(policy, probe),
                 };
                 slot.policy = Arc::clone(policy);
@@ -80,20 +87,25 @@ impl Engine {
                 self.numbers.entry(policy.name.clone()).or_default().insert(probe.spec.name.clone(), number);
             }
         }
+        self.logs.follow(self.slots.values().filter_map(|slot| slot.feed.clone()).collect());
     }
 
     fn start(&mut self, policy: &Arc<Policy>, probe: &Arc<Probe>) -> (u64, Slot) {
         self.next_number += 1;
         let first_run = Instant::now() + probe.initial_delay();
-        let task =
-            task::repeat(Arc::clone(&self.host), Arc::clone(probe), first_run, self.next_number, self.sender.clone());
+        let (feed, number, reports) = (self.logs.feed(policy, probe), self.next_number, self.sender.clone());
+        let task = match feed.clone() {
+            Some(feed) => tokio::spawn(task::follow(feed, Arc::clone(probe), first_run, number, reports)),
+            None => tokio::spawn(task::repeat(Arc::clone(&self.host), Arc::clone(probe), first_run, number, reports)),
+        };
         let slot = Slot {
             policy: Arc::clone(policy),
             probe: Arc::clone(probe),
             streak: Streak::default(),
             report_due: task::report_due(probe, first_run),
             settles_at: probe.initial_delay().is_zero().then(|| first_run + SETTLING),
-            task: tokio::spawn(task).abort_handle(),
+            task: task.abort_handle(),
+            feed,
         };
         (self.next_number, slot)
     }
@@ -126,7 +138,14 @@ impl Verdicts for Engine {
 }
 
 impl Slot {
-    fn take(&mut self, Report { outcome, duration, next_due }: Report, uptime: Duration) -> Update {
+    /// A log probe's state also depends on its policy's UID, and on whether a condition names it.
+    fn serves(&self, policy: &Policy, probe: &Probe) -> bool {
+        let same_role =
+            self.policy.uid == policy.uid && self.policy.names(&probe.spec.name) == policy.names(&probe.spec.name);
+        self.probe.spec == probe.spec && (self.feed.is_none() || same_role)
+    }
+
+    fn take(&mut self, Report { outcome, duration, next_due, matched }: Report, uptime: Duration) -> Update {
         let (policy, probe) = (&self.policy, &self.probe);
         tracing::debug!(policy = policy.name, probe = probe.spec.name, ?outcome, "ran a probe");
         METRICS.probe_runs.get_or_create(&self.result_labels(outcome.name())).inc();
@@ -134,16 +153,24 @@ impl Slot {
 
         let was_overdue = Instant::now() > std::mem::replace(&mut self.report_due, next_due);
         let before = self.streak.verdict().cloned();
-        self.streak.record(outcome, probe.thresholds(), uptime < policy.startup_grace);
+        let thresholds = if matched.is_some() { Thresholds { failure: 1, success: 1 } } else { probe.thresholds() };
+        self.streak.record(outcome, thresholds, uptime < policy.startup_grace);
         let after = self.streak.verdict();
-        let is_named = policy.conditions.iter().any(|condition| condition.probes.contains(&probe.spec.name));
-        let notice = after
-            .filter(|_| !is_named)
-            .and_then(|now| notice::verdict_changed(&policy.name, probe, before.as_ref(), now));
+        let mut notices = Vec::new();
+        if let Some(now) = after.filter(|_| !policy.names(&probe.spec.name)) {
+            notices.extend(match matched {
+                Some(_) => notice::sight_changed(&policy.name, probe, before.as_ref(), now),
+                None => notice::verdict_changed(&policy.name, probe, before.as_ref(), now),
+            });
+        }
+        if let Some((count, messages)) = matched {
+            METRICS.log_matches.get_or_create(&self.labels()).inc_by(count);
+            notices.extend(messages.iter().map(|message| notice::line_matched(&policy.name, probe, message)));
+        }
         let was_settling = self.settles_at.take().is_some();
         Update {
             changed: was_settling || was_overdue || before.as_ref().map(Outcome::name) != after.map(Outcome::name),
-            notice,
+            notices,
         }
     }
 
@@ -160,6 +187,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.task.abort();
         METRICS.probe_duration.remove(&self.labels());
+        METRICS.log_matches.remove(&self.labels());
         for result in ["pass", "fail", "error"] {
             METRICS.probe_runs.remove(&self.result_labels(result));
         }

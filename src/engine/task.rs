@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::policy::Probe;
 use crate::policy::judge::{Outcome, judge};
 use crate::policy::text::{DETAIL_LIMIT, one_line};
+use crate::probe::log::{Feed, TICK};
 use crate::probe::{Host, Prober};
 
 /// A timer that fires later than this shows that the agent itself was not running.
@@ -21,6 +22,8 @@ pub struct Report {
     pub outcome: Outcome,
     pub duration: Duration,
     pub next_due: Instant,
+    /// Of a log probe: its matches since the last report, and the messages of those that become Events.
+    pub matched: Option<(u64, Vec<String>)>,
 }
 
 pub fn report_due(probe: &Probe, run_starts: Instant) -> Instant {
@@ -48,8 +51,30 @@ pub async fn repeat(
             continue;
         }
         starts = (starts.max(started.checked_sub(SLACK / 4).unwrap_or(started)) + probe.period()).max(Instant::now());
-        let report = Report { outcome: judge(&probe, &seen), duration, next_due: report_due(&probe, starts) };
+        let report =
+            Report { outcome: judge(&probe, &seen), duration, next_due: report_due(&probe, starts), matched: None };
         drop(seen);
+        if reports.send((number, report)).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Reports whenever a log probe's reader has news, or shows that it is alive.
+pub async fn follow(feed: Arc<Feed>, probe: Arc<Probe>, starts: Instant, number: u64, reports: mpsc::Sender<Message>) {
+    tokio::time::sleep_until(starts).await;
+    loop {
+        let news = feed.next().await;
+        let messages = news.events.iter().filter_map(|seen| match judge(&probe, seen) {
+            Outcome::Fail(message) => Some(message),
+            Outcome::Pass | Outcome::Error(_) => None,
+        });
+        let report = Report {
+            outcome: judge(&probe, &news.seen),
+            duration: Duration::ZERO,
+            next_due: report_due(&probe, news.heard_at + TICK),
+            matched: Some((news.matched, messages.collect())),
+        };
         if reports.send((number, report)).await.is_err() {
             return;
         }

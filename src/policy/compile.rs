@@ -102,6 +102,11 @@ impl Policy {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
+    /// Whether a condition rests on this probe.
+    pub fn names(&self, probe: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.probes.iter().any(|name| name == probe))
+    }
+
     /// Why the policy is invalid, in one line.
     pub fn cause(&self) -> String {
         one_line(&self.problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("; "), MESSAGE_LIMIT)

@@ -10,6 +10,8 @@ pub mod compile;
 pub mod election;
 pub mod expression;
 pub mod judge;
+pub mod latch;
+pub mod ledger;
 pub mod notice;
 pub mod ownership;
 pub mod pace;

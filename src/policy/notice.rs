@@ -35,8 +35,26 @@ pub fn verdict_changed(policy: &str, probe: &Probe, before: Option<&Outcome>, no
         Outcome::Fail(detail) => (probe.reason.as_str(), detail.as_str()),
         Outcome::Error(detail) => (reason::PROBE_ERROR, detail.as_str()),
     };
-    let message = format!("probe {} of policy {policy}: {detail}", probe.spec.name);
-    Some(Notice { warning: *now != Outcome::Pass, reason: reason.into(), message })
+    Some(about(policy, probe, *now != Outcome::Pass, reason, detail))
+}
+
+/// For a log probe that no condition names. Its matches are told one by one, so only the loss of its source is left.
+pub fn sight_changed(policy: &str, probe: &Probe, before: Option<&Outcome>, now: &Outcome) -> Option<Notice> {
+    let is_error = |outcome: &&Outcome| matches!(outcome, Outcome::Error(_));
+    verdict_changed(policy, probe, before.filter(is_error), Some(now).filter(is_error).unwrap_or(&Outcome::Pass))
+}
+
+/// For one match of a log probe that no condition names.
+pub fn line_matched(policy: &str, probe: &Probe, detail: &str) -> Notice {
+    about(policy, probe, true, &probe.reason, detail)
+}
+
+fn about(policy: &str, probe: &Probe, warning: bool, reason: &str, detail: &str) -> Notice {
+    Notice {
+        warning,
+        reason: reason.into(),
+        message: format!("probe {} of policy {policy}: {detail}", probe.spec.name),
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod endpoint;
 mod host;
 mod http;
 mod kinds;
+pub mod log;
 mod mounts;
 #[cfg(test)]
 mod reference;
@@ -39,6 +40,11 @@ trait Kind: DeserializeOwned + JsonSchema + Send + 'static {
     const NEEDS_EXPECT: bool = false;
     /// `self` in expressions. A field that is `None` is absent.
     type Seen: Serialize + JsonSchema;
+
+    /// Rules of the CRD over the whole probe, and not only this kind's settings.
+    fn rules() -> Vec<Value> {
+        Vec::new()
+    }
 
     /// What is wrong with the settings that no schema can see.
     fn problems(&self) -> Vec<Problem> {
@@ -80,15 +86,17 @@ trait Observe: Send {
 
 impl<K: Kind> Observe for K {
     fn observe<'a>(&'a mut self, run: &'a Run) -> BoxFuture<'a, Result<Observation, Miss>> {
-        Box::pin(async move {
-            let Observation { this, passes, summary, absent } = Kind::observe(self, run).await?;
-            let mut this = serde_json::to_value(this).map_err(internal)?;
-            if let Some(fields) = this.as_object_mut() {
-                fields.retain(|_, value| !value.is_null());
-            }
-            Ok(Observation { this, passes, summary, absent })
-        })
+        Box::pin(async move { erase(Kind::observe(self, run).await?) })
     }
+}
+
+/// Turns a kind's own type into what expressions see.
+fn erase(Observation { this, passes, summary, absent }: Observation<impl Serialize>) -> Result<Observation, Miss> {
+    let mut this = serde_json::to_value(this).map_err(internal)?;
+    if let Some(fields) = this.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    Ok(Observation { this, passes, summary, absent })
 }
 
 struct Registration {
@@ -108,9 +116,9 @@ const fn register<K: Kind>() -> Registration {
         },
         probe_rules: || {
             let message = format!("a {} probe has no default verdict: add an expect expression", K::NAME);
-            Vec::from_iter(
-                K::NEEDS_EXPECT.then(|| rule(&format!("!has(self.{}) || has(self.expect)", K::NAME), &message)),
-            )
+            let needs_expect =
+                K::NEEDS_EXPECT.then(|| rule(&format!("!has(self.{}) || has(self.expect)", K::NAME), &message));
+            needs_expect.into_iter().chain(K::rules()).collect()
         },
         problems: |settings| match K::deserialize(settings) {
             Ok(kind) => kind.problems(),

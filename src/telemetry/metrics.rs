@@ -30,6 +30,8 @@ pub struct Metrics {
     pub probe_runs: Family<Labels, Counter>,
     pub probe_duration: Family<Labels, Gauge<f64, AtomicU64>>,
     pub condition_state: Family<Labels, Gauge>,
+    pub log_matches: Family<Labels, Counter>,
+    pub log_lines_lost: Family<Labels, Counter>,
 
     pub leader: Gauge,
     pub stale_nodes: Gauge,
@@ -69,6 +71,12 @@ impl Metrics {
                     "condition_state",
                     "1 for the state that a condition is in",
                     self.condition_state.clone(),
+                );
+                registry.register("log_matches", "Matches of a log probe", self.log_matches.clone());
+                registry.register(
+                    "log_lines_lost",
+                    "Lines that were overwritten or damaged before they were read, by source",
+                    self.log_lines_lost.clone(),
                 );
             }
             Role::Controller => {

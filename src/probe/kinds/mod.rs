@@ -4,6 +4,7 @@ mod exec;
 mod file;
 mod filesystem;
 mod http_get;
+pub(super) mod log;
 mod node;
 mod tcp_socket;
 
@@ -14,6 +15,7 @@ pub(super) const ALL: &[Registration] = &[
     register::<file::File>(),
     register::<filesystem::Filesystem>(),
     register::<http_get::HttpGet>(),
+    register::<log::Log>(),
     register::<node::Node>(),
     register::<tcp_socket::TcpSocket>(),
 ];

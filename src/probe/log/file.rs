@@ -1,0 +1,239 @@
+//! Follows a path through rotation.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use memchr::{memchr, memrchr};
+
+use super::cursor::{Batch, Cursor, LINE_LIMIT, Start, unreadable};
+use super::stamp::Calendar;
+use super::wake::Wake;
+use crate::policy::ledger::Position;
+use crate::probe::Root;
+use crate::probe::root::is_absent;
+
+/// The bytes before the offset that each read checks, to notice a file that was emptied and has grown again.
+const CHECKED: u64 = 256;
+const LOOKBACK_LIMIT: u64 = 256 << 20;
+/// A writer goes on with a renamed file until it is told. So long after its last line, that file is given up.
+const LINGER: Duration = Duration::from_secs(60);
+/// The position while the file does not exist: all of it will be news.
+const BEFORE_ANY_FILE: Position = Position::File { inode: 0, offset: 0, hash: 0 };
+
+pub struct Follower {
+    root: Root,
+    path: PathBuf,
+    start: Start,
+    current: Option<Tail>,
+    rotated: Option<Tail>,
+}
+
+/// One open file.
+struct Tail {
+    file: File,
+    inode: u64,
+    /// Always at the start of a line, but within one that is too long. Half a line is read again when it is whole.
+    offset: u64,
+    hash: u32,
+    /// What was there at the start: where it ends, and how to date it.
+    backlog: Option<(u64, Rc<Calendar>)>,
+    active_at: Instant,
+}
+
+impl Follower {
+    pub fn new(root: Root, path: &str, start: Start) -> Self {
+        Self { root, path: path.into(), start, current: None, rotated: None }
+    }
+
+    fn advance(&mut self, batch: &mut Batch, wake: &Wake) -> io::Result<bool> {
+        if let Some(rotated) = &mut self.rotated
+            && rotated.read(batch).unwrap_or(false)
+        {
+            return Ok(true);
+        }
+        self.rotated.take_if(|rotated| rotated.active_at.elapsed() > LINGER);
+        if let Some(current) = &mut self.current {
+            match current.read(batch) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                // The descriptor may be stale for good, as on NFS.
+                Err(error) => {
+                    self.close();
+                    return Err(error);
+                }
+            }
+        }
+        wake.on_arrival(&self.root, &self.path);
+        let found =
+            self.root.resolve(&self.path).and_then(|found| Ok((fs::symlink_metadata(&found.here)?.ino(), found)));
+        match (&mut self.current, found) {
+            (Some(current), Ok((inode, _))) if inode == current.inode => {
+                current.active_at = Instant::now();
+                Ok(false)
+            }
+            (Some(current), Err(error)) if is_absent(&error) && current.active_at.elapsed() < LINGER => Ok(false),
+            (_, Err(error)) => {
+                self.close();
+                if is_absent(&error) {
+                    self.start.position.get_or_insert(BEFORE_ANY_FILE);
+                }
+                Err(error)
+            }
+            (_, Ok((_, found))) => {
+                // The path may be a symlink into another folder, where the rotation happens.
+                wake.on_arrival(&self.root, &found.on_host);
+                wake.on_write(&found.here);
+                let mut tail = Tail::open(&self.root, &found.on_host)?;
+                if self.current.is_none() {
+                    tail = self.place(tail, &found.on_host)?;
+                }
+                self.rotated = self.current.replace(tail);
+                Ok(true)
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        (self.start.position, self.current) = (self.position(), None);
+    }
+
+    /// Moves to the start, which may be in a file that has been rotated since.
+    fn place(&self, mut tail: Tail, on_host: &Path) -> io::Result<Tail> {
+        match self.start.position {
+            Some(BEFORE_ANY_FILE) => return Ok(tail),
+            Some(Position::File { inode, offset, hash }) => {
+                let holds_position = |tail: &Tail| tail.hash_before(offset).is_ok_and(|found| found == hash);
+                if tail.inode == inode && holds_position(&tail) {
+                    tail.seek(offset)?;
+                } else if let Some(mut earlier) = self.earlier_files(on_host, inode, tail.inode).find(holds_position) {
+                    earlier.seek(offset)?;
+                    tail = earlier;
+                }
+            }
+            _ => {
+                let metadata = tail.file.metadata()?;
+                let is_wanted = metadata.modified()?.elapsed().unwrap_or_default() < self.start.lookback;
+                tail.seek(metadata.len().saturating_sub(if is_wanted { LOOKBACK_LIMIT } else { 0 }))?;
+            }
+        }
+        let metadata = tail.file.metadata()?;
+        if tail.offset < metadata.len() {
+            tail.backlog = Some((metadata.len(), Rc::new(Calendar::new(&self.root, metadata.modified()?))));
+        }
+        Ok(tail)
+    }
+
+    /// The file of the last position under its new name or, if it was emptied instead, its copies.
+    fn earlier_files(&self, on_host: &Path, inode: u64, inode_now: u64) -> impl Iterator<Item = Tail> {
+        let folder = on_host.parent().and_then(|folder| self.root.resolve(folder).ok());
+        let entries = folder.and_then(|folder| fs::read_dir(folder.here).ok()).into_iter().flatten().flatten();
+        let name = on_host.file_name().unwrap_or_default().as_encoded_bytes();
+        let candidates = entries.filter(move |entry| {
+            if inode == inode_now {
+                entry.file_name().as_encoded_bytes().starts_with(name)
+            } else {
+                entry.metadata().is_ok_and(|metadata| metadata.ino() == inode)
+            }
+        });
+        candidates.filter_map(move |entry| Tail::open(&self.root, &on_host.with_file_name(entry.file_name())).ok())
+    }
+}
+
+impl Cursor for Follower {
+    fn read(&mut self, batch: &mut Batch, wake: &Wake) -> Result<bool, String> {
+        self.advance(batch, wake).map_err(|error| match self.path.display() {
+            path if is_absent(&error) => {
+                format!("{path} does not exist: check the path, or wait for its writer to start")
+            }
+            path => unreadable(&path.to_string(), error, "point path at a readable log file"),
+        })
+    }
+
+    fn position(&self) -> Option<Position> {
+        self.current.as_ref().map(Tail::position).or_else(|| self.start.position.clone())
+    }
+}
+
+impl Tail {
+    fn open(root: &Root, path: &Path) -> io::Result<Self> {
+        let file = root.open(path)?;
+        Ok(Self {
+            inode: file.metadata()?.ino(),
+            file,
+            offset: 0,
+            hash: hash(&[]),
+            backlog: None,
+            active_at: Instant::now(),
+        })
+    }
+
+    fn position(&self) -> Position {
+        Position::File { inode: self.inode, offset: self.offset, hash: self.hash }
+    }
+
+    fn hash_before(&self, offset: u64) -> io::Result<u32> {
+        let mut bytes = vec![0; checked(offset)];
+        self.file.read_exact_at(&mut bytes, offset.saturating_sub(CHECKED))?;
+        Ok(hash(&bytes))
+    }
+
+    fn seek(&mut self, offset: u64) -> io::Result<()> {
+        (self.hash, self.offset) = (self.hash_before(offset)?, offset);
+        Ok(())
+    }
+
+    /// Returns whether it moved.
+    fn read(&mut self, batch: &mut Batch) -> io::Result<bool> {
+        let (before, text) = (checked(self.offset), &mut batch.text);
+        text.resize(before + LINE_LIMIT, 0);
+        let length = self.file.read_at(text, self.offset.saturating_sub(CHECKED)).inspect_err(|_| text.clear())?;
+        if length < before || hash(&text[..before]) != self.hash {
+            (self.offset, self.hash, self.backlog) = (0, hash(&[]), None);
+            text.clear();
+            return Ok(true);
+        }
+        let fresh = &text[before..length];
+        let is_within_line = before > 0 && !matches!(text[before - 1], b'\n' | 0);
+        // A writer that keeps its offset when its file is emptied leaves zeros before its next line.
+        let zeros = fresh.iter().take_while(|byte| **byte == 0).count();
+        let (lines, consumed) = match memrchr(b'\n', fresh) {
+            _ if is_within_line => (0, memchr(b'\n', fresh).map_or(fresh.len(), |newline| newline + 1)),
+            _ if zeros > 0 => (0, zeros),
+            Some(newline) => (newline + 1, newline + 1),
+            None if fresh.len() == LINE_LIMIT => (LINE_LIMIT, LINE_LIMIT),
+            None => (0, 0),
+        };
+        self.backlog.take_if(|(end, _)| self.offset >= *end);
+        // Lines that came after the backlog are new, whatever time they bear, so they get a batch of their own.
+        let backlog_left = self.backlog.as_ref().and_then(|(end, _)| usize::try_from(end - self.offset).ok());
+        let cut =
+            backlog_left.filter(|left| *left < lines).and_then(|left| Some(left + memchr(b'\n', &fresh[left - 1..])?));
+        let (lines, consumed) = cut.map_or((lines, consumed), |cut| (cut, cut));
+
+        self.offset += consumed as u64;
+        self.hash = hash(&text[before + consumed - checked(self.offset)..before + consumed]);
+        text.truncate(before + lines);
+        text.drain(..before);
+        if text.last().is_some_and(|last| *last != b'\n') {
+            text.push(b'\n');
+        }
+        if consumed > 0 {
+            batch.calendar = self.backlog.as_ref().map(|(_, calendar)| Rc::clone(calendar));
+            self.active_at = Instant::now();
+        }
+        Ok(consumed > 0)
+    }
+}
+
+fn checked(offset: u64) -> usize {
+    usize::try_from(offset.min(CHECKED)).unwrap_or_default()
+}
+
+/// FNV-1a. The state file holds it, so it must never change.
+fn hash(bytes: &[u8]) -> u32 {
+    bytes.iter().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
+}

@@ -1,0 +1,143 @@
+//! Reads the kernel's ring of messages from /dev/kmsg, or a saved copy of that device's output in its place.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::time::Duration;
+
+use memchr::memchr;
+use rustix::fs::{Mode, OFlags};
+
+use super::cursor::{Batch, Cursor, Origin, Start, monotonic, unreadable};
+use super::wake::Wake;
+use crate::policy::ledger::Position;
+use crate::probe::Root;
+
+const PATH: &str = "/dev/kmsg";
+/// The device refuses a read that is smaller than its next record, and none is larger than this.
+const RECORD_LIMIT: usize = 8192;
+
+pub struct Kernel {
+    root: Root,
+    source: Option<File>,
+    is_device: bool,
+    /// The sequence number that is due, once one is known.
+    next: Option<u64>,
+    /// The kernel's clock for messages drifts from the monotonic one, so it is only asked about a backlog.
+    in_backlog: bool,
+    unparsed: Vec<u8>,
+}
+
+impl Kernel {
+    /// It starts with the oldest record: the ring is small, and each record tells its age.
+    pub fn new(root: Root, start: &Start) -> Self {
+        let next = if let Some(Position::Kernel { next }) = start.position { Some(next) } else { None };
+        Self { root, source: None, is_device: false, next, in_backlog: true, unparsed: Vec::new() }
+    }
+
+    fn open(&mut self, wake: &Wake) -> io::Result<File> {
+        let here = self.root.resolve(PATH)?.here;
+        (self.is_device, self.in_backlog) = (fs::symlink_metadata(&here)?.file_type().is_char_device(), true);
+        self.unparsed.clear();
+        if !self.is_device {
+            wake.on_write(&here);
+            return self.root.open(PATH);
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(&here, flags, Mode::empty())?.into())
+    }
+
+    fn advance(&mut self, batch: &mut Batch, wake: &Wake) -> io::Result<bool> {
+        let mut source = self.source.take().map_or_else(|| self.open(wake), Ok)?;
+        let mut buffer = [0; RECORD_LIMIT];
+        let mut more = true;
+        while more && !batch.is_full() {
+            match source.read(&mut buffer) {
+                // The ring has wrapped. The next read gives its oldest record, whose number tells how many were lost.
+                Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::Interrupted) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => more = false,
+                Err(error) => return Err(error),
+                Ok(0) if self.is_device => return Err(io::Error::other("it is not the kernel's log device")),
+                Ok(0) => more = false,
+                Ok(length) => self.take(&buffer[..length], batch),
+            }
+        }
+        self.in_backlog &= more;
+        self.source = Some(source);
+        Ok(more)
+    }
+
+    fn take(&mut self, bytes: &[u8], batch: &mut Batch) {
+        self.unparsed.extend_from_slice(bytes);
+        let mut rest = self.unparsed.as_slice();
+        while let Some(newline) = memchr(b'\n', rest) {
+            if let Some((sequence, written, message)) = parse(&rest[..newline])
+                && let Some(lost) = sequence.checked_sub(self.next.unwrap_or(sequence))
+            {
+                batch.lost = batch.lost.saturating_add(lost);
+                self.next = Some(sequence.saturating_add(1));
+                unescape(message, &mut batch.text);
+                let age = if self.in_backlog { monotonic().saturating_sub(written) } else { Duration::ZERO };
+                batch.end_record(age, Origin::default());
+            }
+            rest = &rest[newline + 1..];
+        }
+        let kept = if rest.len() > RECORD_LIMIT { 0 } else { rest.len() };
+        self.unparsed.drain(..self.unparsed.len() - kept);
+    }
+}
+
+impl Cursor for Kernel {
+    fn read(&mut self, batch: &mut Batch, wake: &Wake) -> Result<bool, String> {
+        let remedy = "the agent needs the node's /dev under --host-root, and the chart value agent.privileged=true";
+        self.advance(batch, wake).map_err(|error| unreadable(PATH, error, remedy))
+    }
+
+    fn position(&self) -> Option<Position> {
+        self.next.map(|next| Position::Kernel { next })
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.source.as_ref().filter(|_| self.is_device).map(AsFd::as_fd)
+    }
+}
+
+/// A record is `priority,sequence,microseconds,flags;message`. Lines of properties follow it, each after a space.
+fn parse(line: &[u8]) -> Option<(u64, Duration, &[u8])> {
+    let (header, message) = line.split_at(memchr(b';', line)?);
+    let mut numbers = str::from_utf8(header).ok()?.split(',').map(|field| field.parse::<u64>().ok());
+    let (_priority, sequence, written) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    Some((sequence, Duration::from_micros(written), &message[1..]))
+}
+
+/// The kernel writes backslashes, and bytes that are not printable ASCII, as `\xNN`.
+fn unescape(mut message: &[u8], into: &mut Vec<u8>) {
+    while let Some(backslash) = memchr(b'\\', message) {
+        into.extend_from_slice(&message[..backslash]);
+        message = &message[backslash..];
+        let digits = message.strip_prefix(b"\\x").and_then(|rest| str::from_utf8(rest.get(..2)?).ok());
+        let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        into.push(byte.unwrap_or(b'\\'));
+        message = &message[if byte.is_some() { 4 } else { 1 }..];
+    }
+    into.extend_from_slice(message);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_unescaped_taken_once_and_their_gaps_counted() {
+        let start = Start { position: Some(Position::Kernel { next: 7 }), lookback: Duration::ZERO };
+        let (mut kernel, mut batch) = (Kernel::new(Root::new("/".as_ref()).unwrap(), &start), Batch::default());
+        kernel.take(
+            b"6,6,1,-;seen before\n3,7,2,-,caller=T1;a;b \\x5c \\xc3\\xa9 \\x\n SUBSYSTEM=pci;1,2,3\n4,2",
+            &mut batch,
+        );
+        kernel.take(b"0,3,c;two\\x0alines\ngarbage\n", &mut batch);
+        assert_eq!(String::from_utf8_lossy(&batch.text), "a;b \\ é \\x\ntwo\nlines\n");
+        assert_eq!((batch.lost, kernel.position()), (12, Some(Position::Kernel { next: 21 })));
+    }
+}

@@ -1,0 +1,90 @@
+//! Reads two things from a pattern's syntax: text that each of its matches must hold, and whether it can span lines.
+//!
+//! Plain text is found many times faster than a pattern, and where it stands in a line does not matter.
+
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, ClassBytesRange, ClassUnicodeRange, Hir, HirKind};
+
+/// Shorter text is in too many lines to be worth looking for.
+const SHORTEST: usize = 3;
+
+/// A pattern of plain text that matches within any match of `pattern`. It matches no newline.
+pub fn needle(pattern: &str) -> Option<String> {
+    required(&parse(pattern)?).filter(|(length, _)| *length >= SHORTEST).map(|(_, needle)| needle.to_string())
+}
+
+pub fn can_span_lines(pattern: &str) -> bool {
+    parse(pattern).is_none_or(|tree| matches_newline(&tree))
+}
+
+/// In the mode that `compile_pattern` ends up with.
+fn parse(pattern: &str) -> Option<Hir> {
+    let parse = |unicode| ParserBuilder::new().utf8(false).unicode(unicode).build().parse(pattern).ok();
+    parse(!pattern.is_ascii()).or_else(|| parse(true))
+}
+
+/// The needle, and the length of its shortest match.
+fn required(tree: &Hir) -> Option<(usize, Hir)> {
+    let run = |parts: &[Hir]| {
+        let run = Hir::concat(parts.to_vec());
+        Some((run.properties().minimum_len()?, run))
+    };
+    match tree.kind() {
+        _ if is_plain(tree) => run(std::slice::from_ref(tree)),
+        HirKind::Capture(capture) => required(&capture.sub),
+        HirKind::Repetition(repetition) if repetition.min > 0 => required(&repetition.sub),
+        HirKind::Concat(parts) => {
+            let runs = parts.split(|part| !is_plain(part)).filter_map(run);
+            let nested = parts.iter().filter(|part| !is_plain(part)).filter_map(required);
+            runs.chain(nested).max_by_key(|(length, _)| *length)
+        }
+        HirKind::Alternation(choices) => {
+            let (lengths, needles): (Vec<_>, _) = choices.iter().map(required).collect::<Option<_>>()?;
+            Some((lengths.into_iter().min()?, Hir::alternation(needles)))
+        }
+        _ => None,
+    }
+}
+
+/// Text, or a class as small as a letter in either case.
+fn is_plain(tree: &Hir) -> bool {
+    let is_small = match tree.kind() {
+        HirKind::Literal(_) => true,
+        HirKind::Class(Class::Bytes(class)) => class.iter().map(ClassBytesRange::len).sum::<usize>() <= 3,
+        HirKind::Class(Class::Unicode(class)) => class.iter().map(ClassUnicodeRange::len).sum::<usize>() <= 3,
+        _ => false,
+    };
+    is_small && !matches_newline(tree)
+}
+
+fn matches_newline(tree: &Hir) -> bool {
+    match tree.kind() {
+        HirKind::Literal(literal) => literal.0.contains(&b'\n'),
+        HirKind::Class(Class::Bytes(class)) => class.iter().any(|range| (range.start()..=range.end()).contains(&b'\n')),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&'\n'))
+        }
+        other => other.subs().iter().any(matches_newline),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn table() {
+        for (pattern, expected, spans) in [
+            (r".*\[Hardware Error\]: fatal$", Some(r"(?:\[Hardware Error\]: fatal)"), false),
+            (r"^task [\S ]+:\w+ blocked for", Some("(?: blocked for)"), false),
+            (r"(one|two \d+ three)+x?", Some("(?:(?:one)|(?: three))"), false),
+            (r"(?i)oom", Some("(?:(?-u:[Oo])(?-u:[Oo])(?-u:[Mm]))"), false),
+            (r"(long text)?\d", None, false),
+            (r"text|\d", None, false),
+            (r"first\s+second", Some("(?:second)"), true),
+            (r"first\nsecond", None, true),
+        ] {
+            assert_eq!((needle(pattern).as_deref(), can_span_lines(pattern)), (expected, spans), "{pattern}");
+        }
+    }
+}
