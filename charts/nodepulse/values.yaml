@@ -42,7 +42,7 @@ agent:
   priorityClassName: system-node-critical
   # Commands started by exec probes count against the limit.
   resources:
-    requests: {cpu: 5m, memory: 24Mi}
+    requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 128Mi}
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]

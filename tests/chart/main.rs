@@ -1,34 +1,30 @@
 //! What the chart renders, with Helm 3 and Helm 4. `tests/kubelet` installs it.
-#![cfg(test)]
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
 mod monitoring;
+#[path = "../support/mod.rs"]
+mod support;
 mod workloads;
 
-use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use crate::support::check::run;
+
 const CHART: &str = "charts/nodepulse";
 const HELMS: [&str; 2] = ["helm3", "helm4"];
 
-static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let output = Command::new("scripts/tools").args(HELMS).arg("promtool").stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success());
-    String::from_utf8(output.stdout).unwrap().trim().into()
-});
+static TOOLS: LazyLock<PathBuf> =
+    LazyLock::new(|| run(Command::new("scripts/tools").args(HELMS).arg("promtool"), "").succeeded().trim().into());
 
 /// The tool's standard output, or all that it printed if it failed.
 fn tool(name: &str, arguments: &[&str], input: &str) -> Result<String, String> {
-    let mut command = Command::new(TOOLS.join(name));
-    command.args(arguments).env("KUBECONFIG", "/dev/null");
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+    let finished = run(Command::new(TOOLS.join(name)).args(arguments).env("KUBECONFIG", "/dev/null"), input);
+    if finished.code == 0 { Ok(finished.stdout) } else { Err(finished.stdout + &finished.stderr) }
 }
 
 fn template(helm: &str, values: &Value, flags: &[&str]) -> Result<String, String> {

@@ -1,7 +1,7 @@
 //! Drives the cluster of `cluster.sh` as a user would, with its command-line tools.
 
 use std::fmt::Debug;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::support::{condition_of, items, merged, policy, wait_for};
+use crate::support::{check, condition_of, items, merged, policy, wait_for};
 
 pub const NODE: &str = "node-1";
 
@@ -19,13 +19,9 @@ pub fn run(program: &str, arguments: &[&str]) -> String {
 }
 
 pub fn run_with_input(program: &str, arguments: &[&str], input: &str) -> String {
-    let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let finished = check::run(Command::new(program).args(arguments), input);
+    assert_eq!(finished.code, 0, "{program} {arguments:?}: {}", finished.stderr);
+    finished.stdout
 }
 
 /// `kubectl get`, as JSON. Null for a named object that does not exist.

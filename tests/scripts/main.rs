@@ -1,24 +1,27 @@
 //! The scripts that users run.
-#![cfg(test)]
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
 mod demo;
 mod image;
+#[path = "../support/mod.rs"]
+mod support;
 mod tools;
 
 use std::process::Command;
 
+use crate::support::check::run;
+
 /// The standard output of a command that must succeed.
 #[track_caller]
 fn stdout(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    run(command, "").succeeded()
 }
 
 /// The standard error of a command that must fail.
 #[track_caller]
 fn failure(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(!output.status.success() && output.stdout.is_empty(), "{command:?}: {output:?}");
-    String::from_utf8(output.stderr).unwrap()
+    let finished = run(command, "");
+    assert!(finished.code != 0 && finished.stdout.is_empty(), "{finished:#?}");
+    finished.stderr
 }
