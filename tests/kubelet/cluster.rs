@@ -31,7 +31,8 @@ pub fn get(arguments: &[&str]) -> Value {
 }
 
 pub fn list(arguments: &[&str]) -> Vec<Value> {
-    items(&get(arguments)["items"]).to_vec()
+    // Kubernetes 1.30 gives some empty lists no `items`, and kubectl then shows the list as an item.
+    items(&get(arguments)["items"]).iter().filter(|item| item["metadata"]["name"].is_string()).cloned().collect()
 }
 
 /// A path for a scenario's own files, which goes away with the cluster.
