@@ -57,6 +57,10 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
     let kind = |name: &str, settings| probe(json!({"file": null, name: settings}));
     let one = json!({"type": "C", "trueWhen": "Failing", "probes": ["flag"]});
     let condition = |fields| json!({"conditions": [merged(one.clone(), fields)]});
+    let log = |settings, fields| {
+        let log = merged(json!({"source": "Kernel", "pattern": "x"}), settings);
+        json!({"probes": [merged(json!({"name": "flag", "log": log}), fields)]})
+    };
     let same = |message| (message, message);
     let many: Vec<_> = (0..65).map(|index| flag_probe(&format!("p{index}"), "x")).collect();
     for (fields, (from_server, from_check)) in [
@@ -87,6 +91,13 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
         (kind("httpGet", json!({"path": "/"})), same("set either port or socketPath")),
         (kind("tcpSocket", json!({"port": 1, "socketPath": "/s"})), same("set either port or socketPath")),
         (probe(json!({"file": null, "node": {}, "expect": null})), same("add an expect expression")),
+        (log(json!({}), json!({"expect": "true"})), same("a log probe reacts to each line: remove expect")),
+        (log(json!({}), json!({"periodSeconds": 1})), same("a log probe reacts to each line")),
+        (log(json!({}), json!({"failureThreshold": 1})), same("a log probe reacts to each line")),
+        (log(json!({}), json!({"successThreshold": 1})), same("a log probe reacts to each line")),
+        (log(json!({"source": "File"}), json!({})), same("the source File needs a path")),
+        (log(json!({"path": "/dev/kmsg"}), json!({})), same("the source Kernel takes no path")),
+        (log(json!({"units": ["a"]}), json!({})), same("set source to Journal")),
         (json!({"probes": null, "conditions": null}), same("the policy does nothing")),
         (json!({"probes": many}), same("at most 64")),
     ] {

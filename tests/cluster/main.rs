@@ -6,6 +6,7 @@ mod conditions;
 mod corpus;
 mod crd;
 mod install;
+mod logs;
 #[path = "../support/mod.rs"]
 mod support;
 mod uninstall;

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
+mod log;
+mod log_examples;
 #[path = "../support/mod.rs"]
 mod support;
 mod tcp_socket;

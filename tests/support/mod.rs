@@ -6,6 +6,7 @@ pub mod check;
 pub mod cluster;
 pub mod control_plane;
 pub mod http;
+pub mod logs;
 pub mod process;
 pub mod proxy;
 

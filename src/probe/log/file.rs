@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use memchr::{memchr, memrchr};
+use rustix::fs::{FsWord, PROC_SUPER_MAGIC, fstatfs};
 
 use super::cursor::{Batch, Cursor, LINE_LIMIT, Start, unreadable};
 use super::stamp::Calendar;
@@ -19,6 +20,7 @@ use crate::probe::root::is_absent;
 /// The bytes before the offset that each read checks, to notice a file that was emptied and has grown again.
 const CHECKED: u64 = 256;
 const LOOKBACK_LIMIT: u64 = 256 << 20;
+const SYSFS_MAGIC: FsWord = 0x6265_6572;
 /// A writer goes on with a renamed file until it is told. So long after its last line, that file is given up.
 const LINGER: Duration = Duration::from_secs(60);
 /// The position while the file does not exist: all of it will be news.
@@ -87,10 +89,12 @@ impl Follower {
                 // The path may be a symlink into another folder, where the rotation happens.
                 wake.on_arrival(&self.root, &found.on_host);
                 wake.on_write(&found.here);
-                let mut tail = Tail::open(&self.root, &found.on_host)?;
-                if self.current.is_none() {
-                    tail = self.place(tail, &found.on_host)?;
-                }
+                let opened = Tail::open(&self.root, &found.on_host)?;
+                let tail = match self.rotated.take_if(|rotated| rotated.inode == opened.inode) {
+                    Some(renamed_back) => renamed_back,
+                    None if self.current.is_none() => self.place(opened, &found.on_host)?,
+                    None => opened,
+                };
                 self.rotated = self.current.replace(tail);
                 Ok(true)
             }
@@ -161,6 +165,10 @@ impl Cursor for Follower {
 impl Tail {
     fn open(root: &Root, path: &Path) -> io::Result<Self> {
         let file = root.open(path)?;
+        // What these hold changes from one read to the next, which would look like rotation without end.
+        if [PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(&file)?.f_type) {
+            return Err(io::Error::other("a file of /proc or /sys is no log"));
+        }
         Ok(Self {
             inode: file.metadata()?.ino(),
             file,

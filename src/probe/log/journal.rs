@@ -167,7 +167,8 @@ impl Journal {
                     Some((_, "journal" | "journal~")) if !name.starts_with("user-") => {
                         names.push((folder.join(name), entry.ino()))
                     }
-                    None if is_top => folders.push((folder.join(name), false)),
+                    // That one holds other machines' journals.
+                    None if is_top && name != "remote" => folders.push((folder.join(name), false)),
                     _ => {}
                 }
             }

@@ -17,6 +17,7 @@ use crate::probe::Root;
 const PATH: &str = "/dev/kmsg";
 /// The device refuses a read that is smaller than its next record, and none is larger than this.
 const RECORD_LIMIT: usize = 8192;
+const READS_PER_BATCH: usize = 1024;
 
 pub struct Kernel {
     root: Root,
@@ -52,7 +53,7 @@ impl Kernel {
         let mut source = self.source.take().map_or_else(|| self.open(wake), Ok)?;
         let mut buffer = [0; RECORD_LIMIT];
         let mut more = true;
-        while more && !batch.is_full() {
+        for _ in 0..READS_PER_BATCH {
             match source.read(&mut buffer) {
                 // The ring has wrapped. The next read gives its oldest record, whose number tells how many were lost.
                 Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::Interrupted) => {}
@@ -61,6 +62,9 @@ impl Kernel {
                 Ok(0) if self.is_device => return Err(io::Error::other("it is not the kernel's log device")),
                 Ok(0) => more = false,
                 Ok(length) => self.take(&buffer[..length], batch),
+            }
+            if !more || batch.is_full() {
+                break;
             }
         }
         self.in_backlog &= more;
