@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard};
 
 use super::content::Content;
@@ -53,7 +53,7 @@ fn start(mut command: Command, root: &Root, on_host: bool) -> Result<Running, Mi
         command.current_dir("/");
     }
     let program = command.as_std().get_program().to_string_lossy().into_owned();
-    let child = command.spawn().map_err(|error| {
+    let mut child = command.spawn().map_err(|error| {
         let remedy = match rustix::io::Errno::from_io_error(&error) {
             Some(rustix::io::Errno::PERM) if enters_host => NEEDS_PRIVILEGE,
             _ if on_host => "install it on the node and make it executable, or correct command",
@@ -62,7 +62,8 @@ fn start(mut command: Command, root: &Root, on_host: bool) -> Result<Running, Mi
         Miss::CannotLook(format!("cannot run {program}: {error}; {remedy}"))
     })?;
     let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or_else(|| internal("no process ID"))?;
-    Ok(Running { child, id })
+    let pipes = child.stdout.take().zip(child.stderr.take()).ok_or_else(|| internal("no pipes"))?;
+    Ok(Running { child, id, pipes })
 }
 
 /// Joins the host's mount namespace if that is allowed. Otherwise the host root becomes `/`, as it is mounted.
@@ -87,6 +88,8 @@ fn enter_host(command: &mut Command, root: &Root) -> Result<(), Miss> {
 struct Running {
     child: Child,
     id: Pid,
+    /// Open until the group is gone, or a command that prints as it cleans up would die of SIGPIPE.
+    pipes: (ChildStdout, ChildStderr),
 }
 
 type Turn = (OwnedMutexGuard<()>, OwnedRwLockReadGuard<()>);
@@ -96,18 +99,19 @@ struct Group(Option<(Running, Turn)>);
 
 impl Group {
     async fn output(&mut self) -> io::Result<Output> {
-        let Some((Running { child, .. }, _)) = &mut self.0 else { return Err(io::ErrorKind::NotFound.into()) };
-        let (mut out_pipe, mut err_pipe) =
-            child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let Some((Running { child, pipes: (out_pipe, err_pipe), .. }, _)) = &mut self.0 else {
+            return Err(io::ErrorKind::NotFound.into());
+        };
+
         let (mut stdout, mut stderr) = (Content::default(), Content::default());
         let reading = async {
-            tokio::join!(read_all(&mut out_pipe, &mut stdout), read_all(&mut err_pipe, &mut stderr));
+            tokio::join!(read_all(out_pipe, &mut stdout), read_all(err_pipe, &mut stderr));
             std::future::pending().await
         };
         // The exit ends the run, not the pipes: a process left in the background may hold those open.
         let status = tokio::select! { status = child.wait() => status?, never = reading => never };
-        read_buffered(&out_pipe, &mut stdout);
-        read_buffered(&err_pipe, &mut stderr);
+        read_buffered(out_pipe, &mut stdout);
+        read_buffered(err_pipe, &mut stderr);
         Ok(Output {
             exit_code: status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1),
             stdout,
@@ -118,7 +122,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let Some((Running { mut child, id }, turn)) = self.0.take() else { return };
+        let Some((Running { mut child, id, pipes }, turn)) = self.0.take() else { return };
         if kill_process_group(id, Signal::TERM).is_err() && matches!(child.try_wait(), Ok(Some(_))) {
             return;
         }
@@ -134,7 +138,7 @@ impl Drop for Group {
                 // It may have left its group.
                 let _ = child.kill().await;
             }
-            drop(turn);
+            drop((pipes, turn));
         });
     }
 }

@@ -1,0 +1,140 @@
+//! What only a running agent shows of probes.
+
+use std::fs;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
+use crate::support::cluster::{Cluster, agent_command};
+use crate::support::process::{Machine, Process, can_unshare, skip, unshared};
+use crate::support::{assert_contains, flag_policy, flag_probe, merged, wait_eq, wait_for, wait_until};
+
+/// The policy `name`, whose one probe decides the condition `type_`.
+fn probing(name: &str, type_: &str, probe: Value) -> Value {
+    let probe = merged(json!({"name": "flag", "periodSeconds": 1, "failureThreshold": 1}), probe);
+    flag_policy(name, type_, json!({"probes": [probe]}))
+}
+
+/// `agent` in namespaces of its own, after the shell has run `setup` there.
+fn in_namespaces(setup: &str, agent: &Command) -> Process {
+    let mut command = unshared("sh");
+    command.args(["-ec", &format!("{setup}\nexec \"$@\""), "sh"]).arg(agent.get_program()).args(agent.get_args());
+    Process::start(command.envs(agent.get_envs().map(|(name, value)| (name, value.unwrap()))))
+}
+
+fn children(id: u32) -> Vec<u32> {
+    let parent_of = |entry: fs::DirEntry| {
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        let parent: u32 = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+        entry.file_name().to_str()?.parse().ok().filter(|_| parent == id)
+    };
+    fs::read_dir("/proc").unwrap().flatten().filter_map(parent_of).collect()
+}
+
+#[test]
+fn the_node_probe_sees_the_live_node() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    let resources = json!({"cpu": "3500m", "memory": "2Gi", "x.io/gpu": "8"});
+    cluster.add_node_with(
+        "n",
+        json!({"status": {"capacity": resources, "allocatable": resources, "images": [{"names": ["i"]}]}}),
+    );
+    let expect = "self.allocatable['x.io/gpu'] == 8 && self.capacity.cpu == 3.5 && self.capacity.memory / 1024 == 2097152 \
+        && self.conditions.Ready.status == 'True' && self.metadata.labels.pool == 'a' && !self.spec.unschedulable \
+        && size(self.spec.taints) == 0 && !('images' in self.status) && !('managedFields' in self.metadata)";
+    let message = "string(self.allocatable['x.io/gpu']) + ' GPUs on ' + self.metadata.name";
+    cluster.apply(&probing("p", "C", json!({"node": {}, "expect": expect, "messageExpression": message})));
+    cluster.apply(&probing("typo", "Typo", json!({"node": {}, "expect": "self.status.nodeInfo.kernelVerison != ''"})));
+    let _agent = cluster.agent("n", &machine);
+    cluster.wait_for_state("n", "C", HEALTHY);
+    let typo = cluster.wait_for_state("n", "Typo", "Unknown/InvalidPolicy");
+    assert_contains(typo["message"].as_str().unwrap(), "did you mean \"kernelVersion\"?");
+    cluster.patch_node("n", &json!({"status": {"allocatable": {"x.io/gpu": "7"}}}));
+    assert_eq!(cluster.wait_for_state("n", "C", UNHEALTHY)["message"], "flag: 7 GPUs on n");
+}
+
+#[test]
+fn exec_is_unknown_unless_it_is_allowed() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    cluster.add_node("n");
+    let ran = machine.path("ran");
+    cluster.apply(&probing("p", "C", json!({"exec": {"command": ["touch", ran], "runIn": "Container"}})));
+    let _agent = cluster.agent("n", &machine);
+    assert_contains(
+        cluster.wait_for_state("n", "C", "Unknown/ProbeError")["message"].as_str().unwrap(),
+        "--allow-exec",
+    );
+    assert!(!ran.exists());
+}
+
+#[test]
+fn a_probe_that_no_condition_names_raises_events() {
+    let cluster = Cluster::new();
+    let (machine, agent) =
+        healthy_node(&cluster, json!({"probes": [flag_probe("flag", "C"), flag_probe("extra", "extra")]}));
+    machine.write("extra", "");
+    let seen = |start: &str| cluster.events("n").iter().filter(|event| event.starts_with(start)).count();
+    wait_until(|| agent.metric(r#"probe_runs_total{policy="p",probe="extra",result="fail"}"#) >= 3.0);
+    machine.remove("extra");
+    wait_eq(|| seen("Normal ProbePassing: probe extra of policy p"), 1);
+    assert_eq!(seen("Warning ExtraFailed: probe extra of policy p: /extra exists"), 1);
+}
+
+#[test]
+fn a_hung_mount_blocks_no_other_probe_and_piles_up_no_threads() {
+    if fs::File::options().write(true).open("/dev/fuse").is_err() {
+        return skip("this user may not use FUSE");
+    } else if !can_unshare() {
+        return;
+    }
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    fs::create_dir(machine.path("hung")).unwrap();
+    cluster.add_node("n");
+    cluster.apply(&flag_policy("p", "C", json!({})));
+    let hung = |path: &str, period| json!({"filesystem": {"path": path}, "timeoutSeconds": 1, "periodSeconds": period});
+    cluster.apply(&probing("hung", "Hung", hung("/hung", 1)));
+    // A FUSE filesystem whose server never answers.
+    let options = "fd=3,rootmode=40000,user_id=0,group_id=0";
+    let mount = format!("exec 3<>/dev/fuse; mount -i -t fuse -o {options} hung {}", machine.path("hung").display());
+    let mut agent = in_namespaces(&mount, &agent_command(&cluster.kubeconfig(), "n", &machine));
+    assert_eq!(cluster.wait_for_state("n", "Hung", UNHEALTHY)["message"], "flag: timed out after 1s");
+
+    // Neither more runs nor edits add a thread.
+    for period in [2, 1, 2, 1] {
+        cluster.apply(&probing("hung", "Hung", hung("/hung", period)));
+        cluster.wait_for_heartbeats("n", "C", 2);
+    }
+    machine.write("C", "");
+    cluster.wait_for_state("n", "C", UNHEALTHY);
+    let id = children(agent.id())[0];
+    let threads = fs::read_dir(format!("/proc/{id}/task")).unwrap().count();
+    assert!(threads <= 4, "{threads} threads for the loop, one stuck probe and one that works");
+    kill_process(Pid::from_raw(id.cast_signed()).unwrap(), Signal::TERM).unwrap();
+    assert!(agent.wait().success(), "a stuck thread does not hold up the exit");
+}
+
+#[test]
+fn as_pid_1_it_leaves_no_zombie() {
+    if !can_unshare() {
+        return;
+    }
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    cluster.add_node("n");
+    let exec = |script: &str, timeout| json!({"exec": {"command": ["sh", "-c", script], "runIn": "Container"}, "timeoutSeconds": timeout});
+    cluster.apply(&probing("orphans", "Orphans", exec("sleep 1000 & setsid true & exit 0", 30)));
+    cluster.apply(&probing("stubborn", "Stubborn", exec("trap '' TERM; sleep 1000 & sleep 1000", 1)));
+    let mut agent = in_namespaces("", agent_command(&cluster.kubeconfig(), "n", &machine).arg("--allow-exec"));
+    cluster.wait_for_state("n", "Orphans", HEALTHY);
+    cluster.wait_for_state("n", "Stubborn", UNHEALTHY);
+    cluster.wait_for_heartbeats("n", "Orphans", 2);
+    cluster.delete_policy("orphans");
+    cluster.delete_policy("stubborn");
+    let pid_1 = children(agent.id())[0];
+    // A zombie is still a child, so this waits for the orphans to be both ended and reaped.
+    let worker = wait_for(|| children(pid_1), |children| children.len() == 1)[0];
+    wait_eq(|| (children(worker).len(), children(pid_1).len()), (0, 1));
+    kill_process(Pid::from_raw(pid_1.cast_signed()).unwrap(), Signal::TERM).unwrap();
+    assert!(agent.wait().success());
+}

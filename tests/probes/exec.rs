@@ -1,0 +1,87 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::check::{Probed, probe_with, run, single};
+use crate::support::process::{Machine, can_unshare, unshared};
+use crate::support::{BINARY, merged, wait_until};
+
+fn shell(script: &str, fields: Value) -> Probed {
+    probe_with(&["--allow-exec"], merged(json!({"exec": {"command": ["sh", "-c", script]}}), fields))
+}
+
+fn has_ended(pid_file: &std::path::Path) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", fs::read_to_string(pid_file).unwrap().trim()));
+    stat.map_or(true, |stat| stat.contains(") Z "))
+}
+
+#[test]
+fn exit_codes() {
+    for (script, convention, result, message) in [
+        ("echo fine", "Kubelet", "Pass", "exit code 0: fine"),
+        ("printf '\\nfirst\\nsecond'; exit 2", "Kubelet", "Fail", "exit code 2: first"),
+        ("echo oops >&2; exit 1", "NodeProblemDetector", "Fail", "exit code 1: oops"),
+        ("exit 2", "NodeProblemDetector", "Error", "exit code 2"),
+        ("kill -9 $$", "Kubelet", "Fail", "exit code 137"),
+        ("printf '\\033[2Jx\\377'; exit 1", "Kubelet", "Fail", "exit code 1: \u{fffd}[2Jx\u{fffd}"),
+    ] {
+        let probed = shell(script, json!({"exec": {"exitCodes": convention}}));
+        assert_eq!((&*probed.result, &*probed.message), (result, message));
+    }
+    probe_with(&["--allow-exec"], json!({"exec": {"command": ["no-such-program"]}}))
+        .is("Error", "install it on the node");
+}
+
+#[test]
+fn expressions_see_the_output() {
+    let expect = "self.json.n + 1 == 3 && self.stderr.trim() == 'note' && self.exitCode == 4";
+    shell(r#"echo '{"n": 2}'; echo note >&2; exit 4"#, json!({"expect": expect})).passes();
+    let flood = "head -c 20000000 /dev/zero | tr '\\0' x";
+    shell(flood, json!({"expect": "self.truncated && size(self.stdout) == 256 * 1024 && self.exitCode == 0"})).passes();
+}
+
+#[test]
+fn the_environment_is_the_policys_alone_and_is_not_echoed() {
+    let env = json!([{"name": "WHERE", "value": "$(NODE_IP)"}, {"name": "TOKEN", "value": "hunter2"}]);
+    let probed =
+        shell(r#"echo "$(NODE_NAME) $WHERE ${CARGO:-unset} $(echo sub) $TOKEN""#, json!({"exec": {"env": env}}));
+    assert_eq!(probed.message, "exit code 0: worker 127.0.0.1 unset sub ***");
+}
+
+#[test]
+fn a_timeout_sends_term_and_then_kill_to_the_whole_group() {
+    let machine = Machine::new();
+    let script = format!(
+        "cd {}; (trap '' TERM; exec sleep 1000) & echo $! >stubborn; trap 'echo bye; echo >termed' TERM; sleep 1000; sleep 1000",
+        machine.root().display()
+    );
+    shell(&script, json!({"timeoutSeconds": 3})).is("Fail", "timed out after 3s");
+    assert!(machine.path("termed").exists());
+    wait_until(|| has_ended(&machine.path("stubborn")));
+}
+
+#[test]
+fn what_a_command_leaves_in_the_background_neither_delays_nor_outlives_it() {
+    let machine = Machine::new();
+    shell(&format!("sleep 1000 & echo $! >{}; echo done", machine.path("left").display()), json!({}))
+        .is("Pass", "done");
+    wait_until(|| has_ended(&machine.path("left")));
+}
+
+#[test]
+fn on_the_host_a_command_sees_the_host_root_as_its_own() {
+    if !can_unshare() {
+        return;
+    }
+    let machine = Machine::new();
+    machine.write("marker", "on the host");
+    let setup = r#"for name in bin lib lib64 usr; do
+        if [ -d "/$name" ]; then mkdir -p "$1/$name"; mount --rbind "/$name" "$1/$name"; fi
+    done
+    exec "$2" check -f - -o json --allow-exec --host-root "$1""#;
+    for (run_in, result, message) in [("Host", "Pass", "on the host"), ("Container", "Fail", "/marker")] {
+        let policy = single(json!({"exec": {"command": ["cat", "/marker"], "runIn": run_in}}));
+        Probed::from(&run(unshared("sh").args(["-ec", setup, "sh"]).arg(machine.root()).arg(BINARY), policy))
+            .is(result, message);
+    }
+}
