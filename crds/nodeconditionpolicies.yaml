@@ -194,6 +194,36 @@ spec:
                 items:
                   description: One check of the node. Set exactly one kind, such as httpGet or file.
                   properties:
+                    dns:
+                      description: >-
+                        Sends one DNS query, past every cache and hosts file. Passes by default when it
+                        has an answer.
+                      properties:
+                        name:
+                          description: "The full name to look up: no search domain is added. $(NODE_NAME) is expanded. For PTR it may be an address."
+                          maxLength: 254
+                          minLength: 1
+                          type: string
+                        recordType:
+                          description: The type of record to ask for. Default A.
+                          enum:
+                          - A
+                          - AAAA
+                          - CNAME
+                          - MX
+                          - NS
+                          - PTR
+                          - SRV
+                          - TXT
+                          type: string
+                        server:
+                          description: "The server, as host or host:port. $(NODE_NAME) and $(NODE_IP) are expanded. Default: the first nameserver in the node's /etc/resolv.conf."
+                          maxLength: 260
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
                     exec:
                       description: >-
                         Runs a command, if the agent allows it (--allow-exec). Passes by default when
@@ -286,6 +316,36 @@ spec:
                       required:
                       - path
                       type: object
+                    grpc:
+                      description: >-
+                        Calls the standard gRPC health service without TLS, as a Pod's probe does.
+                        Passes by default when the status is SERVING.
+                      properties:
+                        host:
+                          description: >-
+                            The host name or address to connect to. $(NODE_NAME) and $(NODE_IP) are
+                            expanded. Default 127.0.0.1.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        port:
+                          description: The TCP port, as a number.
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        service:
+                          description: "The service to ask about. Default: the server as a whole."
+                          maxLength: 1024
+                          type: string
+                        socketPath:
+                          description: The path of a Unix socket on the node, instead of a port.
+                          maxLength: 4096
+                          pattern: ^/[^\x00]*$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set either port or socketPath, and not both
+                        rule: has(self.port) != has(self.socketPath)
                     httpGet:
                       description: >-
                         Makes an HTTP GET request, as a Pod's probe does. Passes by default when the
@@ -455,6 +515,93 @@ spec:
                       maxLength: 2048
                       minLength: 1
                       type: string
+                    metric:
+                      description: >-
+                        Reads one metric from a Prometheus or OpenMetrics endpoint; here path defaults
+                        to /metrics. It has no default verdict, so it needs expect.
+                      properties:
+                        host:
+                          description: >-
+                            The host name or address to connect to. $(NODE_NAME) and $(NODE_IP) are
+                            expanded. Default 127.0.0.1.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        httpHeaders:
+                          description: Headers to send. At most 32.
+                          items:
+                            description: A request header.
+                            properties:
+                              name:
+                                description: The header's name.
+                                maxLength: 128
+                                pattern: ^[-A-Za-z0-9_.]+$
+                                type: string
+                              value:
+                                description: >-
+                                  The header's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                  read the policy can read it.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          maxItems: 32
+                          type: array
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            Takes only the series that have all of these labels. An empty value also
+                            matches a series without the label.
+                          maxProperties: 32
+                          type: object
+                        name:
+                          description: >-
+                            The series' name as the endpoint prints it, with any suffix such as _total or
+                            _count.
+                          maxLength: 256
+                          pattern: ^[A-Za-z_:][A-Za-z0-9_:]*$
+                          type: string
+                        path:
+                          description: The path to request, with any query. Default /.
+                          maxLength: 2048
+                          type: string
+                        port:
+                          description: The TCP port, as a number.
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        scheme:
+                          description: HTTP (the default) or HTTPS.
+                          enum:
+                          - HTTP
+                          - HTTPS
+                          type: string
+                        socketPath:
+                          description: The path of a Unix socket on the node, instead of a port.
+                          maxLength: 4096
+                          pattern: ^/[^\x00]*$
+                          type: string
+                        tls:
+                          description: How to check the server's certificate under HTTPS.
+                          properties:
+                            caFile:
+                              description: "The path of a PEM file on the node with the authorities to trust. Default: the agent's own public ones."
+                              maxLength: 4096
+                              pattern: ^/[^\x00]*$
+                              type: string
+                            verify:
+                              description: "Whether the server's certificate must be valid for the host. Default: true with caFile, else false, as in a Pod's probe."
+                              type: boolean
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set either port or socketPath, and not both
+                        rule: has(self.port) != has(self.socketPath)
                     name:
                       description: "The name by which conditions refer to this probe: lower-case letters, digits and dashes, unique in the policy."
                       maxLength: 63
@@ -474,6 +621,68 @@ spec:
                       maximum: 86400
                       minimum: 1
                       type: integer
+                    pod:
+                      description: >-
+                        Looks at the Pods on this node, if the agent may watch them (chart value
+                        agent.watchPods). Passes by default when a matching Pod is Ready.
+                      properties:
+                        namespace:
+                          description: "The Pods' namespace. Default: all of them."
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        selector:
+                          description: "A label selector for the Pods. Default: all of them."
+                          properties:
+                            matchExpressions:
+                              description: Requirements on labels that must all hold. At most 32.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn. At most 256.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 256
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
+                              maxItems: 32
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with exactly these values.
+                              maxProperties: 32
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "the selector is empty: put labels under matchLabels or matchExpressions, or leave the selector out to select everything"
+                            rule: >-
+                              (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                              (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                      type: object
                     reason:
                       description: "The reason that a condition carries while this probe fails, in CamelCase. Default: the name in CamelCase, followed by \"Failed\"."
                       maxLength: 128
@@ -484,6 +693,27 @@ spec:
                       maximum: 1000
                       minimum: 1
                       type: integer
+                    system:
+                      description: "Reads the kernel's figures about the whole node. Write it as `system: {}`. It has no default verdict, so it needs expect."
+                      type: object
+                    systemd:
+                      description: >-
+                        Asks the node's systemd about a unit. Passes by default when it is active or
+                        reloading.
+                      properties:
+                        unit:
+                          description: The unit's name. With no suffix such as .mount, it is a service.
+                          maxLength: 247
+                          pattern: ^[-A-Za-z0-9:_.@\\]+$
+                          type: string
+                        windowSeconds:
+                          description: How far back restarts are counted, in seconds. Default 600.
+                          maximum: 86400
+                          minimum: 1
+                          type: integer
+                      required:
+                      - unit
+                      type: object
                     tcpSocket:
                       description: Opens a connection and closes it. Passes by default when it connects.
                       properties:
@@ -519,10 +749,14 @@ spec:
                   x-kubernetes-validations:
                   - message: "a log probe reacts to each line: remove expect, periodSeconds, failureThreshold and successThreshold, and use minMatches and windowSeconds"
                     rule: "!has(self.log) || !(has(self.expect) || has(self.periodSeconds) || has(self.failureThreshold) || has(self.successThreshold))"
+                  - message: "a metric probe has no default verdict: add an expect expression"
+                    rule: "!has(self.metric) || has(self.expect)"
                   - message: "a node probe has no default verdict: add an expect expression"
                     rule: "!has(self.node) || has(self.expect)"
-                  - message: "a probe needs exactly one kind: set one of exec, file, filesystem, httpGet, log, node, tcpSocket, and make a second probe for another"
-                    rule: "[has(self.exec), has(self.file), has(self.filesystem), has(self.httpGet), has(self.log), has(self.node), has(self.tcpSocket)].exists_one(set, set)"
+                  - message: "a system probe has no default verdict: add an expect expression"
+                    rule: "!has(self.system) || has(self.expect)"
+                  - message: "a probe needs exactly one kind: set one of dns, exec, file, filesystem, grpc, httpGet, log, metric, node, pod, system, systemd, tcpSocket, and make a second probe for another"
+                    rule: "[has(self.dns), has(self.exec), has(self.file), has(self.filesystem), has(self.grpc), has(self.httpGet), has(self.log), has(self.metric), has(self.node), has(self.pod), has(self.system), has(self.systemd), has(self.tcpSocket)].exists_one(set, set)"
                 maxItems: 64
                 type: array
                 x-kubernetes-validations:

@@ -4,6 +4,7 @@
 
 pub mod init;
 mod lock;
+mod pods;
 mod publisher;
 
 use std::path::PathBuf;
@@ -75,6 +76,7 @@ pub async fn run(options: Options) -> Result<(), String> {
 
     agent.engine.logs.resume(&options.state_dir, &options.node_name, dry_run);
 
+    pods::follow(client.clone(), Arc::clone(&agent.host), &options.node_name);
     let mut policy_watch = watch_policies(client.clone());
     let mut node_watch = Watch::<Value>::new::<Node>(client, Some(format!("metadata.name={}", options.node_name)));
     let (mut wake_at, mut synced) = (None, false);

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::sync::{RwLock, watch};
 
 use super::Root;
+use super::pods::PodFeed;
 use crate::policy::judge::Miss;
 
 type Lane = tokio::sync::Mutex<()>;
@@ -19,6 +20,7 @@ pub struct Host {
     pub(super) allow_exec: bool,
     node_name: String,
     node: watch::Sender<Option<Arc<Value>>>,
+    pub pods: PodFeed,
     lanes: Mutex<HashMap<String, Weak<Lane>>>,
     /// Each command holds a share of this until its process group is gone.
     pub(super) commands: Arc<RwLock<()>>,
@@ -31,6 +33,7 @@ impl Host {
             allow_exec,
             node_name: node_name.to_owned(),
             node: watch::Sender::new(None),
+            pods: PodFeed::default(),
             lanes: Mutex::default(),
             commands: Arc::default(),
         })

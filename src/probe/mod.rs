@@ -9,13 +9,14 @@ mod http;
 mod kinds;
 pub mod log;
 mod mounts;
+mod pods;
 #[cfg(test)]
 mod reference;
 mod root;
 mod tls;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
@@ -24,6 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use host::Host;
+pub use pods::{PodView, Pods};
 use root::Root;
 
 use crate::api::{rule, schema_of};
@@ -64,6 +66,11 @@ struct Run {
 }
 
 impl Run {
+    /// Just before the timeout, for a kind that can say more than "timed out". Take it at the start of the run.
+    fn own_deadline(&self) -> tokio::time::Instant {
+        tokio::time::Instant::now() + self.probe.timeout().saturating_sub(Duration::from_millis(100))
+    }
+
     /// Runs a call that may get stuck in the kernel on a thread of its own. While one is stuck, later runs of this
     /// probe wait for it and time out, instead of taking more threads.
     async fn blocking<T: Send + 'static>(
@@ -111,7 +118,7 @@ const fn register<K: Kind>() -> Registration {
         self_schema: || {
             let mut schema = schema_of::<K::Seen>();
             schema["properties"]["durationSeconds"] =
-                json!({"type": "number", "description": "How long the run took."});
+                json!({"type": "number", "description": "How long the run took, in seconds."});
             schema
         },
         probe_rules: || {

@@ -41,6 +41,7 @@ fn limits_of(schema: &Value, required: bool) -> String {
 
 /// One row for each field, nested ones included. Kubernetes' own types have their own reference.
 fn rows(schema: &Value, prefix: &str, table: &mut String) {
+    let mut shapes: Vec<(&String, &Value)> = Vec::new();
     let is_setting = !prefix.starts_with("self.");
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let meaning = field["description"].as_str().unwrap_or_else(|| panic!("{prefix}{name} has no doc comment"));
@@ -48,8 +49,11 @@ fn rows(schema: &Value, prefix: &str, table: &mut String) {
         let limits = if is_setting { format!(" {} |", limits_of(field, required)) } else { String::new() };
         let meaning = meaning.replace('|', "\\|").replace("$(NODE_NAME)", "`$(NODE_NAME)`");
         let meaning = meaning.replace("$(NODE_IP)", "`$(NODE_IP)`");
-        writeln!(table, "| `{prefix}{name}` | {} |{limits} {meaning} |", type_of(field)).unwrap();
-        if !meaning.starts_with("The Node's") {
+        let twin = shapes.iter().find(|(_, shape)| field.get("properties") == Some(shape));
+        let type_ = twin.map_or_else(|| type_of(field), |(twin, _)| format!("as `{twin}`"));
+        writeln!(table, "| `{prefix}{name}` | {type_} |{limits} {meaning} |").unwrap();
+        if twin.is_none() && !meaning.starts_with("The Node's") {
+            shapes.push((name, &field["properties"]));
             rows(field, &format!("{prefix}{name}."), table);
             rows(&field["items"], &format!("{prefix}{name}[]."), table);
         }

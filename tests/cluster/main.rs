@@ -7,6 +7,7 @@ mod controller;
 mod corpus;
 mod crd;
 mod install;
+mod kinds;
 mod leadership;
 mod library;
 mod logs;

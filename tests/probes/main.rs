@@ -2,12 +2,19 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
+mod catalogue;
+mod dns;
 mod exec;
 mod file;
 mod filesystem;
+mod grpc;
 mod http_get;
 mod log;
 mod log_examples;
+mod metric;
+mod servers;
 #[path = "../support/mod.rs"]
 mod support;
+mod system;
+mod systemd;
 mod tcp_socket;

@@ -146,8 +146,27 @@ pub fn can_unshare() -> bool {
     works
 }
 
+/// Whether `name` is in PATH. If not, the test is skipped.
+pub fn has_program(name: &str) -> bool {
+    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(name).is_file());
+    if !found {
+        skip(&format!("{name} is not in PATH; .ci/run shows where it comes from"));
+    }
+    found
+}
+
+/// Whether this is root. If not, the test is skipped.
+pub fn is_root() -> bool {
+    let is_root = rustix::process::geteuid().is_root();
+    if !is_root {
+        skip("it needs root");
+    }
+    is_root
+}
+
 pub fn skip(why: &str) {
     use std::io::Write;
+    assert!(std::env::var_os("CI").is_none(), "a test may not be skipped in CI: {why}");
     let name = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("SKIPPED {name}: {why}\n").as_bytes()).unwrap();
 }

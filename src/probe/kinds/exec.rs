@@ -67,7 +67,7 @@ pub struct Seen {
     stdout: String,
     /// The first 256 KiB of standard error.
     stderr: String,
-    /// Whether either was longer than that.
+    /// Whether stdout or stderr was longer than 256 KiB.
     truncated: bool,
     /// Standard output as JSON. Absent if it is not JSON.
     json: Option<Value>,

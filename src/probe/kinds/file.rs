@@ -26,7 +26,7 @@ pub struct File {
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Seen {
-    /// Whether the path exists. If not, every field below is absent.
+    /// Whether the path exists. If not, its other fields are absent.
     exists: bool,
     /// File, Directory, Socket, Fifo, CharDevice or BlockDevice.
     kind: Option<&'static str>,
@@ -36,7 +36,7 @@ pub struct Seen {
     age_seconds: Option<i64>,
     /// The first 256 KiB of a regular file.
     content: Option<String>,
-    /// Whether the file was longer than that.
+    /// Whether the file was longer than 256 KiB.
     truncated: Option<bool>,
     /// The content as a number. Absent unless that is all the file holds.
     number: Option<f64>,

@@ -30,7 +30,7 @@ pub struct Seen {
     /// The space that unprivileged users can still fill, from 0 to 100: what df's Use% leaves. Absent on a
     /// filesystem with no size.
     available_percent: Option<f64>,
-    /// The same in bytes.
+    /// The space that unprivileged users can still fill, in bytes.
     available_bytes: u64,
     /// Free inodes, from 0 to 100; 100 on a filesystem with no fixed number of them.
     inodes_free_percent: f64,

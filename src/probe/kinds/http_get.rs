@@ -28,7 +28,7 @@ pub struct Seen {
     headers: BTreeMap<String, String>,
     /// The first 256 KiB of the body.
     body: String,
-    /// Whether the body was longer than that.
+    /// Whether the body was longer than 256 KiB.
     truncated: bool,
     /// The body as JSON. Absent if it is not JSON.
     json: Option<Value>,

@@ -30,7 +30,7 @@ pub struct Seen {
     conditions: BTreeMap<String, Value>,
     /// The Node's capacity by resource, as numbers: cores, bytes or items.
     capacity: BTreeMap<String, f64>,
-    /// What Pods may use of it, likewise.
+    /// What Pods may use of the capacity, in the same units.
     allocatable: BTreeMap<String, f64>,
 }
 

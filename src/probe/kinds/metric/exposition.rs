@@ -1,0 +1,195 @@
+//! Picks one metric's series out of Prometheus text or OpenMetrics as it streams by, keeping at most one line.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::policy::judge::Miss;
+
+const BODY_LIMIT: usize = 64 << 20;
+const LINE_LIMIT: usize = 16 << 10;
+const SERIES_LIMIT: usize = 1000;
+/// For the labels of all matching series, each of which also costs `LABEL_OVERHEAD`.
+const LABELS_LIMIT: usize = 1 << 20;
+const LABEL_OVERHEAD: usize = 64;
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Series {
+    /// The series' labels.
+    pub labels: Labels,
+    /// The series' value.
+    pub value: f64,
+}
+
+pub struct Scan<'a> {
+    name: &'a str,
+    wanted: &'a Labels,
+    /// The line so far, cut off just past the limit.
+    line: Vec<u8>,
+    body_bytes: usize,
+    label_bytes: usize,
+    found: Vec<Series>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(name: &'a str, wanted: &'a Labels) -> Self {
+        Self { name, wanted, line: Vec::new(), body_bytes: 0, label_bytes: 0, found: Vec::new() }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Miss> {
+        self.body_bytes += chunk.len();
+        if self.body_bytes > BODY_LIMIT {
+            let remedy = "ask for fewer with a query in path, or use another endpoint";
+            return Err(Miss::CannotLook(format!("the metrics take more than {} MiB: {remedy}", BODY_LIMIT >> 20)));
+        }
+        for part in chunk.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend_from_slice(&part[..part.len().min(LINE_LIMIT + 1 - self.line.len())]);
+            if part.ends_with(b"\n") {
+                self.end_line()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Series>, Miss> {
+        self.end_line()?;
+        Ok(self.found)
+    }
+
+    fn end_line(&mut self) -> Result<(), Miss> {
+        let series = self.read_line();
+        self.line.clear();
+        let Some(series) = series? else { return Ok(()) };
+        self.label_bytes +=
+            series.labels.iter().map(|(key, text)| key.len() + text.len() + LABEL_OVERHEAD).sum::<usize>();
+        self.found.push(series);
+        if self.found.len() > SERIES_LIMIT || self.label_bytes > LABELS_LIMIT {
+            return Err(Miss::CannotLook(format!(
+                "{} has more than {SERIES_LIMIT} series or {} MiB of labels: narrow it with labels",
+                self.name,
+                LABELS_LIMIT >> 20
+            )));
+        }
+        Ok(())
+    }
+
+    fn read_line(&self) -> Result<Option<Series>, Miss> {
+        let rest = self.line.trim_ascii_start().strip_prefix(self.name.as_bytes());
+        let Some(rest @ [b'{' | b' ' | b'\t', ..]) = rest else { return Ok(None) };
+        let broken = |what: String| Miss::Broken(format!("a line of {} is {what}", self.name));
+        if self.line.len() > LINE_LIMIT {
+            return Err(broken(format!("longer than {} KiB", LINE_LIMIT >> 10)));
+        }
+        let series = parse(&String::from_utf8_lossy(rest)).ok_or_else(|| broken("malformed".into()))?;
+        let has = |(key, value): (&String, &String)| series.labels.get(key).map_or("", String::as_str) == value;
+        // NaN stands for "no value yet".
+        Ok((self.wanted.iter().all(has) && !series.value.is_nan()).then_some(series))
+    }
+}
+
+/// Reads what follows the name. A timestamp or an exemplar after the value is passed over.
+fn parse(line: &str) -> Option<Series> {
+    let (mut rest, mut labels) = (line.trim_start(), Labels::new());
+    if let Some(inside) = rest.strip_prefix('{') {
+        rest = inside.trim_start();
+        while !rest.starts_with('}') {
+            let (key, after) = rest.split_once('=')?;
+            let (value, after) = quoted(after.trim_start())?;
+            labels.insert(key.trim().to_owned(), value);
+            let after = after.trim_start();
+            rest = after.strip_prefix(',').or(after.starts_with('}').then_some(after))?.trim_start();
+        }
+        rest = rest.strip_prefix('}')?;
+    }
+    let value: f64 = rest.split_whitespace().next()?.parse().ok()?;
+    // An observation is JSON, which has no infinity.
+    Some(Series { labels, value: value.clamp(f64::MIN, f64::MAX) })
+}
+
+/// A string in double quotes, and what follows it.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let (mut characters, mut value) = (text.strip_prefix('"')?.chars(), String::new());
+    loop {
+        match characters.next()? {
+            '"' => return Some((value, characters.as_str())),
+            '\\' => match characters.next()? {
+                'n' => value.push('\n'),
+                escaped @ ('\\' | '"') => value.push(escaped),
+                other => value.extend(['\\', other]),
+            },
+            other => value.push(other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn scan(body: &str, wanted: Value, chunk_size: usize) -> Result<Value, Miss> {
+        let wanted = serde_json::from_value(wanted).unwrap();
+        let mut scan = Scan::new("m", &wanted);
+        body.as_bytes().chunks(chunk_size).try_for_each(|chunk| scan.push(chunk))?;
+        Ok(scan.finish()?.into_iter().map(|series| json!([series.labels, series.value])).collect())
+    }
+
+    #[test]
+    fn lines_are_read_however_they_are_split() {
+        for (body, expected) in [
+            ("# HELP m 5\n# TYPE m gauge\nm 1\nm_total 2\nam 3\nm:x 4\n# EOF\n", json!([[{}, 1.0]])),
+            (" m\t{ a = \"1\" , } -2.5e3 1700000000000\r\n", json!([[{"a": "1"}, -2500.0]])),
+            (r#"m{a="x,y} z",b="\"\\\n",c="é\d"} 1"#, json!([[{"a": "x,y} z", "b": "\"\\\n", "c": "é\\d"}, 1.0]])),
+            ("m{} 7 1.5 # {trace_id=\"a\"} 9 1.5\n", json!([[{}, 7.0]])),
+            ("m NaN\nm +Inf\nm -Inf\n", json!([[{}, f64::MAX], [{}, f64::MIN]])),
+            ("<html>\nother{ broken\n", json!([])),
+        ] {
+            for chunk_size in [1, 3, 1000] {
+                assert_eq!(scan(body, json!({}), chunk_size), Ok(expected.clone()), "{body}");
+            }
+        }
+    }
+
+    #[test]
+    fn labels_narrow_the_series() {
+        let body = "m{a=\"1\",b=\"2\"} 1\nm{a=\"1\"} 2\nm{a=\"11\"} 3\n";
+        for (wanted, expected) in [
+            (json!({"a": "1"}), &[1.0, 2.0][..]),
+            (json!({"a": "1", "b": "2"}), &[1.0]),
+            (json!({"b": ""}), &[2.0, 3.0]),
+            (json!({"c": "1"}), &[]),
+        ] {
+            let found = scan(body, wanted, 1000).unwrap();
+            assert_eq!(found.as_array().unwrap().iter().map(|series| series[1].clone()).collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn a_malformed_line_of_the_metric_is_refused() {
+        for body in ["m \n", "m one\n", "m{a=1} 1\n", "m{a=\"1} 1\n", "m{a=\"1\" b=\"2\"} 1\n", "m{a=\"1\"", "m{"] {
+            assert_eq!(scan(body, json!({}), 1000), Err(Miss::Broken("a line of m is malformed".into())), "{body}");
+        }
+    }
+
+    #[test]
+    fn limits() {
+        let line = |name: &str, length: usize| format!("{name}{{a=\"{}\"}} 1\n", "x".repeat(length));
+        for (body, refusal) in [
+            (line("m", 1).repeat(SERIES_LIMIT), None),
+            (line("m", 1).repeat(SERIES_LIMIT + 1), Some("narrow it with labels")),
+            (line("m", 16_000).repeat(70), Some("narrow it with labels")),
+            (line("m", LINE_LIMIT), Some("longer than 16 KiB")),
+            (line("other", 10 * LINE_LIMIT) + "m 1", None),
+        ] {
+            match (scan(&body, json!({}), 4096), refusal) {
+                (Ok(found), None) => assert_ne!(found, json!([])),
+                (Err(miss), Some(refusal)) => assert!(format!("{miss:?}").contains(refusal), "{miss:?}"),
+                (outcome, _) => panic!("expected {refusal:?}, got {:?}", outcome.err()),
+            }
+        }
+    }
+}

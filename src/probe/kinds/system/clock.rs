@@ -1,0 +1,72 @@
+//! The kernel's own view of its clock, which chrony, ntpd and systemd-timesyncd all keep up; see adjtimex(2).
+
+use std::io;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Figure;
+use crate::probe::NEEDS_PRIVILEGE;
+
+/// The bound starts here at boot, and grows back to here by 0.5 ms a second when no daemon lowers it.
+const UNSYNCHRONIZED_MICROSECONDS: i32 = 16_000_000;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Clock {
+    /// Whether the clock is synchronised, as timedatectl judges it: maxErrorSeconds is below 16.
+    synchronized: bool,
+    /// The most that the clock can be off, in seconds. With no time source it grows by 1.8 an hour, up to 16.
+    max_error_seconds: f64,
+}
+
+#[expect(unsafe_code, reason = "no safe wrapper offers adjtimex")]
+pub fn read() -> Figure<Clock> {
+    // SAFETY: `timex` is plain integers, and the kernel writes only within it. With `modes` zero it sets nothing.
+    // The C library's wrapper would call clock_adjtime, which some runtimes' seccomp profiles refuse.
+    let (result, state) = unsafe {
+        let mut state: libc::timex = std::mem::zeroed();
+        (libc::syscall(libc::SYS_adjtimex, &raw mut state), state)
+    };
+    if result < 0 {
+        return Err(format!("cannot call adjtimex: {}; {NEEDS_PRIVILEGE}", io::Error::last_os_error()));
+    }
+    Ok(describe(i32::try_from(state.maxerror).unwrap_or(UNSYNCHRONIZED_MICROSECONDS)))
+}
+
+// The status flag STA_UNSYNC would mislead: chrony leaves it set unless it also manages the hardware clock.
+fn describe(max_error_microseconds: i32) -> (Clock, String) {
+    let synchronized = max_error_microseconds < UNSYNCHRONIZED_MICROSECONDS;
+    let max_error_seconds = f64::from(max_error_microseconds) / 1e6;
+    let summary = if synchronized {
+        format!("the clock is off by at most {max_error_seconds:.3}s")
+    } else {
+        "the clock is not synchronised".to_owned()
+    };
+    (Clock { synchronized, max_error_seconds }, summary)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::policy::compile::compile;
+    use crate::policy::judge::{Observation, Outcome, judge};
+
+    /// A test may not set the machine's clock, so the example gets the kernel's figure from here.
+    #[test]
+    fn the_clock_example_fails_only_when_the_kernel_has_lost_its_bound() {
+        let example: Value = serde_saphyr::from_str(include_str!("../../../../examples/clock.yaml")).unwrap();
+        let policy = compile(&example, &crate::probe::kinds());
+        for (microseconds, healthy) in [(2_500, true), (1_024_000, true), (15_999_500, true), (16_000_000, false)] {
+            let (clock, summary) = describe(microseconds);
+            let seen = Observation { this: json!({"clock": clock}), passes: true, summary, absent: Vec::new() };
+            match judge(&policy.probes[0], &Ok(seen)) {
+                Outcome::Pass => assert!(healthy, "{microseconds}"),
+                Outcome::Fail(message) => assert!(!healthy && message.contains("not synchronised"), "{message}"),
+                Outcome::Error(message) => panic!("{message}"),
+            }
+        }
+    }
+}

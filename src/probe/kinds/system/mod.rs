@@ -1,0 +1,300 @@
+mod clock;
+
+use std::io;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::clock::Clock;
+use crate::policy::judge::{Miss, Observation};
+use crate::probe::{Kind, Run};
+
+/// Reads the kernel's figures about the whole node. Write it as `system: {}`. It has no default verdict, so it needs
+/// expect.
+#[derive(Deserialize, JsonSchema)]
+pub struct System {}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Seen {
+    /// Pressure stall information. Absent if the kernel has it switched off.
+    pressure: Option<Pressure>,
+    /// The number of tasks that run, or wait for a CPU or a disk.
+    load: Option<Load>,
+    /// The number of online logical CPUs.
+    cpus: Option<usize>,
+    /// Physical memory.
+    memory: Option<Memory>,
+    /// Processes and threads, against the lower of kernel.pid_max and kernel.threads-max.
+    pids: Option<Usage>,
+    /// Open files of all processes, against fs.file-max.
+    file_descriptors: Option<Usage>,
+    /// Tracked connections, against net.netfilter.nf_conntrack_max. Absent until nf_conntrack is loaded.
+    conntrack: Option<Usage>,
+    /// What the time daemon last told the kernel.
+    clock: Option<Clock>,
+    /// Seconds since boot.
+    uptime_seconds: Option<f64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Pressure {
+    /// Waiting for a CPU.
+    cpu: Stalls,
+    /// Waiting for memory: reclaim, swap and refaults.
+    memory: Stalls,
+    /// Waiting for block devices.
+    io: Stalls,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Stalls {
+    /// The share of time in which at least one task waited.
+    some: Shares,
+    /// The share of time in which all busy tasks waited at once. For cpu it is 0.
+    full: Shares,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct Shares {
+    /// Over 10 seconds, from 0 to 100.
+    avg10: f64,
+    /// Over 60 seconds, from 0 to 100.
+    avg60: f64,
+    /// Over 300 seconds, from 0 to 100.
+    avg300: f64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Load {
+    /// The average over 1 minute.
+    avg1: f64,
+    /// The average over 5 minutes.
+    avg5: f64,
+    /// The average over 15 minutes.
+    avg15: f64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Memory {
+    /// The total, in bytes.
+    total_bytes: u64,
+    /// What programs can still take without swapping (MemAvailable), in bytes.
+    available_bytes: u64,
+    /// The available share, from 0 to 100.
+    available_percent: f64,
+    /// The share that is not available, from 0 to 100.
+    used_percent: f64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Usage {
+    /// How many there are.
+    used: u64,
+    /// How many there may be; 0 for no limit.
+    limit: u64,
+    /// The share of the limit that is taken, from 0 to 100.
+    used_percent: f64,
+}
+
+impl Kind for System {
+    const NAME: &'static str = "system";
+    const NEEDS_EXPECT: bool = true;
+    type Seen = Seen;
+
+    async fn observe(&mut self, run: &Run) -> Result<Observation<Seen>, Miss> {
+        let probe = run.probe.clone();
+        run.blocking(move |root| Ok(gather(&|name| root.read_proc(name), clock::read, |field| probe.reads(field))))
+            .await
+    }
+}
+
+/// Reads a file below /proc.
+type Read<'a> = &'a dyn Fn(&str) -> io::Result<String>;
+/// A figure with its part of the summary, or why there is none.
+type Figure<T> = Result<(T, String), String>;
+
+/// Takes only the figures that are `wanted`, so that the summary tells of what the expression looked at.
+fn gather(read: Read, clock: impl Fn() -> Figure<Clock>, wanted: impl Fn(&str) -> bool) -> Observation<Seen> {
+    fn keep<T>(slot: &mut Option<T>, figure: Figure<T>) -> Result<String, String> {
+        figure.map(|(value, summary)| {
+            *slot = Some(value);
+            summary
+        })
+    }
+    type Take<'a> = &'a dyn Fn(&mut Seen) -> Result<String, String>;
+    let figures: [(&str, Take); 9] = [
+        ("pressure", &|this| keep(&mut this.pressure, pressure(read))),
+        ("load", &|this| keep(&mut this.load, load(read))),
+        ("cpus", &|this| keep(&mut this.cpus, cpus(read))),
+        ("memory", &|this| keep(&mut this.memory, memory(read))),
+        ("pids", &|this| keep(&mut this.pids, pids(read))),
+        ("fileDescriptors", &|this| keep(&mut this.file_descriptors, file_descriptors(read))),
+        ("conntrack", &|this| keep(&mut this.conntrack, conntrack(read))),
+        ("clock", &|this| keep(&mut this.clock, clock())),
+        ("uptimeSeconds", &|this| keep(&mut this.uptime_seconds, uptime(read))),
+    ];
+    let (mut this, mut parts, mut absent) = (Seen::default(), Vec::new(), Vec::new());
+    for (field, take) in figures.into_iter().filter(|(field, _)| wanted(field)) {
+        parts.push(take(&mut this).unwrap_or_else(|why| {
+            absent.push((field, why));
+            format!("{field} is not known")
+        }));
+    }
+    Observation { this, passes: true, summary: parts.join("; "), absent }
+}
+
+fn parsed<T>(read: Read, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, String> {
+    let text = read(name).map_err(|error| format!("cannot read /proc/{name}: {error}"))?;
+    parse(&text).ok_or_else(|| format!("/proc/{name} has an unknown format"))
+}
+
+fn word<T: std::str::FromStr>(text: &str, index: usize) -> Option<T> {
+    text.split_whitespace().nth(index)?.parse().ok()
+}
+
+fn number(read: Read, name: &str) -> Result<u64, String> {
+    parsed(read, name, |text| word(text, 0))
+}
+
+#[expect(clippy::cast_precision_loss, reason = "a percentage needs few digits")]
+fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { (100.0 * part as f64 / whole as f64).min(100.0) }
+}
+
+fn usage(used: u64, limit: u64, what: &str) -> (Usage, String) {
+    let used_percent = percent(used, limit);
+    (Usage { used, limit, used_percent }, format!("{used} of {limit} {what} are in use ({used_percent:.1}%)"))
+}
+
+fn pressure(read: Read) -> Figure<Pressure> {
+    let shares = |text: &str, row: &str| {
+        let line = text.lines().find_map(|line| line.strip_prefix(row))?;
+        let value = |key: &str| line.split(' ').find_map(|pair| pair.strip_prefix(key))?.parse().ok();
+        Some(Shares { avg10: value("avg10=")?, avg60: value("avg60=")?, avg300: value("avg300=")? })
+    };
+    let stalls = |resource: &str| {
+        // Before Linux 5.13, cpu has no `full` row; since then it has one of zeros.
+        let parse =
+            |text: &str| Some(Stalls { some: shares(text, "some")?, full: shares(text, "full").unwrap_or_default() });
+        parsed(read, &format!("pressure/{resource}"), parse).map_err(|why| format!("{why}; boot with psi=1"))
+    };
+    let (cpu, memory, io) = (stalls("cpu")?, stalls("memory")?, stalls("io")?);
+    let summary = format!(
+        "in the last minute tasks waited {}% of the time for CPU, {}% for memory and {}% for I/O",
+        cpu.some.avg60, memory.some.avg60, io.some.avg60
+    );
+    Ok((Pressure { cpu, memory, io }, summary))
+}
+
+fn load(read: Read) -> Figure<Load> {
+    let (avg1, avg5, avg15) = parsed(read, "loadavg", |text| Some((word(text, 0)?, word(text, 1)?, word(text, 2)?)))?;
+    Ok((Load { avg1, avg5, avg15 }, format!("the load is {avg1}, {avg5}, {avg15}")))
+}
+
+/// The agent's own affinity and quota say nothing about the node.
+fn cpus(read: Read) -> Figure<usize> {
+    let is_cpu = |line: &&str| line.starts_with("cpu") && !line.starts_with("cpu ");
+    let count = parsed(read, "stat", |text| Some(text.lines().filter(is_cpu).count()).filter(|count| *count > 0))?;
+    Ok((count, format!("{count} CPUs")))
+}
+
+fn memory(read: Read) -> Figure<Memory> {
+    let (total_bytes, available_bytes) = parsed(read, "meminfo", |text| {
+        let bytes = |key| word::<u64>(text.lines().find_map(|line| line.strip_prefix(key))?, 0)?.checked_mul(1024);
+        bytes("MemTotal:").zip(bytes("MemAvailable:"))
+    })?;
+    let available_percent = percent(available_bytes, total_bytes);
+    let memory = Memory { total_bytes, available_bytes, available_percent, used_percent: 100.0 - available_percent };
+    Ok((memory, format!("{available_percent:.1}% of memory is available")))
+}
+
+fn pids(read: Read) -> Figure<Usage> {
+    // This count covers every PID namespace, which a listing of /proc would not.
+    let used = parsed(read, "loadavg", |text| word(text.split_once('/')?.1, 0))?;
+    Ok(usage(used, number(read, "sys/kernel/pid_max")?.min(number(read, "sys/kernel/threads-max")?), "PIDs"))
+}
+
+fn file_descriptors(read: Read) -> Figure<Usage> {
+    let (used, limit) = parsed(read, "sys/fs/file-nr", |text| word(text, 0).zip(word(text, 2)))?;
+    Ok(usage(used, limit, "file descriptors"))
+}
+
+fn conntrack(read: Read) -> Figure<Usage> {
+    let figure = |name: &str| {
+        number(read, &format!("sys/net/netfilter/nf_conntrack_{name}"))
+            .map_err(|why| format!("{why}; load the module nf_conntrack"))
+    };
+    Ok(usage(figure("count")?, figure("max")?, "conntrack entries"))
+}
+
+fn uptime(read: Read) -> Figure<f64> {
+    let seconds: f64 = parsed(read, "uptime", |text| word(text, 0))?;
+    Ok((seconds, format!("up for {seconds:.0}s")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const STALLS: &str =
+        "some avg10=1.50 avg60=2.25 avg300=3.00 total=9\nfull avg10=0.50 avg60=0.25 avg300=1.00 total=4";
+
+    fn see(field: &str, files: &[(&str, &str)]) -> (Value, String) {
+        let read = |name: &str| {
+            let found = files.iter().find(|(known, _)| *known == name);
+            found.map(|(_, text)| (*text).to_owned()).ok_or(io::ErrorKind::NotFound.into())
+        };
+        let mut seen = gather(&read, || Err(String::new()), |wanted| wanted == field);
+        (json!(seen.this)[field].take(), seen.absent.pop().map_or(seen.summary, |(_, why)| why))
+    }
+
+    #[test]
+    fn figures() {
+        let loadavg = ("loadavg", "0.50 1.25 2.00 3/800 12345\n");
+        let limits = |pids, threads| [loadavg, ("sys/kernel/pid_max", pids), ("sys/kernel/threads-max", threads)];
+        let usage = |used: u64, limit: u64, share: f64| json!({"used": used, "limit": limit, "usedPercent": share});
+        let conntrack =
+            |max| [("sys/net/netfilter/nf_conntrack_count", "30\n"), ("sys/net/netfilter/nf_conntrack_max", max)];
+        let meminfo = ("meminfo", "MemTotal:   4000 kB\nMemFree:   1 kB\nMemAvailable:   1000 kB\n");
+        let memory = json!({"totalBytes": 4_096_000, "availableBytes": 1_024_000, "availablePercent": 25.0, "usedPercent": 75.0});
+        for (field, files, expected) in [
+            ("load", &[loadavg][..], json!({"avg1": 0.5, "avg5": 1.25, "avg15": 2.0})),
+            ("cpus", &[("stat", "cpu  1 2\ncpu0 1 1\ncpu2 0 1\nintr 5\nctxt 7\n")], json!(2)),
+            ("memory", &[meminfo], memory),
+            ("pids", &limits("1000\n", "4000\n"), usage(800, 1000, 80.0)),
+            ("pids", &limits("4194304\n", "1600\n"), usage(800, 1600, 50.0)),
+            ("fileDescriptors", &[("sys/fs/file-nr", "50\t0\t200\n")], usage(50, 200, 25.0)),
+            ("conntrack", &conntrack("20\n"), usage(30, 20, 100.0)),
+            ("conntrack", &conntrack("0\n"), usage(30, 0, 0.0)),
+            ("uptimeSeconds", &[("uptime", "350.25 600.00\n")], json!(350.25)),
+        ] {
+            assert_eq!(see(field, files).0, expected, "{files:?}");
+        }
+    }
+
+    #[test]
+    fn pressure_on_a_kernel_with_no_full_row_for_cpu() {
+        let cpu = STALLS.lines().next().unwrap();
+        let (seen, _) = see("pressure", &[("pressure/cpu", cpu), ("pressure/memory", STALLS), ("pressure/io", STALLS)]);
+        assert_eq!(seen["cpu"]["some"], json!({"avg10": 1.5, "avg60": 2.25, "avg300": 3.0}));
+        assert_eq!([&seen["cpu"]["full"]["avg60"], &seen["io"]["full"]["avg60"]], [0.0, 0.25]);
+    }
+
+    #[test]
+    fn a_figure_that_the_kernel_lacks_is_absent_with_its_cause() {
+        for (field, files, cause) in [
+            ("pressure", &[][..], "boot with psi=1"),
+            ("conntrack", &[], "load the module nf_conntrack"),
+            ("memory", &[("meminfo", "MemTotal: 1 kB\n")], "/proc/meminfo has an unknown format"),
+            ("cpus", &[("stat", "")], "/proc/stat has an unknown format"),
+        ] {
+            let (seen, why) = see(field, files);
+            assert!(seen.is_null() && why.ends_with(cause), "{field}: {seen} {why}");
+        }
+    }
+}

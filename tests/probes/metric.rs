@@ -1,0 +1,54 @@
+use std::io::Write;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::servers::{listening, own_address};
+use crate::support::check::probe;
+use crate::support::http::{response, serve, serve_raw};
+use crate::support::process::{Machine, Process, has_program};
+
+/// A real node_exporter with only these collectors, and the address at whose port 19100 it listens.
+pub fn node_exporter(collectors: &[&str]) -> Option<(Process, String)> {
+    has_program("prometheus-node-exporter").then(|| {
+        let (host, mut command) = (own_address(), Command::new("prometheus-node-exporter"));
+        command.arg(format!("--web.listen-address={host}:19100")).arg("--collector.disable-defaults");
+        let flags = collectors.iter().map(|collector| format!("--collector.{collector}"));
+        (listening(command.args(flags), &format!("{host}:19100")), host)
+    })
+}
+
+#[test]
+fn reads_a_real_node_exporter() {
+    let machine = Machine::new();
+    let lines = [r#"disk_errors{disk="a",model="x, {y} \"z\""} 3"#, r#"disk_errors{disk="b",model=""} 1.5e7"#];
+    machine.write("disks.prom", format!("{}\n{}\n", lines[0], lines[1]));
+    let folder = format!("textfile.directory={}", machine.root().display());
+    let Some((_exporter, host)) = node_exporter(&["cpu", "textfile", &folder]) else { return };
+    let ask = |name: &str, labels: Value, expect: &str| {
+        probe(json!({"metric": {"host": host, "port": 19100, "name": name, "labels": labels}, "expect": expect}))
+    };
+    ask("node_cpu_seconds_total", json!({"cpu": "0", "mode": "idle"}), "size(self.values) == 1 && self.values[0] > 0")
+        .passes();
+    ask("disk_errors", json!({}), "self.values == [3, 15000000] && self.increase == 0").passes();
+    ask("disk_errors", json!({"disk": "a"}), r#"self.series[0].labels.model == 'x, {y} "z"'"#).passes();
+    ask("disk_errors", json!({}), "self.values.max() < 10").is("Fail", "is from 3 to 15000000 in 2 series");
+    ask("disk_error", json!({}), "self.values.all(v, v < 10)").is("Error", "has no matching series of disk_error");
+    ask("disk_errors", json!({"disk": "c"}), "has(self.values)").is("Fail", "has no matching series");
+}
+
+#[test]
+fn an_error_page_fails() {
+    let port = serve(|_| response(503, "", "up 1\n"));
+    probe(json!({"metric": {"port": port, "name": "up"}, "expect": "true"})).is("Fail", "answered 503");
+}
+
+#[test]
+fn an_endless_body_is_given_up() {
+    let port = serve_raw(|_, stream| {
+        let line = format!("other{{a=\"{}\"}} 1\n", "x".repeat(100_000));
+        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        while stream.write_all(line.as_bytes()).is_ok() {}
+    });
+    probe(json!({"metric": {"port": port, "name": "up"}, "expect": "true"})).is("Error", "more than 64 MiB");
+}

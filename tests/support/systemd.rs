@@ -1,0 +1,90 @@
+//! A real systemd with a real D-Bus, in namespaces and a cgroup of its own, whose bus is a machine's system bus.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::process::{Machine, Process, has_program, is_root};
+use super::wait_for;
+
+/// A user instance, because a system instance would set about changing the machine. It must not be PID 1.
+const START: &str = r#"
+echo $$ >"$1/cgroup.procs"
+exec unshare --cgroup --mount --pid --fork --kill-child --mount-proc sh -ec '
+  mount -t tmpfs none /run
+  mount -t cgroup2 none /sys/fs/cgroup
+  mkdir -p /run/systemd/system
+  /lib/systemd/systemd --user --log-target=console &
+  wait'
+"#;
+
+pub struct Systemd {
+    process: Process,
+    cgroup: PathBuf,
+    bus: PathBuf,
+}
+
+impl Systemd {
+    /// Each of `services` is a name and its `[Service]` section; none is started. `None` if the test is skipped.
+    pub fn start(machine: &Machine, services: &[(&str, &str)]) -> Option<Self> {
+        if !(is_root() && has_program("busctl") && has_program("dbus-daemon")) {
+            return None;
+        }
+        let unit = |name: &str, text: &str| {
+            machine.write(&format!("units/{name}"), format!("[Unit]\nDefaultDependencies=no\n{text}\n"));
+        };
+        unit("default.target", "Wants=dbus.service");
+        unit("dbus.socket", "[Socket]\nListenStream=%t/bus");
+        let daemon = "dbus-daemon --session --address=systemd: --nofork --nopidfile";
+        unit("dbus.service", &format!("Requires=dbus.socket\nAfter=dbus.socket\n[Service]\nExecStart={daemon}"));
+        for (name, section) in services {
+            unit(&format!("{name}.service"), &format!("StartLimitIntervalSec=0\n[Service]\n{section}"));
+        }
+        let runtime = machine.path("run/dbus");
+        fs::create_dir_all(&runtime).unwrap();
+        std::os::unix::fs::symlink("bus", runtime.join("system_bus_socket")).unwrap();
+
+        let cgroup = own_cgroup().join(format!("nodepulse-test-{:x}", fastrand::u64(..)));
+        fs::create_dir(&cgroup).unwrap();
+        let mut command = Command::new("sh");
+        command.args(["-ec", START, "sh"]).arg(&cgroup).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command.env("HOME", machine.root()).env("XDG_RUNTIME_DIR", &runtime);
+        command.env("SYSTEMD_UNIT_PATH", machine.path("units"));
+        let systemd = Self { process: Process::start(&mut command), cgroup, bus: runtime.join("bus") };
+        systemd.ask("StartUnit", "default.target");
+        Some(systemd)
+    }
+
+    /// Calls StartUnit or RestartUnit.
+    #[track_caller]
+    pub fn ask(&self, method: &str, unit: &str) {
+        let mut command = Command::new("busctl");
+        command.arg(format!("--address=unix:path={}", self.bus.display()));
+        command.args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"]);
+        command.args(["org.freedesktop.systemd1.Manager", method, "ss", unit, "replace"]);
+        wait_for(|| command.output().unwrap(), |output| output.status.success());
+    }
+}
+
+impl Drop for Systemd {
+    fn drop(&mut self) {
+        self.process.kill();
+        let give_up = std::time::Instant::now() + super::PATIENCE;
+        while remove_cgroup(&self.cgroup).is_err() && std::time::Instant::now() < give_up {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    }
+}
+
+fn own_cgroup() -> PathBuf {
+    let [mounts, cgroups] = ["mounts", "cgroup"].map(|name| fs::read_to_string(format!("/proc/self/{name}")).unwrap());
+    let mount = mounts.lines().find(|line| line.contains(" cgroup2 ")).unwrap().split(' ').nth(1).unwrap();
+    Path::new(mount).join(cgroups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap())
+}
+
+fn remove_cgroup(path: &Path) -> std::io::Result<()> {
+    for child in fs::read_dir(path)?.flatten().filter(|entry| entry.path().is_dir()) {
+        remove_cgroup(&child.path())?;
+    }
+    fs::remove_dir(path)
+}
