@@ -26,11 +26,19 @@ log:
 #     conditions: [{type: MaintenanceRequested, trueWhen: Failing, probes: [flag]}]
 policies: {}
 
+# Ready-made policies to switch on, by their file's name in examples/. Instead of true, give fields that replace those
+# of its spec.
+#   disk-space: true
+#   clock: {nodeSelector: {matchLabels: {pool: databases}}}
+catalogue: {}
+
 agent:
   # Runs exec probes. Whoever may write a policy can then run commands as root on every node.
   allowExec: false
   # For probes that need more than a read-only view of the host. Such a probe says so in its condition.
   privileged: false
+  # For pod probes. Each agent watches only its own node's Pods, but its token can then read every Pod.
+  watchPods: false
   # Serves /metrics, /healthz and /readyz, on the node's own network.
   port: 20290
   # Listens on the node's address instead of loopback. podMonitor.enabled implies it.

@@ -6,6 +6,7 @@
 #![allow(clippy::expect_used, clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
 mod admission;
+mod catalogue;
 mod cluster;
 mod host;
 mod lifecycle;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         host::a_full_or_read_only_filesystem_flips_its_condition,
         admission::an_agents_token_is_held_to_its_own_conditions,
         host::a_probe_that_needs_more_names_the_value_to_set,
+        catalogue::examples_find_a_real_node_healthy,
         lifecycle::an_upgrade_and_a_killed_leader_change_no_condition,
         lifecycle::uninstall_leaves_nothing_on_the_node,
         lifecycle::helm_3_installs_upgrades_and_uninstalls_the_packaged_chart,

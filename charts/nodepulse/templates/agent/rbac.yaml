@@ -3,6 +3,9 @@ cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [nodepulse.io], resources: [nodeconditionpolicies], verbs: [list, watch]}
+  {{- if .Values.agent.watchPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- end }}
 events:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
