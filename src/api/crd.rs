@@ -73,6 +73,7 @@ fn printer_columns() -> Vec<Value> {
         ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#, ALWAYS),
         ("Age", "date", ".metadata.creationTimestamp", ALWAYS),
         ("Up-to-date", "integer", ".status.nodes.upToDate", WIDE),
+        ("Mode", "string", ".status.mode", WIDE),
         ("Message", "string", r#".status.conditions[?(@.type=="Ready")].message"#, WIDE),
     ]
     .into_iter()

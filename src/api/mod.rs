@@ -3,6 +3,7 @@
 //! Doc comments on fields are the text of `kubectl explain`. Defaults are applied in code and not by the schema,
 //! because schema defaults inside lists make `kubectl apply` report a change every time.
 
+mod action;
 mod crd;
 mod probe;
 mod schema;
@@ -10,12 +11,13 @@ mod selector;
 mod spec;
 mod status;
 
+pub use action::{ActionSpec, Amount, Budget, DrainSpec, Mode, Release, Term, When};
 pub use crd::{crd, spec_schema};
 pub use probe::{OnUnreachable, ProbeSpec};
 pub use schema::{rule, schema_of};
 pub use selector::{LabelSelector, Operator};
 pub use spec::{ConditionSpec, MAX_PROBES, NodeConditionPolicy, PolicySpec, TrueWhen};
-pub use status::{ConditionCounts, NodeCounts, NodeProblem, PolicyCondition, PolicyStatus, ProblemState};
+pub use status::{ActionStatus, ConditionCounts, NodeCounts, NodeProblem, PolicyCondition, PolicyStatus, ProblemState};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -5,11 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{DNS_LABEL, QUALIFIED_NAME, REASON, rule, rule_naming};
-use super::{LabelSelector, PolicyStatus, ProbeSpec, RESERVED_TYPES};
+use super::{ActionSpec, Budget, LabelSelector, Mode, PolicyStatus, ProbeSpec, RESERVED_TYPES};
 
 pub const MAX_PROBES: usize = 64;
 
-/// Which nodes to watch, what to probe on them, and which conditions to report.
+/// Which nodes to watch, what to probe on them, which conditions to report, and what to do about those.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[serde(rename_all = "camelCase")]
 #[kube(
@@ -22,8 +22,12 @@ pub const MAX_PROBES: usize = 64;
 )]
 #[schemars(extend("x-kubernetes-validations" = [
     rule(
-        "has(self.probes) && size(self.probes) > 0",
-        "the policy does nothing: add at least one probe under spec.probes",
+        "(has(self.probes) && size(self.probes) > 0) || (has(self.actions) && size(self.actions) > 0)",
+        "the policy does nothing: add a probe under spec.probes, or an action under spec.actions",
+    ),
+    rule(
+        "has(self.nodeSelector) || !has(self.actions) || self.actions.all(a, !has(a.taint) && !has(a.drain) && !(has(a.cordon) && a.cordon))",
+        "a policy that taints, cordons or drains must name its nodes: add a nodeSelector, such as matchLabels: {kubernetes.io/os: linux}",
     ),
     rule(
         "!has(self.staleAfterSeconds) || self.staleAfterSeconds >= 2 * (has(self.heartbeatSeconds) ? self.heartbeatSeconds : 60)",
@@ -57,6 +61,16 @@ pub struct PolicySpec {
     #[serde(default)]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [unique("type", "condition")]))]
     pub conditions: Vec<ConditionSpec>,
+    /// Enforce (the default) carries the actions out. Observe releases them, and only reports what they would do.
+    #[serde(default)]
+    pub mode: Mode,
+    /// What to do to a node because of its conditions. At most 16.
+    #[serde(default)]
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [unique("name", "action")]))]
+    pub actions: Vec<ActionSpec>,
+    /// Limits on how many nodes the actions disrupt, and how fast.
+    #[serde(default)]
+    pub budget: Budget,
 }
 
 /// A node condition, decided by one or more probes.

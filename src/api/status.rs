@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Status;
+use super::{Mode, Status};
 
 /// What the policy finds across its nodes. The controller writes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +17,10 @@ pub struct PolicyStatus {
     pub node_conditions: Vec<ConditionCounts>,
     /// Up to 20 conditions that are not healthy, the unhealthy ones first.
     pub problems: Vec<NodeProblem>,
+    /// The mode in force: Enforce or Observe.
+    pub mode: Mode,
+    /// For each action of the spec, what it has done and what holds it back.
+    pub actions: Vec<ActionStatus>,
     /// Ready is True when the policy is valid and being evaluated. Healthy is True when every selected node is
     /// healthy under the current spec.
     pub conditions: Vec<PolicyCondition>,
@@ -79,6 +83,24 @@ pub struct NodeProblem {
 pub enum ProblemState {
     Unhealthy,
     Unknown,
+}
+
+/// Where one action stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ActionStatus {
+    /// The action's name.
+    pub name: String,
+    /// Nodes on which it is applied, or has lifted its start-up taint.
+    pub applied: u32,
+    /// Nodes on which it is triggered, but not yet for forSeconds.
+    pub waiting: u32,
+    /// Nodes on which it is due, but held back.
+    pub withheld: u32,
+    /// Up to 20 of the nodes on which it is applied.
+    pub node_names: Vec<String>,
+    /// What holds it back, how its drains stand, and what it left alone, each with the nodes concerned.
+    pub message: String,
 }
 
 /// A condition of the policy itself.

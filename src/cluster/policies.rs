@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Change, Watch};
 use crate::api::NodeConditionPolicy;
+use crate::policy::action::is_paused;
 use crate::policy::compile::{KindInfo, compile};
 use crate::policy::{Policies, Policy};
 
@@ -65,7 +66,8 @@ impl PolicyCache {
     fn cached(&self, object: &Value) -> Option<&Arc<Policy>> {
         let metadata = &object["metadata"];
         let cached = self.get()?.get(metadata["name"].as_str()?)?;
-        (metadata["uid"] == cached.uid && metadata["generation"] == cached.generation).then_some(cached)
+        let same_spec = metadata["uid"] == cached.uid && metadata["generation"] == cached.generation;
+        (same_spec && is_paused(object) == cached.paused).then_some(cached)
     }
 
     fn compile(&self, object: &Value) -> Arc<Policy> {

@@ -1,13 +1,18 @@
-//! Every Node, with what follows from it kept up to date: tallies, due marks and leftovers. It does no I/O.
+//! Every Node, with what follows from it kept up to date: tallies, due marks, leftovers, and which nodes concern the
+//! planner. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use crate::cluster::is_older;
+use crate::policy::action::{self, History, Observed, Pending};
 use crate::policy::ownership::owners;
 use crate::policy::sweep::{self, Pulse};
-use crate::policy::tally::{Share, Tally};
+use crate::policy::tally::{Share, Tally, set_member};
 use crate::policy::{NodeView, Policies, Text, Timestamp};
+
+/// A list that began before one of our writes can end this long after it.
+const LIST_OVERLAP: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -17,10 +22,16 @@ pub struct Clock {
     pub seen: Duration,
 }
 
-struct Tracked {
-    view: NodeView,
+#[derive(Default)]
+pub struct Tracked {
+    pub view: NodeView,
+    pub observed: Observed,
+    /// Action writes that were made from this version. Being guarded, none can land once there is another.
+    pub pending: Vec<Pending>,
     pulse: Pulse,
     mark_due: Option<Duration>,
+    /// When a write of ours returned this version.
+    written: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -36,6 +47,10 @@ pub struct Fleet {
     /// The nodes with leftovers, and since when they have had just these.
     untidy: BTreeMap<Text, Duration>,
     stale_nodes: i64,
+    history: History,
+    concerned: BTreeSet<Text>,
+    /// Whether anything that the planner looks at has changed.
+    needs_plan: bool,
 }
 
 impl Fleet {
@@ -64,6 +79,31 @@ impl Fleet {
         self.stale_nodes
     }
 
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// The nodes that concern the planner, by name.
+    pub fn concerned(&self) -> impl Iterator<Item = &Tracked> {
+        self.concerned.iter().filter_map(|name| self.nodes.get(name))
+    }
+
+    pub fn needs_plan(&self) -> bool {
+        self.needs_plan && self.is_complete()
+    }
+
+    pub fn set_needs_plan(&mut self, needs_plan: bool) {
+        self.needs_plan = needs_plan;
+    }
+
+    pub fn pending(&mut self, name: &str) -> Option<&mut Vec<Pending>> {
+        self.nodes.get_mut(name).map(|tracked| &mut tracked.pending)
+    }
+
+    pub fn touch(&mut self, policy: &str) {
+        self.touched.insert(policy.to_owned());
+    }
+
     pub fn take_touched(&mut self) -> BTreeSet<String> {
         std::mem::take(&mut self.touched)
     }
@@ -75,6 +115,8 @@ impl Fleet {
         for policy in retimed {
             self.nodes.values_mut().for_each(|tracked| tracked.pulse.restart(policy, clock.seen));
         }
+        self.history.observe_policies(&self.policies, &policies, clock.seen);
+        self.needs_plan = true;
         self.tallies = policies.values().map(|policy| (policy.name.clone(), Tally::new(policy))).collect();
         self.touched = policies.keys().cloned().collect();
         (self.policies, self.has_policies, self.stale_nodes) = (policies, true, 0);
@@ -94,8 +136,15 @@ impl Fleet {
             self.forget(name);
         }
         for node in nodes {
-            self.replace(node, clock);
+            // Otherwise a list is believed even if it is older: the cluster may have been restored from a backup.
+            let written = self.nodes.get(&node.name).and_then(|known| known.written);
+            if written.is_some_and(|written| clock.now < written + LIST_OVERLAP) {
+                self.update(node, clock);
+            } else {
+                self.replace(node, clock);
+            }
         }
+        self.needs_plan = true;
         self.has_nodes = true;
     }
 
@@ -106,10 +155,15 @@ impl Fleet {
         }
     }
 
-    /// Takes in a version that a write returned, unless the watch has seen the Node deleted meanwhile.
-    pub fn refresh(&mut self, node: NodeView, clock: Clock) {
-        if self.nodes.contains_key(&node.name) {
-            self.update(node, clock);
+    /// Takes in what a write from `base` returned, unless the watch has seen a later version or a deletion meanwhile.
+    pub fn refresh(&mut self, base: &NodeView, node: NodeView, clock: Clock) {
+        let Some(known) = self.node(&node.name).map(|known| &known.resource_version) else { return };
+        if *known == base.resource_version || !is_older(&node.resource_version, known) {
+            let name = Text::clone(&node.name);
+            self.replace(node, clock);
+            if let Some(tracked) = self.nodes.get_mut(&name) {
+                (tracked.written, tracked.pending) = (Some(clock.now), Vec::new());
+            }
         }
     }
 
@@ -124,23 +178,36 @@ impl Fleet {
             self.recount(Some(&view), None);
             mark_due.map(|due| self.marks.remove(&(due, view.name)));
             self.untidy.remove(name);
+            self.concerned.remove(name);
+            self.needs_plan = true;
         }
     }
 
     fn replace(&mut self, view: NodeView, clock: Clock) {
-        let (before, mut pulse, mark_due) = match self.nodes.remove(&view.name) {
-            Some(Tracked { view, pulse, mark_due }) => (Some(view), pulse, mark_due),
-            None => (None, Pulse::default(), None),
-        };
-        pulse.observe(before.as_ref(), &view, clock.seen);
-        self.recount(before.as_ref(), Some(&view));
+        let name = Text::clone(&view.name);
+        let known = self.nodes.remove(&name);
+        let is_known = known.is_some();
+        let mut tracked = known.unwrap_or_default();
+        let before = Some(std::mem::replace(&mut tracked.view, view)).filter(|_| is_known);
+        let (before, view) = (before.as_ref(), &tracked.view);
+        tracked.pulse.observe(before, view, clock.seen);
+        tracked.observed.observe(before, view, clock.seen);
+        self.history.observe_node(before, view, clock.seen);
+        self.recount(before, Some(view));
         if before.is_some_and(|before| before.record != view.record || before.conditions.len() != view.conditions.len())
         {
-            self.untidy.remove(&view.name);
+            self.untidy.remove(&name);
         }
-        let mut tracked = Tracked { view, pulse, mark_due };
+        let matters = !tracked.pending.is_empty() || before.is_none_or(|before| !before.is_but_a_heartbeat_from(view));
+        // Budgets are shares of the nodes that a policy selects, whether or not those concern the planner.
+        let moves_budgets = before.is_none_or(|before| before.labels != view.labels);
+        if before.is_some_and(|before| before.resource_version != view.resource_version) {
+            tracked.pending.clear();
+        }
+        let was_concerned = self.concerned.contains(&name);
         self.schedule(&mut tracked, clock);
-        self.nodes.insert(Text::clone(&tracked.view.name), tracked);
+        self.needs_plan |= moves_budgets || (matters && (was_concerned || self.concerned.contains(&name)));
+        self.nodes.insert(name, tracked);
     }
 
     fn recount(&mut self, before: Option<&NodeView>, after: Option<&NodeView>) {
@@ -164,7 +231,9 @@ impl Fleet {
     }
 
     fn schedule(&mut self, tracked: &mut Tracked, clock: Clock) {
-        let Tracked { view, pulse, mark_due } = tracked;
+        let Tracked { view, pulse, mark_due, observed, pending, .. } = tracked;
+        let is_concerned = !pending.is_empty() || action::concerns(&self.policies, view, observed);
+        set_member(&mut self.concerned, Text::clone(&view.name), is_concerned);
         let owners = owners(&self.policies, view);
         mark_due.map(|due| self.marks.remove(&(due, Text::clone(&view.name))));
         *mark_due = sweep::next_mark(&owners, view, pulse);

@@ -1,8 +1,10 @@
-//! The cluster role: marks stale conditions, removes leftovers and writes each policy's status.
+//! The cluster role: marks stale conditions, carries out actions, removes leftovers and writes each policy's status.
 //!
 //! One loop owns all state and never waits for the API. Every replica watches and keeps its timers; only the holder of
 //! the Lease writes.
 
+mod actions;
+mod drains;
 mod fleet;
 mod lease;
 mod node_writes;
@@ -16,12 +18,16 @@ use kube::Client;
 use serde_json::Value;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use self::actions::Actions;
+use self::drains::Drains;
 use self::fleet::Fleet;
 use self::lease::{Contact, Lease};
-use self::node_writes::NodeWrites;
+use self::node_writes::{NodeWrites, SWEEP_CONCURRENCY};
 use self::statuses::Statuses;
+use crate::api::Amount;
 use crate::cluster::{self, CallError, Change, PolicyCache, Watch, policy_path, watch_policies};
 use crate::node::{Applied, Attempt, Writer};
+use crate::policy::action::{Limits, report};
 use crate::policy::compile::seconds;
 use crate::policy::election::Timing;
 use crate::policy::sight::Sight;
@@ -44,6 +50,12 @@ pub struct Options {
     /// How long a standby waits for a silent leader; the leader stops writing after two thirds of it
     #[arg(long, value_name = "S", default_value_t = 15, value_parser = clap::value_parser!(u32).range(3..=3600))]
     lease_seconds: u32,
+    /// How many nodes all policies together may taint, cordon or drain: a number, or a percentage that is rounded up
+    #[arg(long, value_name = "X", default_value = "20%")]
+    max_disrupted_nodes: Amount,
+    /// How long the actions of a deleted policy stay, and a missing condition counts as undecided
+    #[arg(long, value_name = "S", default_value_t = 60, value_parser = clap::value_parser!(u32).range(..=86400))]
+    orphan_grace_seconds: u32,
     #[command(flatten)]
     role: role::Options,
 }
@@ -57,12 +69,15 @@ struct Controller {
     /// Whether each watch is believed to be current.
     policies_live: bool,
     nodes_live: bool,
+    /// Whether the watch of Nodes failed and has not come back.
+    nodes_failed: bool,
     /// When a direct read last showed the policy cache to be complete, and the read in flight with its start.
     policies_confirmed: Duration,
     confirming: Option<(Duration, BoxFuture<'static, Result<Value, CallError>>)>,
     confirm_again_at: Duration,
     leads_until: Option<Instant>,
     node_writes: NodeWrites,
+    actions: Actions,
     statuses: Statuses,
     events: Events,
 }
@@ -74,7 +89,9 @@ pub async fn run(options: Options) -> Result<(), String> {
     let mut lease = Lease::start(client.clone(), &namespace, timing, dry_run);
     let mut policy_watch = watch_policies(client.clone());
     let mut node_watch = Watch::<NodeView>::new::<Node>(client.clone(), None);
-    let mut controller = Controller::new(client, timing, dry_run);
+    let limits =
+        Limits { max_disrupted: options.max_disrupted_nodes, orphan_grace: seconds(options.orphan_grace_seconds) };
+    let mut controller = Controller::new(client, timing, limits, dry_run);
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -85,7 +102,9 @@ pub async fn run(options: Options) -> Result<(), String> {
             () = shutdown.requested() => break,
             Some(question) = questions.recv() => question.answer(controller.fleet.is_complete()),
             contact = lease.next() => {
-                if matches!(contact, Contact::Failed(CallError::TimedOut)) {
+                // A new leader lists afresh: its watches may not have brought the old leader's last writes yet.
+                let takes_over = matches!(contact, Contact::Leading { .. }) && controller.leads_until.is_none();
+                if takes_over || matches!(contact, Contact::Failed(CallError::TimedOut)) {
                     policy_watch.restart();
                     node_watch.restart();
                     (controller.policies_live, controller.nodes_live) = (false, false);
@@ -97,7 +116,10 @@ pub async fn run(options: Options) -> Result<(), String> {
             applied = controller.node_writes.finished() => controller.node_written(applied),
             () = controller.statuses.finished() => controller.write_status(),
             listed = confirmation(&mut controller.confirming) => controller.confirm(&listed),
+            () = controller.actions.drains.round_finished() => controller.fleet.set_needs_plan(true),
             change = node_watch.next() => controller.nodes_changed(change),
+            // Last, so that a burst of changes makes one plan.
+            () = std::future::ready(()), if controller.fleet.needs_plan() => controller.act(),
         }
     }
     // Writes in flight end first, so that none lands after the successor's.
@@ -117,7 +139,7 @@ async fn confirmation<T>(confirming: &mut Option<(Duration, BoxFuture<'static, T
 }
 
 impl Controller {
-    fn new(client: Client, timing: Timing, dry_run: bool) -> Self {
+    fn new(client: Client, timing: Timing, limits: Limits, dry_run: bool) -> Self {
         Self {
             started: Instant::now(),
             sight: Sight::new(timing.validity() / 2),
@@ -125,11 +147,13 @@ impl Controller {
             fleet: Fleet::default(),
             policies_live: false,
             nodes_live: false,
+            nodes_failed: false,
             policies_confirmed: Duration::ZERO,
             confirming: None,
             confirm_again_at: Duration::ZERO,
             leads_until: None,
             node_writes: NodeWrites::new(Writer::new(client.clone(), CONTROLLER).dry_run(dry_run)),
+            actions: Actions::new(limits, Drains::new(client.clone(), dry_run)),
             statuses: Statuses::new(client.clone(), dry_run),
             events: Events::start(client.clone(), CONTROLLER, dry_run),
             client,
@@ -148,6 +172,7 @@ impl Controller {
                 tracing::warn!("no longer leading");
                 self.node_writes.abandon();
                 self.statuses.abandon();
+                self.actions.drains.follow(Vec::new());
             }
             _ => {}
         }
@@ -162,7 +187,7 @@ impl Controller {
             Contact::Following => self.lead(None),
             Contact::Failed(_) => return self.sight.lost(now),
         }
-        if self.fleet.is_complete() && !self.nodes_live {
+        if self.fleet.is_complete() && self.nodes_failed {
             self.sight.lost(now);
         }
         self.sight.contact(now);
@@ -179,7 +204,8 @@ impl Controller {
     }
 
     fn nodes_changed(&mut self, change: Change<NodeView>) {
-        self.nodes_live = !matches!(change, Change::Failed);
+        self.nodes_failed = matches!(change, Change::Failed);
+        self.nodes_live = !self.nodes_failed;
         let clock = self.clock();
         match change {
             Change::Listed(nodes) => self.fleet.set_nodes(nodes, clock),
@@ -195,7 +221,11 @@ impl Controller {
     }
 
     fn tick(&mut self) {
-        self.statuses.refresh(&mut self.fleet);
+        if self.fleet.needs_plan() || (self.fleet.is_complete() && self.actions.is_timed()) {
+            self.act();
+        }
+        self.actions.summarize(&mut self.fleet);
+        self.statuses.refresh(&mut self.fleet, &self.actions);
         METRICS.stale_nodes.set(self.fleet.stale_nodes());
         if !self.may_write() {
             return;
@@ -213,6 +243,11 @@ impl Controller {
             self.confirming = Some((now, Box::pin(async move { cluster::get(&client, &policy_path()).await })));
             self.confirm_again_at = now + AGENT_FIRST;
         }
+    }
+
+    fn act(&mut self) {
+        let (now, enforce) = (self.clock().seen, self.may_write() && self.policies_live);
+        self.actions.act(&mut self.fleet, &mut self.node_writes, enforce.then_some(&mut self.events), now);
     }
 
     fn write_status(&mut self) {
@@ -239,7 +274,7 @@ impl Controller {
         let untidy = self.fleet.untidy_nodes().filter(|(_, since)| *since + AGENT_FIRST < self.policies_confirmed);
         let removals = untidy.map(|(name, _)| (name, true));
         for (name, tidy) in self.fleet.due_marks(seen).map(|name| (name, false)).chain(removals) {
-            if self.node_writes.is_full() {
+            if self.node_writes.in_flight() >= SWEEP_CONCURRENCY {
                 break;
             }
             if self.node_writes.may_start(name)
@@ -253,12 +288,14 @@ impl Controller {
 
     fn node_written(&mut self, Applied { before, after, result }: Applied<NodeView>) {
         let clock = self.clock();
+        Actions::write_finished(&mut self.fleet, &before, &after, result.as_ref().err());
         match result {
-            Ok(Attempt::Outdated(fresh)) => self.fleet.refresh(fresh, clock),
+            Ok(Attempt::Outdated(fresh)) => self.fleet.refresh(&before, fresh, clock),
             Ok(made) => {
                 role::publish(&mut self.events, &after, &notice::transitions(self.fleet.policies(), &before, &after));
+                role::publish(&mut self.events, &after, &report::notices(&before, &after));
                 // A dry run goes on as if it had written.
-                self.fleet.refresh(if let Attempt::Written(node) = made { node } else { after }, clock);
+                self.fleet.refresh(&before, if let Attempt::Written(node) = made { node } else { after }, clock);
             }
             Err(error) => {
                 tracing::warn!(node = &*before.name, cause = %error, "cannot write to the Node, and will keep trying");

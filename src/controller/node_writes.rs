@@ -12,14 +12,23 @@ use crate::cluster::Backoff;
 use crate::node::{Applied, Attempt, Writer};
 use crate::policy::{NodeView, Text};
 
-const CONCURRENCY: usize = 8;
+/// Marks and removals get half of the writes in flight, so that a wave of them leaves room for actions.
+pub const SWEEP_CONCURRENCY: usize = 8;
+pub const CONCURRENCY: usize = 2 * SWEEP_CONCURRENCY;
 const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(60);
 
 pub struct NodeWrites {
     writer: Writer,
     writes: FuturesUnordered<BoxFuture<'static, Applied<NodeView>>>,
     in_flight: HashSet<Text>,
-    retries: HashMap<Text, (Instant, Backoff)>,
+    retries: HashMap<Text, Retry>,
+}
+
+struct Retry {
+    at: Instant,
+    backoff: Backoff,
+    /// As opposed to having lost a race.
+    failed: bool,
 }
 
 impl NodeWrites {
@@ -27,12 +36,17 @@ impl NodeWrites {
         Self { writer, writes: FuturesUnordered::new(), in_flight: HashSet::new(), retries: HashMap::new() }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.in_flight.len() >= CONCURRENCY
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// Whether the node's last write failed outright, and its next is not yet due.
+    pub fn is_resting(&self, node: &str) -> bool {
+        self.retries.get(node).is_some_and(|retry| retry.failed && retry.at > Instant::now())
     }
 
     pub fn may_start(&self, node: &str) -> bool {
-        !self.in_flight.contains(node) && self.retries.get(node).is_none_or(|(retry_at, _)| *retry_at <= Instant::now())
+        !self.in_flight.contains(node) && self.retries.get(node).is_none_or(|retry| retry.at <= Instant::now())
     }
 
     pub fn start(&mut self, before: NodeView, after: NodeView) {
@@ -45,7 +59,7 @@ impl NodeWrites {
         let Some(applied) = self.writes.next().await else { return std::future::pending().await };
         let name = &applied.before.name;
         self.in_flight.remove(name);
-        let mut backoff = self.retries.remove(name).map(|(_, backoff)| backoff).unwrap_or_default();
+        let mut backoff = self.retries.remove(name).map(|retry| retry.backoff).unwrap_or_default();
         let wait = match &applied.result {
             // The server took the patch and changed nothing, so the same decision will come again.
             Ok(Attempt::Written(node)) if node.resource_version == applied.before.resource_version => {
@@ -56,9 +70,10 @@ impl NodeWrites {
             Err(_) => backoff.next_wait(),
         };
         if self.retries.len() == self.retries.capacity() {
-            self.retries.retain(|_, (retry_at, _)| retry_at.elapsed() < FORGET_FAILURES_AFTER);
+            self.retries.retain(|_, retry| retry.at.elapsed() < FORGET_FAILURES_AFTER);
         }
-        self.retries.insert(Text::clone(name), (Instant::now() + wait, backoff));
+        self.retries
+            .insert(Text::clone(name), Retry { at: Instant::now() + wait, backoff, failed: applied.result.is_err() });
         applied
     }
 

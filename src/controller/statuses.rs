@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::actions::Actions;
 use super::fleet::Fleet;
 use crate::api::{PolicyStatus, Status};
 use crate::cluster::{self, Backoff, CallError, Change, MERGE_PATCH, Versioned, is_older, policy_path};
@@ -81,7 +82,7 @@ impl Statuses {
     }
 
     /// Works out the status of each policy that may have a new one.
-    pub fn refresh(&mut self, fleet: &mut Fleet) {
+    pub fn refresh(&mut self, fleet: &mut Fleet, actions: &Actions) {
         if !fleet.is_complete() {
             return;
         }
@@ -89,7 +90,9 @@ impl Statuses {
         for (name, entry) in self.entries.iter_mut().filter(|(name, entry)| entry.outdated || touched.contains(*name)) {
             let Some((policy, tally)) = fleet.policies().get(name).zip(fleet.tally(name)) else { continue };
             let (policies, node, now) = (fleet.policies(), &|name: &str| fleet.node(name), chrono::Utc::now());
-            let wanted = status::status(&status::Inputs { policy, policies, tally, node, stored: &entry.stored, now });
+            let Some(actions) = actions.summary(name) else { continue };
+            let wanted =
+                status::status(&status::Inputs { policy, policies, tally, actions, node, stored: &entry.stored, now });
             report_metrics(name, &wanted);
             (entry.wanted, entry.outdated) = ((wanted != entry.stored).then_some(wanted), false);
         }

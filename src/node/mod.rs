@@ -29,5 +29,5 @@ mod view;
 mod writer;
 
 pub(crate) use view::Applied;
-pub(crate) use writer::Attempt;
+pub(crate) use writer::{Attempt, node_path};
 pub use writer::{Error, Writer};

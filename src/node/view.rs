@@ -13,8 +13,11 @@ use super::{Attempt, Writer};
 use crate::api::Status;
 use crate::cluster::{CallError, Versioned};
 use crate::policy::record::{self, Stored};
-use crate::policy::view::{AGENT, Author};
-use crate::policy::{Condition, NodeView, Text, Timestamp, rfc3339};
+use crate::policy::view::{AGENT, Author, CONTROLLER, Taint};
+use crate::policy::{Condition, NodeView, Text, Timestamp, action, rfc3339};
+
+/// Longer than any annotation that an action sets, so cutting one short hides no difference that matters.
+const ANNOTATION_LIMIT: usize = 1100;
 
 /// One try at turning `before` into `after`, and how it ended.
 pub(crate) struct Applied<T> {
@@ -27,7 +30,8 @@ impl Writer {
     /// Tries once, guarded. The caller decides again after a conflict, since only it knows what else has changed.
     pub(crate) async fn apply<T: DeserializeOwned>(self, before: NodeView, after: NodeView) -> Applied<T> {
         // The agent's record goes in one patch with its conditions, and needs no right to the Node itself.
-        let result = self.guard_always().attempt(&to_json(&before), &to_json(&after), true).await;
+        let all_to_status = before.record != after.record;
+        let result = self.guard_always().attempt(&to_json(&before), &to_json(&after), all_to_status).await;
         Applied { before, after, result }
     }
 }
@@ -43,14 +47,23 @@ fn to_json(node: &NodeView) -> Value {
             "lastTransitionTime": condition.transition.map(rfc3339),
         })
     };
+    let map = |pairs: &[(Text, Text)]| pairs.iter().map(|(key, value)| (&**key, &**value)).collect::<Value>();
+    let mut annotations = map(&node.annotations);
+    annotations[record::ANNOTATION] = node.record.text().into();
+    annotations[action::record::ANNOTATION] = node.actions.text().into();
     json!({
         "metadata": {
             "name": node.name,
             "uid": node.uid,
             "resourceVersion": node.resource_version,
-            "annotations": {record::ANNOTATION: node.record.text()},
+            "labels": map(&node.labels),
+            "annotations": annotations,
         },
-        "status": {"conditions": node.conditions.iter().map(condition).collect::<Vec<_>>()},
+        "spec": {"taints": node.taints, "unschedulable": node.cordoned_by.map(|_| true)},
+        "status": {
+            "conditions": node.conditions.iter().map(condition).collect::<Vec<_>>(),
+            "capacity": map(&node.resources),
+        },
     })
 }
 
@@ -58,7 +71,15 @@ fn to_json(node: &NodeView) -> Value {
 #[serde(default)]
 struct RawNode {
     metadata: RawMetadata,
+    spec: RawSpec,
     status: RawStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawSpec {
+    taints: Vec<Taint>,
+    unschedulable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,6 +105,14 @@ struct RawManager {
 struct ManagedNode {
     #[serde(default, rename = "f:status")]
     status: ManagedStatus,
+    #[serde(default, rename = "f:spec")]
+    spec: ManagedSpec,
+}
+
+#[derive(Default, Deserialize)]
+struct ManagedSpec {
+    #[serde(rename = "f:unschedulable")]
+    unschedulable: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +126,7 @@ struct ManagedStatus {
 #[serde(default, rename_all = "camelCase")]
 struct RawStatus {
     conditions: Vec<RawCondition>,
+    capacity: BTreeMap<Text, Text>,
     node_info: RawInfo,
 }
 
@@ -121,24 +151,22 @@ struct RawCondition {
 impl RawMetadata {
     fn author_of(&self, type_: &str) -> Author {
         let key = format!(r#"k:{{"type":"{type_}"}}"#);
-        let mut managers =
-            self.managed_fields.iter().filter(|entry| entry.fields.status.conditions.contains_key(&key)).peekable();
-        match managers.peek() {
+        self.author(AGENT, |fields| fields.status.conditions.contains_key(&key))
+    }
+
+    fn author(&self, ours: &str, manages: impl Fn(&ManagedNode) -> bool) -> Author {
+        let managers = || self.managed_fields.iter().filter(|entry| manages(&entry.fields));
+        match managers().next() {
             None => Author::Unrecorded,
-            Some(_) => {
-                if managers.any(|entry| entry.manager == AGENT) {
-                    Author::Agent
-                } else {
-                    Author::Other
-                }
-            }
+            Some(_) if managers().any(|entry| entry.manager == ours) => Author::Nodepulse,
+            Some(_) => Author::Other,
         }
     }
 }
 
 impl<'de> Deserialize<'de> for NodeView {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let RawNode { metadata, status } = RawNode::deserialize(deserializer)?;
+        let RawNode { mut metadata, spec, status } = RawNode::deserialize(deserializer)?;
         let time = |text: Option<String>| text?.parse::<Timestamp>().ok();
         let condition = |raw: RawCondition| Condition {
             author: metadata.author_of(&raw.type_),
@@ -152,13 +180,24 @@ impl<'de> Deserialize<'de> for NodeView {
         Ok(Self {
             conditions: status.conditions.into_iter().map(condition).collect(),
             boot_id: status.node_info.boot_id.filter(|id| !id.is_empty()),
-            record: Stored::parse(metadata.annotations.get(record::ANNOTATION).map(|text| &**text)),
+            record: Stored::parse(metadata.annotations.remove(record::ANNOTATION).as_deref()),
+            actions: Stored::parse(metadata.annotations.remove(action::record::ANNOTATION).as_deref()),
+            cordoned_by: spec
+                .unschedulable
+                .then(|| metadata.author(CONTROLLER, |fields| fields.spec.unschedulable.is_some())),
+            taints: spec.taints,
+            resources: status.capacity.into_iter().filter(|(name, _)| name.contains('/')).collect(),
+            annotations: metadata.annotations.into_iter().map(|(key, value)| (key, shortened(value))).collect(),
             labels: metadata.labels.into_iter().collect(),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
         })
     }
+}
+
+fn shortened(value: Text) -> Text {
+    if value.len() <= ANNOTATION_LIMIT { value } else { value[..value.floor_char_boundary(ANNOTATION_LIMIT)].into() }
 }
 
 impl Versioned for NodeView {

@@ -51,7 +51,7 @@ pub(crate) enum Attempt<T> {
     Outdated(T),
 }
 
-fn node_path(name: &str) -> String {
+pub(crate) fn node_path(name: &str) -> String {
     format!("/api/v1/nodes/{}", percent_encoded(name))
 }
 

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::expression::{Expression, Yields};
 use super::text::{MESSAGE_LIMIT, one_line};
 use super::verdict::Thresholds;
-use super::{NodeView, schema_check, selector};
-use crate::api::{self, ConditionSpec, LabelSelector, PolicySpec, ProbeSpec};
+use super::{NodeView, action, schema_check, selector};
+use crate::api::{self, ActionSpec, Budget, ConditionSpec, LabelSelector, Mode, PolicySpec, ProbeSpec};
 
 /// What the compiler needs to know of a probe kind.
 #[derive(Clone, Copy)]
@@ -61,6 +61,10 @@ pub struct Policy {
     /// Empty in an invalid policy.
     pub probes: Vec<Arc<Probe>>,
     pub conditions: Vec<ConditionSpec>,
+    pub mode: Mode,
+    pub paused: bool,
+    pub actions: Vec<ActionSpec>,
+    pub budget: Budget,
     pub problems: Vec<Problem>,
 }
 
@@ -105,6 +109,15 @@ impl Policy {
     /// Whether a condition rests on this probe.
     pub fn names(&self, probe: &str) -> bool {
         self.conditions.iter().any(|condition| condition.probes.iter().any(|name| name == probe))
+    }
+
+    pub fn action(&self, name: &str) -> Option<&ActionSpec> {
+        self.actions.iter().find(|action| action.name == name)
+    }
+
+    /// Whether its actions stay as they stand.
+    pub fn is_frozen(&self) -> bool {
+        self.paused || !self.is_valid()
     }
 
     /// Why the policy is invalid, in one line.
@@ -165,6 +178,7 @@ pub fn compile(object: &Value, kinds: &[KindInfo]) -> Policy {
         None => Selection::Nothing,
     };
     let spec = decoded.unwrap_or_default();
+    problems.extend(action::problems(&spec));
 
     // Probes compile one by one, so that a fault in one does not hide those in the others.
     let mut probes = Vec::new();
@@ -190,6 +204,10 @@ pub fn compile(object: &Value, kinds: &[KindInfo]) -> Policy {
         startup_grace: seconds(spec.startup_grace_seconds.unwrap_or(0)),
         probes,
         conditions: spec.conditions,
+        mode: spec.mode,
+        paused: action::is_paused(object),
+        actions: spec.actions,
+        budget: spec.budget,
         problems,
     }
 }

@@ -3,8 +3,10 @@
 //! A stored object becomes a [`Policy`] (`compile`). On a node, each run's observation becomes an outcome (`judge`),
 //! outcomes become a verdict (`verdict`), verdicts become a condition (`assess`), and conditions become an edited copy
 //! of the [`NodeView`] (`publish`), written when `pace` allows. The controller edits copies too (`sweep`), timed by
-//! `sight`, and sums the nodes up (`tally`, `status`). Both roles ask `ownership` who may write which condition.
+//! `sight`, and sums the nodes up (`tally`, `status`). It plans what to do about conditions in `action`.
+//! Both roles ask `ownership` who may write which condition.
 
+pub mod action;
 pub mod assess;
 pub mod compile;
 pub mod election;

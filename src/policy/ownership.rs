@@ -13,7 +13,7 @@ pub fn owners<'a>(policies: &'a Policies, node: &'a NodeView) -> Owners<'a> {
     let mut owners = Owners::new();
     for policy in policies.values() {
         let declared = policy.conditions.iter().filter(|_| policy.selects(node)).filter(|spec| {
-            let foreign = node.condition(&spec.type_).is_some_and(|found| found.author != Author::Agent)
+            let foreign = node.condition(&spec.type_).is_some_and(|found| found.author != Author::Nodepulse)
                 && record.owner_of(&spec.type_).is_none();
             !foreign || (spec.adopt && policy.is_valid())
         });

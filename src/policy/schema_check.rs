@@ -42,7 +42,9 @@ impl<'a> Checker<'a> {
 
     fn value(&mut self, value: &mut Value, schema: &'a Value, path: &str) -> Form {
         let mut unusable = Vec::new();
-        let form = match (schema["type"].as_str(), &mut *value) {
+        let int_or_string = if value.is_string() { "string" } else { "integer" };
+        let either = (schema["x-kubernetes-int-or-string"] == true).then_some(int_or_string);
+        let form = match (either.or(schema["type"].as_str()), &mut *value) {
             (Some("object"), Value::Object(fields)) => self.object(fields, schema, path, &mut unusable),
             (Some("array"), Value::Array(items)) => match self.size(items.len(), schema, path, "Items", "entries") {
                 Form::Sound => items.iter_mut().enumerate().fold(Form::Sound, |form, (index, item)| {

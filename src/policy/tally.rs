@@ -64,7 +64,10 @@ impl Share {
         let entry = node.record().policies.get(policy.name.as_str()).filter(|_| !node.record_is_outdated());
         let up_to_date =
             entry.is_some_and(|entry| *entry.uid == *short_uid(&policy.uid) && entry.generation == policy.generation);
-        Some(Self { conditions, health, up_to_date, has_agent: entry.is_some() && (live || !stale) })
+        // A policy with actions alone is the controller's work, and needs no agent.
+        let needs_no_agent = policy.is_valid() && policy.probes.is_empty();
+        let has_agent = needs_no_agent || (entry.is_some() && (live || !stale));
+        Some(Self { conditions, health, up_to_date: up_to_date || needs_no_agent, has_agent })
     }
 
     pub fn has_problems(&self) -> bool {

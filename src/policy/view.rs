@@ -2,6 +2,9 @@
 
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
+
+use super::action;
 use super::record::{Record, Stored};
 use super::{Text, Timestamp, reason};
 use crate::api::{Status, is_reserved};
@@ -15,11 +18,30 @@ pub struct NodeView {
     pub name: Text,
     pub uid: String,
     pub resource_version: String,
+    /// Labels, annotations and resources are in the order of their keys.
     pub labels: Vec<(Text, Text)>,
+    /// Without nodepulse's two records. Long values are cut short.
+    pub annotations: Vec<(Text, Text)>,
+    /// The extended resources of its capacity.
+    pub resources: Vec<(Text, Text)>,
+    pub taints: Vec<Taint>,
+    /// `None` if it is schedulable.
+    pub cordoned_by: Option<Author>,
     /// As the kubelet reports it.
     pub boot_id: Option<String>,
     pub conditions: Vec<Condition>,
     pub record: Stored<Record>,
+    pub actions: Stored<action::record::Record>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,11 +55,11 @@ pub struct Condition {
     pub author: Author,
 }
 
-/// Who wrote a condition, by the server's `managedFields`. It checks the record, which anyone may have edited.
+/// Who wrote a condition or a cordon, by the server's `managedFields`. It checks the record, which anyone may have edited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Author {
-    /// The agent wrote at least a part of it.
-    Agent,
+    /// The agent wrote at least a part of the condition, or the controller the cordon.
+    Nodepulse,
     Other,
     Unrecorded,
 }
@@ -58,9 +80,50 @@ impl Condition {
     }
 }
 
+fn value_of<'a>(pairs: &'a [(Text, Text)], key: &str) -> Option<&'a str> {
+    pairs.iter().find(|(found, _)| **found == *key).map(|(_, value)| &**value)
+}
+
 impl NodeView {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.iter().find(|(found, _)| **found == *key).map(|(_, value)| &**value)
+        value_of(&self.labels, key)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        value_of(&self.annotations, key)
+    }
+
+    pub fn resource(&self, name: &str) -> Option<&str> {
+        value_of(&self.resources, name)
+    }
+
+    /// Whether `later` differs only in heartbeats and messages. Most versions of a Node do.
+    pub fn is_but_a_heartbeat_from(&self, later: &Self) -> bool {
+        let Self {
+            name: _,
+            resource_version: _,
+            uid,
+            labels,
+            annotations,
+            resources,
+            taints,
+            cordoned_by,
+            boot_id,
+            conditions,
+            record,
+            actions,
+        } = self;
+        let gist = |condition: &Condition| {
+            (Text::clone(&condition.type_), condition.status, condition.transition, condition.author)
+        };
+        (uid, labels, annotations, resources) == (&later.uid, &later.labels, &later.annotations, &later.resources)
+            && (taints, cordoned_by, boot_id) == (&later.taints, &later.cordoned_by, &later.boot_id)
+            && (record, actions) == (&later.record, &later.actions)
+            && conditions.iter().map(gist).eq(later.conditions.iter().map(gist))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status == Status::True)
     }
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
@@ -80,10 +143,16 @@ impl NodeView {
         if let Stored::Valid(record) = &self.record { record } else { &EMPTY }
     }
 
+    /// The controller's record; empty if it is absent or unreadable.
+    pub fn action_record(&self) -> &action::record::Record {
+        static EMPTY: LazyLock<action::record::Record> = LazyLock::new(action::record::Record::default);
+        if let Stored::Valid(record) = &self.actions { record } else { &EMPTY }
+    }
+
     /// Whether nodepulse may mark or remove `condition`.
     pub fn is_ours(&self, condition: &Condition) -> bool {
         match condition.author {
-            Author::Agent => !is_reserved(&condition.type_),
+            Author::Nodepulse => !is_reserved(&condition.type_),
             Author::Other => false,
             Author::Unrecorded => self.record().owner_of(&condition.type_).is_some(),
         }

@@ -38,6 +38,9 @@ pub struct Metrics {
     pub status_writes: Family<Labels, Counter>,
     pub policy_nodes: Family<Labels, Gauge>,
     pub policy_ready: Family<Labels, Gauge>,
+    pub action_nodes: Family<Labels, Gauge>,
+    pub disrupted_nodes: Gauge,
+    pub evictions: Family<Labels, Counter>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +89,13 @@ impl Metrics {
                     "Nodes with a condition marked HeartbeatStale",
                     self.stale_nodes.clone(),
                 );
+                registry.register("action_nodes", "An action's nodes, by state", self.action_nodes.clone());
+                registry.register(
+                    "disrupted_nodes",
+                    "Nodes that are tainted, cordoned or drained",
+                    self.disrupted_nodes.clone(),
+                );
+                registry.register("evictions", "Requests to evict a Pod, by outcome", self.evictions.clone());
                 registry.register("status_writes", "Patches of policy status, by outcome", self.status_writes.clone());
                 registry.register("policy_nodes", "A policy's nodes, by state", self.policy_nodes.clone());
                 registry.register("policy_ready", "1 while a policy is valid and evaluated", self.policy_ready.clone());

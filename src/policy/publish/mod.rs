@@ -188,7 +188,7 @@ impl Inputs<'_> {
 
         if let Some(last) = last {
             let record = self.node.record();
-            if undecided && record.owner_of(type_).is_none() && last.author != Author::Agent {
+            if undecided && record.owner_of(type_).is_none() && last.author != Author::Nodepulse {
                 return None;
             }
             let from_this_boot = record.boot_id == self.boot_id && record.owner_of(type_) == Some(&policy.name);
@@ -229,7 +229,7 @@ impl Inputs<'_> {
             message: message.into(),
             heartbeat: last.filter(|_| !beats).and_then(|last| last.heartbeat).or(Some(self.now())),
             transition: since.or(Some(self.now())),
-            author: Author::Agent,
+            author: Author::Nodepulse,
         }
     }
 

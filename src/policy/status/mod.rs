@@ -5,11 +5,12 @@ mod tests;
 
 use std::time::Duration;
 
+use super::action::report::Summary;
 use super::ownership::{conflict, owners};
 use super::tally::{Standing, Tally, standing};
 use super::text::{DETAIL_LIMIT, count, one_line, same_but_for_numbers};
 use super::{NodeView, Policies, Policy, Timestamp, reason, rfc3339};
-use crate::api::{ConditionCounts, NodeProblem, PolicyCondition, PolicyStatus, ProblemState, Status};
+use crate::api::{ConditionCounts, NodeCounts, NodeProblem, PolicyCondition, PolicyStatus, ProblemState, Status};
 
 /// The most entries in any list of the status.
 pub const LIST_LIMIT: usize = 20;
@@ -24,6 +25,7 @@ pub struct Inputs<'a> {
     pub policy: &'a Policy,
     pub policies: &'a Policies,
     pub tally: &'a Tally,
+    pub actions: &'a Summary,
     pub node: &'a dyn Fn(&str) -> Option<&'a NodeView>,
     /// The status as it is stored.
     pub stored: &'a PolicyStatus,
@@ -38,7 +40,9 @@ pub fn status(inputs: &Inputs) -> PolicyStatus {
     let problems = tally.problems.iter().take(LIST_LIMIT);
     PolicyStatus {
         observed_generation: policy.generation,
-        nodes: tally.nodes.clone(),
+        nodes: NodeCounts { acted: inputs.actions.acted, ..tally.nodes.clone() },
+        mode: policy.mode,
+        actions: inputs.actions.actions.clone(),
         node_conditions: counts
             .map(|(spec, &[healthy, unhealthy, unknown])| ConditionCounts {
                 type_: spec.type_.clone(),

@@ -42,7 +42,15 @@ fn status_of(policy: Policy, nodes: &[NodeView], stored: &PolicyStatus, now: i64
     let policies = policies([policy]);
     let node = |name: &str| nodes.iter().find(|node| *node.name == *name);
     let tally = tally(&policies, nodes);
-    status(&Inputs { policy: &policies["p"], policies: &policies, tally: &tally, node: &node, stored, now: at(now) })
+    status(&Inputs {
+        policy: &policies["p"],
+        policies: &policies,
+        tally: &tally,
+        actions: &Summary::default(),
+        node: &node,
+        stored,
+        now: at(now),
+    })
 }
 
 #[test]

@@ -1,0 +1,268 @@
+//! What to do to a node because of its conditions, and how much of that to allow.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::schema::{DNS_LABEL, QUALIFIED_NAME, rule};
+use super::{LabelSelector, Status};
+
+const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Observe,
+}
+
+/// Effects that a node carries while its conditions call for them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [rule(
+    "has(self.taint) || has(self.labels) || has(self.annotations) || has(self.extendedResources) || (has(self.cordon) && self.cordon) || has(self.drain) || has(self.removeTaint)",
+    "the action has no effect: add taint, labels, annotations, extendedResources, cordon: true, drain or removeTaint",
+)]))]
+pub struct ActionSpec {
+    /// The action's name in the status, in Events and on the Node: lower-case letters, digits and dashes, unique in
+    /// the policy.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// Narrows the action to some of the policy's nodes, such as canaries. Default: all of them.
+    pub node_selector: Option<LabelSelector>,
+    /// The conditions under which the action applies.
+    pub when: When,
+    /// A taint to add. It is removed on release.
+    pub taint: Option<TaintSpec>,
+    /// Labels to add. They are removed on release. At most 16.
+    #[serde(default)]
+    #[schemars(extend(
+        "minProperties" = 1, "maxProperties" = 16,
+        "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": LABEL_VALUE},
+        "x-kubernetes-validations" = [valid_keys()],
+    ))]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to add. They are removed on release. At most 16, of up to 256 characters each.
+    #[serde(default)]
+    #[schemars(extend(
+        "minProperties" = 1, "maxProperties" = 16,
+        "additionalProperties" = {"type": "string", "maxLength": 256},
+        "x-kubernetes-validations" = [valid_keys(), rule(
+            "self.all(key, !key.startsWith('nodepulse.io/'))",
+            "annotations under nodepulse.io/ are nodepulse's own: use your own domain",
+        )],
+    ))]
+    pub annotations: BTreeMap<String, String>,
+    /// Extended resources to add to the node's capacity, as a name such as example.com/scratch and a whole quantity.
+    /// They are removed on release. At most 16.
+    #[serde(default)]
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 16, "x-kubernetes-validations" = [valid_keys(), rule(
+        "self.all(key, key.contains('/') && !key.contains('kubernetes.io/') && !key.startsWith('requests.'))",
+        "an extended resource needs a domain of your own, as in example.com/scratch",
+    )]))]
+    pub extended_resources: BTreeMap<String, Quantity>,
+    /// Make the node unschedulable. On release it is uncordoned, unless the cordon is someone else's. Default false.
+    #[serde(default)]
+    pub cordon: bool,
+    /// Cordon the node and evict its Pods, as kubectl drain does. Write `drain: {}` for the defaults.
+    pub drain: Option<DrainSpec>,
+    /// Lift a start-up taint that the node registered with, on a verdict from this boot. It is never put back.
+    pub remove_taint: Option<RemoveTaint>,
+    /// Seconds for which `when` must have been false before the action is released. Default 0.
+    #[schemars(range(max = 604_800))]
+    pub release_after_seconds: Option<u32>,
+    /// Automatic (the default), or Manual: release also waits for a new value in the Node's annotation
+    /// nodepulse.io/ack.
+    pub release: Option<Release>,
+    /// Skip every brake: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false.
+    #[serde(default)]
+    pub ignore_budget: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [rule("has(self.anyOf) != has(self.allOf)", "set either anyOf or allOf, and not both")]))]
+pub struct When {
+    /// The action applies when any of these holds. At most 16.
+    #[serde(default)]
+    #[schemars(length(min = 1, max = 16))]
+    pub any_of: Vec<Term>,
+    /// The action applies when all of these hold. At most 16.
+    #[serde(default)]
+    #[schemars(length(min = 1, max = 16))]
+    pub all_of: Vec<Term>,
+}
+
+/// One condition of the node in one status.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Term {
+    /// The type of any condition on the node: this policy's, another's, the kubelet's or another tool's.
+    #[serde(rename = "type")]
+    #[schemars(length(max = 316), pattern(QUALIFIED_NAME))]
+    pub type_: String,
+    /// "True", "False" or "Unknown", in quotes. A condition that is Unknown where True or False is asked for neither
+    /// starts nor releases the action.
+    pub status: Status,
+    /// Seconds for which the controller must have seen that status. Default 0.
+    #[schemars(range(max = 604_800))]
+    pub for_seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [short_name()]))]
+pub struct TaintSpec {
+    /// The taint's key, such as example.com/disk.
+    #[schemars(length(max = 317), pattern(QUALIFIED_NAME))]
+    pub key: String,
+    /// The taint's value. Default: none.
+    #[serde(default)]
+    #[schemars(length(max = 63), pattern(LABEL_VALUE))]
+    pub value: String,
+    /// NoSchedule, PreferNoSchedule or NoExecute. NoExecute evicts Pods at once, those of DaemonSets too, and heeds
+    /// no PodDisruptionBudget.
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DrainSpec {
+    /// Seconds after which the drain is reported as timed out. The node stays cordoned, and the drain is tried again
+    /// with backoff. Default 600.
+    #[schemars(range(min = 1, max = 86400))]
+    pub timeout_seconds: Option<u32>,
+    /// Seconds that each Pod gets to stop. Default: the Pod's own. At least 1, since a drain never force-deletes.
+    #[schemars(range(min = 1, max = 86400))]
+    pub grace_period_seconds: Option<u32>,
+    /// Also evict Pods with emptyDir volumes, whose data is lost. Otherwise they block the drain. Default false.
+    pub delete_empty_dir_data: bool,
+    /// Also evict Pods that no controller will replace. Otherwise they block the drain. Default false.
+    pub evict_unmanaged: bool,
+    /// Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default:
+    /// cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16.
+    #[schemars(length(max = 16), inner(length(min = 1, max = 512)))]
+    pub skip_pod_annotations: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [short_name(), rule(
+    "!self.key.startsWith('node.kubernetes.io/')",
+    "taints under node.kubernetes.io/ are Kubernetes' own: register the node with a key of yours",
+)]))]
+pub struct RemoveTaint {
+    /// The key of the taint, whatever its value and effect.
+    #[schemars(length(max = 317), pattern(QUALIFIED_NAME))]
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Release {
+    Automatic,
+    Manual,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    /// How many of the policy's nodes may be tainted, cordoned or drained by it at once: a number, or a percentage
+    /// that is rounded up. A smaller budget releases nothing. Default 10%.
+    pub max_disrupted: Option<Amount>,
+    /// Nothing is evicted while more than this many of the policy's nodes are triggered or not Ready: a number or a
+    /// percentage. Default: more than 33% and also more than 3.
+    pub halt_above: Option<Amount>,
+    /// The least time in seconds between the starts of two drains or NoExecute taints. Default 60.
+    #[schemars(range(max = 86400))]
+    pub min_interval_seconds: Option<u32>,
+}
+
+/// A number of nodes, or a share of them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "String")]
+pub enum Amount {
+    Nodes(u32),
+    Percent(u32),
+}
+
+impl std::str::FromStr for Amount {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let amount = match text.strip_suffix('%') {
+            Some(percent) => percent.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            None => text.parse().ok().map(Self::Nodes),
+        };
+        amount.ok_or("give a whole number of nodes, or a percentage up to 100%")
+    }
+}
+
+impl TryFrom<Value> for Amount {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        Quantity::from(value).0.parse()
+    }
+}
+
+impl From<Amount> for String {
+    fn from(amount: Amount) -> Self {
+        match amount {
+            Amount::Nodes(nodes) => nodes.to_string(),
+            Amount::Percent(percent) => format!("{percent}%"),
+        }
+    }
+}
+
+impl JsonSchema for Amount {
+    fn schema_name() -> Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let pattern = "^([0-9]{1,6}|100%|[0-9]{1,2}%)$";
+        json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "maximum": 999_999, "pattern": pattern})
+    }
+}
+
+/// A whole quantity, such as 4 or 16Gi.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Value")]
+pub struct Quantity(pub String);
+
+impl From<Value> for Quantity {
+    fn from(value: Value) -> Self {
+        Self(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    }
+}
+
+impl JsonSchema for Quantity {
+    fn schema_name() -> Cow<'static, str> {
+        "Quantity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": "^([0-9]{1,15}|[0-9]{1,6}([kMGT]|[KMGT]i))$"})
+    }
+}
+
+/// A Node would refuse such a key, long after the policy was applied.
+fn valid_keys() -> Value {
+    let pattern = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+    rule(
+        &format!("self.all(key, size(key) <= 317 && key.matches('{pattern}'))"),
+        "a key is not valid: write it as example.com/name, with a name of up to 63 letters, digits, dashes and dots",
+    )
+}
+
+fn short_name() -> Value {
+    rule("!self.key.matches('[^/]{64}$')", "the key's name, after any slash, has more than 63 characters: shorten it")
+}
