@@ -46,6 +46,10 @@ spec:
       name: Up-to-date
       priority: 1
       type: integer
+    - jsonPath: .status.mode
+      name: Mode
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -58,8 +62,327 @@ spec:
           that nodepulse keeps up to date from their results.
         properties:
           spec:
-            description: Which nodes to watch, what to probe on them, and which conditions to report.
+            description: >-
+              Which nodes to watch, what to probe on them, which conditions to report, and
+              what to do about those.
             properties:
+              actions:
+                description: What to do to a node because of its conditions. At most 16.
+                items:
+                  description: Effects that a node carries while its conditions call for them.
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        maxLength: 256
+                        type: string
+                      description: >-
+                        Annotations to add. They are removed on release. At most 16, of up to 256
+                        characters each.
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "a key is not valid: write it as example.com/name, with a name of up to 63 letters, digits, dashes and dots"
+                        rule: >-
+                          self.all(key, size(key) <= 317 &&
+                          key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      - message: "annotations under nodepulse.io/ are nodepulse's own: use your own domain"
+                        rule: self.all(key, !key.startsWith('nodepulse.io/'))
+                    cordon:
+                      description: >-
+                        Make the node unschedulable. On release it is uncordoned, unless the cordon is
+                        someone else's. Default false.
+                      type: boolean
+                    drain:
+                      description: "Cordon the node and evict its Pods, as kubectl drain does. Write `drain: {}` for the defaults."
+                      properties:
+                        deleteEmptyDirData:
+                          description: >-
+                            Also evict Pods with emptyDir volumes, whose data is lost. Otherwise they block
+                            the drain. Default false.
+                          type: boolean
+                        evictUnmanaged:
+                          description: >-
+                            Also evict Pods that no controller will replace. Otherwise they block the
+                            drain. Default false.
+                          type: boolean
+                        gracePeriodSeconds:
+                          description: "Seconds that each Pod gets to stop. Default: the Pod's own. At least 1, since a drain never force-deletes."
+                          maximum: 86400
+                          minimum: 1
+                          type: integer
+                        skipPodAnnotations:
+                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
+                          items:
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
+                        timeoutSeconds:
+                          description: >-
+                            Seconds after which the drain is reported as timed out. The node stays
+                            cordoned, and the drain is tried again with backoff. Default 600.
+                          maximum: 86400
+                          minimum: 1
+                          type: integer
+                      type: object
+                    extendedResources:
+                      additionalProperties:
+                        minimum: 0
+                        pattern: ^([0-9]{1,15}|[0-9]{1,6}([kMGT]|[KMGT]i))$
+                        x-kubernetes-int-or-string: true
+                      description: >-
+                        Extended resources to add to the node's capacity, as a name such as
+                        example.com/scratch and a whole quantity. They are removed on release. At most 16.
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "a key is not valid: write it as example.com/name, with a name of up to 63 letters, digits, dashes and dots"
+                        rule: >-
+                          self.all(key, size(key) <= 317 &&
+                          key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      - message: an extended resource needs a domain of your own, as in example.com/scratch
+                        rule: >-
+                          self.all(key, key.contains('/') && !key.contains('kubernetes.io/') &&
+                          !key.startsWith('requests.'))
+                    ignoreBudget:
+                      description: "Skip every brake: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false."
+                      type: boolean
+                    labels:
+                      additionalProperties:
+                        maxLength: 63
+                        pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                        type: string
+                      description: Labels to add. They are removed on release. At most 16.
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "a key is not valid: write it as example.com/name, with a name of up to 63 letters, digits, dashes and dots"
+                        rule: >-
+                          self.all(key, size(key) <= 317 &&
+                          key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    name:
+                      description: "The action's name in the status, in Events and on the Node: lower-case letters, digits and dashes, unique in the policy."
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    nodeSelector:
+                      description: "Narrows the action to some of the policy's nodes, such as canaries. Default: all of them."
+                      properties:
+                        matchExpressions:
+                          description: Requirements on labels that must all hold. At most 32.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn. At most 256.
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 256
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present with exactly these values.
+                          maxProperties: 32
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "the selector is empty: put labels under matchLabels or matchExpressions, or leave the selector out to select everything"
+                        rule: >-
+                          (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                          (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+                    release:
+                      description: "Automatic (the default), or Manual: release also waits for a new value in the Node's annotation nodepulse.io/ack."
+                      enum:
+                      - Automatic
+                      - Manual
+                      type: string
+                    releaseAfterSeconds:
+                      description: >-
+                        Seconds for which `when` must have been false before the action is released.
+                        Default 0.
+                      maximum: 604800
+                      minimum: 0
+                      type: integer
+                    removeTaint:
+                      description: >-
+                        Lift a start-up taint that the node registered with, on a verdict from this
+                        boot. It is never put back.
+                      properties:
+                        key:
+                          description: The key of the taint, whatever its value and effect.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                      required:
+                      - key
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "the key's name, after any slash, has more than 63 characters: shorten it"
+                        rule: "!self.key.matches('[^/]{64}$')"
+                      - message: "taints under node.kubernetes.io/ are Kubernetes' own: register the node with a key of yours"
+                        rule: "!self.key.startsWith('node.kubernetes.io/')"
+                    taint:
+                      description: A taint to add. It is removed on release.
+                      properties:
+                        effect:
+                          description: >-
+                            NoSchedule, PreferNoSchedule or NoExecute. NoExecute evicts Pods at once, those
+                            of DaemonSets too, and heeds no PodDisruptionBudget.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The taint's key, such as example.com/disk.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          description: "The taint's value. Default: none."
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - key
+                      - effect
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "the key's name, after any slash, has more than 63 characters: shorten it"
+                        rule: "!self.key.matches('[^/]{64}$')"
+                    when:
+                      description: The conditions under which the action applies.
+                      properties:
+                        allOf:
+                          description: The action applies when all of these hold. At most 16.
+                          items:
+                            description: One condition of the node in one status.
+                            properties:
+                              forSeconds:
+                                description: Seconds for which the controller must have seen that status. Default 0.
+                                maximum: 604800
+                                minimum: 0
+                                type: integer
+                              status:
+                                description: "\"True\", \"False\" or \"Unknown\", in quotes. A condition that is Unknown where True or False is asked for neither starts nor releases the action."
+                                enum:
+                                - "True"
+                                - "False"
+                                - Unknown
+                                type: string
+                              type:
+                                description: "The type of any condition on the node: this policy's, another's, the kubelet's or another tool's."
+                                maxLength: 316
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                type: string
+                            required:
+                            - type
+                            - status
+                            type: object
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        anyOf:
+                          description: The action applies when any of these holds. At most 16.
+                          items:
+                            description: One condition of the node in one status.
+                            properties:
+                              forSeconds:
+                                description: Seconds for which the controller must have seen that status. Default 0.
+                                maximum: 604800
+                                minimum: 0
+                                type: integer
+                              status:
+                                description: "\"True\", \"False\" or \"Unknown\", in quotes. A condition that is Unknown where True or False is asked for neither starts nor releases the action."
+                                enum:
+                                - "True"
+                                - "False"
+                                - Unknown
+                                type: string
+                              type:
+                                description: "The type of any condition on the node: this policy's, another's, the kubelet's or another tool's."
+                                maxLength: 316
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                type: string
+                            required:
+                            - type
+                            - status
+                            type: object
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set either anyOf or allOf, and not both
+                        rule: has(self.anyOf) != has(self.allOf)
+                  required:
+                  - name
+                  - when
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "the action has no effect: add taint, labels, annotations, extendedResources, cordon: true, drain or removeTaint"
+                    rule: >-
+                      has(self.taint) || has(self.labels) || has(self.annotations) ||
+                      has(self.extendedResources) || (has(self.cordon) && self.cordon) || has(self.drain) ||
+                      has(self.removeTaint)
+                maxItems: 16
+                type: array
+                x-kubernetes-validations:
+                - messageExpression: "'duplicate action name \"%s\": give each action its own name'.format([self.filter(a, !self.exists_one(b, a.name == b.name))[0].name])"
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+              budget:
+                description: Limits on how many nodes the actions disrupt, and how fast.
+                properties:
+                  haltAbove:
+                    description: "Nothing is evicted while more than this many of the policy's nodes are triggered or not Ready: a number or a percentage. Default: more than 33% and also more than 3."
+                    maximum: 999999
+                    minimum: 0
+                    pattern: ^([0-9]{1,6}|100%|[0-9]{1,2}%)$
+                    x-kubernetes-int-or-string: true
+                  maxDisrupted:
+                    description: "How many of the policy's nodes may be tainted, cordoned or drained by it at once: a number, or a percentage that is rounded up. A smaller budget releases nothing. Default 10%."
+                    maximum: 999999
+                    minimum: 0
+                    pattern: ^([0-9]{1,6}|100%|[0-9]{1,2}%)$
+                    x-kubernetes-int-or-string: true
+                  minIntervalSeconds:
+                    description: >-
+                      The least time in seconds between the starts of two drains or NoExecute taints.
+                      Default 60.
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
+                type: object
               conditions:
                 description: The conditions to keep on each node. At most 32.
                 items:
@@ -134,6 +457,14 @@ spec:
                 maximum: 86400
                 minimum: 1
                 type: integer
+              mode:
+                description: >-
+                  Enforce (the default) carries the actions out. Observe releases them, and only
+                  reports what they would do.
+                enum:
+                - Enforce
+                - Observe
+                type: string
               nodeSelector:
                 description: >-
                   The nodes that this policy applies to, as a label selector. Leave it out for
@@ -776,8 +1107,14 @@ spec:
                 type: integer
             type: object
             x-kubernetes-validations:
-            - message: "the policy does nothing: add at least one probe under spec.probes"
-              rule: has(self.probes) && size(self.probes) > 0
+            - message: "the policy does nothing: add a probe under spec.probes, or an action under spec.actions"
+              rule: >-
+                (has(self.probes) && size(self.probes) > 0) || (has(self.actions) &&
+                size(self.actions) > 0)
+            - message: "a policy that taints, cordons or drains must name its nodes: add a nodeSelector, such as matchLabels: {kubernetes.io/os: linux}"
+              rule: >-
+                has(self.nodeSelector) || !has(self.actions) || self.actions.all(a,
+                !has(a.taint) && !has(a.drain) && !(has(a.cordon) && a.cordon))
             - message: "staleAfterSeconds must be at least twice heartbeatSeconds (default 60): raise it, or leave it out"
               rule: "!has(self.staleAfterSeconds) || self.staleAfterSeconds >= 2 * (has(self.heartbeatSeconds) ? self.heartbeatSeconds : 60)"
             - messageExpression: "'a condition names the unknown probe \"%s\": use the name of an entry in spec.probes'.format([self.conditions.map(c, c.probes.filter(n, !has(self.probes) || !self.probes.exists(p, p.name == n))).filter(l, size(l) > 0)[0][0]])"
@@ -785,6 +1122,38 @@ spec:
           status:
             description: What the policy finds across its nodes. The controller writes it.
             properties:
+              actions:
+                description: For each action of the spec, what it has done and what holds it back.
+                items:
+                  description: Where one action stands.
+                  properties:
+                    applied:
+                      description: Nodes on which it is applied, or has lifted its start-up taint.
+                      minimum: 0
+                      type: integer
+                    message:
+                      description: >-
+                        What holds it back, how its drains stand, and what it left alone, each with the
+                        nodes concerned.
+                      type: string
+                    name:
+                      description: The action's name.
+                      type: string
+                    nodeNames:
+                      description: Up to 20 of the nodes on which it is applied.
+                      items:
+                        type: string
+                      type: array
+                    waiting:
+                      description: Nodes on which it is triggered, but not yet for forSeconds.
+                      minimum: 0
+                      type: integer
+                    withheld:
+                      description: Nodes on which it is due, but held back.
+                      minimum: 0
+                      type: integer
+                  type: object
+                type: array
               conditions:
                 description: >-
                   Ready is True when the policy is valid and being evaluated. Healthy is True
@@ -824,6 +1193,12 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+              mode:
+                description: "The mode in force: Enforce or Observe."
+                enum:
+                - Enforce
+                - Observe
+                type: string
               nodeConditions:
                 description: For each condition of the spec, the selected nodes counted by state.
                 items:

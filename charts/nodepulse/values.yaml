@@ -63,6 +63,12 @@ agent:
 controller:
   # One leads and the others stand by.
   replicas: 2
+  # Lets drains evict Pods. Whoever may write a policy can then evict any Pod.
+  allowEviction: false
+  # How many nodes all policies together may taint, cordon or drain: a number or a percentage.
+  maxDisruptedNodes: 20%
+  # How long a deleted policy's actions stay.
+  orphanGraceSeconds: 60
   # Serves /metrics, /healthz and /readyz.
   port: 20291
   disruptionBudget: {enabled: true}
@@ -84,7 +90,7 @@ controller:
 admissionPolicy: {enabled: true}
 # A Job that brings the CRD up to date before each install and upgrade.
 updateCRD: {enabled: true}
-# A Job that removes nodepulse's conditions from every Node after uninstall.
+# A Job that removes nodepulse's conditions and undoes its actions on every Node after uninstall.
 cleanup: {enabled: true}
 
 # These two need the Prometheus Operator. Set the labels that your Prometheus selects by.

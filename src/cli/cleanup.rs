@@ -1,5 +1,6 @@
 //! `nodepulse cleanup`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -17,7 +18,7 @@ use crate::policy::compile::seconds;
 use crate::policy::ownership::Owners;
 use crate::policy::text::{MESSAGE_LIMIT, one_line};
 use crate::policy::view::CONTROLLER;
-use crate::policy::{NodeView, Policies, record, sweep};
+use crate::policy::{NodeView, Policies, action, record, sweep};
 use crate::role;
 
 const CONCURRENCY: usize = 8;
@@ -43,9 +44,9 @@ pub struct Options {
     location: Location,
 }
 
-/// `node` with nothing of ours, if it has any.
+/// The next step towards `node` with nothing of ours, if it has any.
 fn cleaned(node: &NodeView) -> Option<NodeView> {
-    sweep::without_leftovers(&Policies::new(), &Owners::new(), node)
+    action::release_all(node).or_else(|| sweep::without_leftovers(&Policies::new(), &Owners::new(), node))
 }
 
 pub async fn run(options: Options) -> Result<(), String> {
@@ -126,12 +127,18 @@ struct Cleaner {
 impl Cleaner {
     async fn node(&self, mut node: NodeView) -> Outcome {
         let writer = Writer::new(self.client.clone(), CONTROLLER).dry_run(self.dry_run);
-        let (mut backoff, mut tries) = (Backoff::default(), 0);
+        let (mut backoff, mut tries, mut removed) = (Backoff::default(), 0, Vec::new());
         while let Some(after) = cleaned(&node) {
-            let removed = difference(&node, &after);
-            let (wait, error) = match unless_missing(writer.clone().apply(node.clone(), after).await.result) {
+            let (wait, error) = match unless_missing(writer.clone().apply(node.clone(), after.clone()).await.result) {
                 Ok(None) => break,
-                Ok(Some(Attempt::Written(_) | Attempt::NotSent)) => return Ok(Some(removed)),
+                Ok(Some(made @ (Attempt::Written(_) | Attempt::NotSent))) => {
+                    removed.extend(difference(&node, &after));
+                    node = match made {
+                        Attempt::Written(written) if written != node => written,
+                        _ => after,
+                    };
+                    continue;
+                }
                 Ok(Some(Attempt::Outdated(fresh))) => {
                     node = fresh;
                     (
@@ -148,7 +155,7 @@ impl Cleaner {
             }
             sleep(wait).await;
         }
-        Ok(None)
+        Ok((!removed.is_empty()).then(|| one_line(&removed.join(", "), MESSAGE_LIMIT)))
     }
 
     /// A status that nothing maintains would say Healthy for ever.
@@ -169,10 +176,15 @@ impl Cleaner {
     }
 }
 
-fn difference(before: &NodeView, after: &NodeView) -> String {
+fn difference(before: &NodeView, after: &NodeView) -> Vec<String> {
     let gone = before.conditions.iter().filter(|condition| after.condition(&condition.type_).is_none());
-    let record = (before.record != after.record).then_some(record::ANNOTATION);
-    one_line(&gone.map(|condition| &*condition.type_).chain(record).collect::<Vec<_>>().join(", "), MESSAGE_LIMIT)
+    let undone = before.action_record().held().filter(|effect| effect.presence(before) != effect.presence(after));
+    let records = [
+        (before.record != after.record).then_some(record::ANNOTATION),
+        (before.actions != after.actions).then_some(action::record::ANNOTATION),
+    ];
+    let names = gone.map(|condition| &*condition.type_).chain(records.into_iter().flatten()).map(str::to_owned);
+    BTreeSet::from_iter(undone).into_iter().map(ToString::to_string).chain(names).collect()
 }
 
 struct Report {

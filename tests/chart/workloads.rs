@@ -135,3 +135,20 @@ fn a_pod_monitor_can_reach_both_roles() {
         assert_eq!(container["readinessProbe"]["httpGet"]["host"], Value::Null);
     }
 }
+
+#[test]
+fn eviction_rights_and_the_clusters_brakes_follow_their_values() {
+    for (values, evicts, brakes) in [
+        (json!({}), false, ["--max-disrupted-nodes=20%", "--orphan-grace-seconds=60"]),
+        (
+            json!({"allowEviction": true, "maxDisruptedNodes": 0, "orphanGraceSeconds": 5}),
+            true,
+            ["--max-disrupted-nodes=0", "--orphan-grace-seconds=5"],
+        ),
+    ] {
+        let objects = render(&json!({"controller": values}));
+        assert_eq!(of_kind(&objects, "ClusterRole").any(|role| role.to_string().contains("pods/eviction")), evicts);
+        let arguments = strings(&container(only(&objects, "Deployment"))["args"]);
+        assert!(brakes.iter().all(|brake| arguments.contains(brake)), "{arguments:?}");
+    }
+}

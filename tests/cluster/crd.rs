@@ -61,6 +61,11 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
         let log = merged(json!({"source": "Kernel", "pattern": "x"}), settings);
         json!({"probes": [merged(json!({"name": "flag", "log": log}), fields)]})
     };
+    let when = json!({"anyOf": [{"type": "C", "status": "True"}]});
+    let action = |fields| {
+        let action = merged(json!({"name": "a", "when": when, "cordon": true}), fields);
+        json!({"nodeSelector": {"matchLabels": {"a": "b"}}, "actions": [action]})
+    };
     let same = |message| (message, message);
     let many: Vec<_> = (0..65).map(|index| flag_probe(&format!("p{index}"), "x")).collect();
     for (fields, (from_server, from_check)) in [
@@ -99,6 +104,23 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
         (log(json!({"path": "/dev/kmsg"}), json!({})), same("the source Kernel takes no path")),
         (log(json!({"units": ["a"]}), json!({})), same("set source to Journal")),
         (json!({"probes": null, "conditions": null}), same("the policy does nothing")),
+        (
+            json!({"actions": [{"name": "a", "when": when, "cordon": true}]}),
+            same("must name its nodes: add a nodeSelector"),
+        ),
+        (action(json!({"cordon": false})), same("the action has no effect")),
+        (action(json!({"when": {"allOf": when["anyOf"]}})), same("set either anyOf or allOf")),
+        (
+            action(json!({"removeTaint": {"key": "node.kubernetes.io/not-ready"}})),
+            same("register the node with a key of yours"),
+        ),
+        (action(json!({"taint": {"key": "k".repeat(64), "effect": "NoSchedule"}})), same("more than 63 characters")),
+        (action(json!({"labels": {"not a key": "v"}})), same("a key is not valid")),
+        (action(json!({"annotations": {"nodepulse.io/ack": "1"}})), same("use your own domain")),
+        (action(json!({"extendedResources": {"cpu": 1}})), same("needs a domain of your own")),
+        (action(json!({"drain": {"gracePeriodSeconds": 0}})), ("greater than or equal to 1", "at least 1")),
+        (json!({"budget": {"maxDisrupted": "101%"}}), same("match")),
+        (json!({"budget": {"haltAbove": -1}}), ("greater than or equal to 0", "at least 0")),
         (json!({"probes": many}), same("at most 64")),
     ] {
         let policy = flag_policy("p", "C", fields);

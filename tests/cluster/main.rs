@@ -2,10 +2,13 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
+mod actions;
+mod budget;
 mod conditions;
 mod controller;
 mod corpus;
 mod crd;
+mod drain;
 mod install;
 mod kinds;
 mod leadership;
@@ -13,6 +16,7 @@ mod library;
 mod logs;
 mod ownership;
 mod probes;
+mod recipes;
 #[path = "../support/mod.rs"]
 mod support;
 mod telemetry;

@@ -108,6 +108,7 @@ supervise() {
 }
 
 start_kubelet() {
+  mkdir /run/static-pods
   cat >/run/kubelet.yaml <<END
 kind: KubeletConfiguration
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -116,6 +117,7 @@ authentication:
   webhook: {enabled: false}
 authorization: {mode: AlwaysAllow}
 volumePluginDir: /run/volume-plugins
+staticPodPath: /run/static-pods
 resolvConf: ""
 nodeStatusUpdateFrequency: 2s
 nodeStatusReportFrequency: 4s

@@ -5,6 +5,7 @@
 //! function and list it in `main`.
 #![allow(clippy::expect_used, clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
+mod actions;
 mod admission;
 mod catalogue;
 mod cluster;
@@ -33,8 +34,10 @@ fn main() -> ExitCode {
         admission::an_agents_token_is_held_to_its_own_conditions,
         host::a_probe_that_needs_more_names_the_value_to_set,
         catalogue::examples_find_a_real_node_healthy,
+        actions::a_start_up_taint_holds_workloads_back_until_the_probe_passes,
         lifecycle::an_upgrade_and_a_killed_leader_change_no_condition,
         lifecycle::uninstall_leaves_nothing_on_the_node,
+        actions::a_drain_heeds_budgets_spares_daemons_and_takes_the_controller_last,
         lifecycle::helm_3_installs_upgrades_and_uninstalls_the_packaged_chart,
     ];
     let mut arguments = Arguments::from_args();

@@ -27,10 +27,13 @@ spec:
           args:
             - controller
             - --lease-namespace={{ .Release.Namespace }}
+            - --max-disrupted-nodes={{ $controller.maxDisruptedNodes }}
+            - --orphan-grace-seconds={{ $controller.orphanGraceSeconds }}
             - --listen=$(POD_IP):{{ $controller.port }}
             {{- include "nodepulse.logArgs" $ | nindent 12 }}
             {{- with $controller.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- with $controller.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- include "nodepulse.endpoints" (dict "port" $controller.port) | nindent 10 }}

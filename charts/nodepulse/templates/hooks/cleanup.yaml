@@ -1,6 +1,6 @@
 {{- define "nodepulse.cleanup.rights" }}
 cluster:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [nodepulse.io], resources: [nodeconditionpolicies], verbs: [list]}
   - {apiGroups: [nodepulse.io], resources: [nodeconditionpolicies/status], verbs: [patch]}
