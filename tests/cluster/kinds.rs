@@ -1,5 +1,7 @@
 //! The probe kinds and examples that need the agent: those that watch Pods, or compare one run with the last.
 
+use std::io::{Read, Write};
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,7 +12,9 @@ use crate::support::cluster::{Cluster, PODS, agent_command};
 use crate::support::control_plane::kubeconfig;
 use crate::support::process::{Machine, Process};
 use crate::support::systemd::Systemd;
-use crate::support::{assert_contains, flag_policy, http, merged, policy, repository, wait_eq, wait_for};
+use crate::support::{
+    PATIENCE, assert_contains, flag_policy, http, merged, policy, repository, wait_eq, wait_for, wait_until,
+};
 
 /// An example with its waits cut short, and nothing else changed.
 fn hurried(name: &str) -> Value {
@@ -187,4 +191,29 @@ fn the_restart_loops_example_counts_the_restarts_of_a_real_systemd() {
     (0..6).for_each(|crash| machine.write(&format!("crashes/{crash}"), ""));
     wait_to_show(&cluster, "running 7");
     cluster.wait_for_state("n", "ServiceRestartLoop", "True/KubeletRestarting");
+}
+
+#[test]
+fn a_run_that_times_out_closes_its_connection() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    let path = "/run/dbus/system_bus_socket";
+    std::fs::create_dir_all(machine.path("run/dbus")).unwrap();
+    cluster.add_node("n");
+    let _agent = cluster.agent("n", &machine);
+    for kind in [
+        json!({"systemd": {"unit": "kubelet"}}),
+        json!({"grpc": {"socketPath": path}}),
+        json!({"metric": {"socketPath": path, "name": "up"}}),
+    ] {
+        let silent = UnixListener::bind(machine.path(path)).unwrap();
+        cluster.apply(&showing(merged(kind.clone(), json!({"timeoutSeconds": 1})), "0"));
+        // The first may be a last run of the kind before.
+        for mut connection in silent.incoming().take(2).map(Result::unwrap) {
+            connection.set_read_timeout(Some(PATIENCE)).unwrap();
+            connection.read_to_end(&mut Vec::new()).unwrap_or_else(|error| panic!("{kind}: {error}"));
+            // The end of the stream could also be a connection that is only half closed.
+            wait_until(|| connection.write(&[]).is_err());
+        }
+        machine.remove(path);
+    }
 }
