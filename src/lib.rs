@@ -9,6 +9,7 @@ mod cli;
 mod cluster;
 mod controller;
 mod engine;
+mod import;
 pub mod node;
 mod policy;
 mod probe;

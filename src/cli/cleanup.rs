@@ -6,13 +6,11 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use http::Method;
 use kube::Client;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::output;
-use crate::cluster::{self, Backoff, CallError, JSON, Location, MERGE_PATCH, policy_path};
+use crate::cluster::{self, Backoff, CallError, JSON, Location, MERGE_PATCH, list, policy_path};
 use crate::node::{Attempt, Writer};
 use crate::policy::compile::seconds;
 use crate::policy::ownership::Owners;
@@ -92,23 +90,6 @@ async fn wait_for_pods(client: &Client, namespace: &str, patience: Duration) -> 
         }
         // A large fleet's list is slow, and is not to be asked for back to back.
         sleep(POLL * u32::try_from(1 + pods.len() / PAGE_SIZE).unwrap_or(1)).await;
-    }
-}
-
-async fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Vec<T>, CallError> {
-    #[derive(Deserialize)]
-    struct Page<T> {
-        metadata: Value,
-        items: Vec<T>,
-    }
-    let (mut items, mut token) = (Vec::new(), String::new());
-    loop {
-        let page: Page<T> = cluster::get(client, &format!("{path}?limit={PAGE_SIZE}&continue={token}")).await?;
-        items.extend(page.items);
-        match page.metadata["continue"].as_str() {
-            None | Some("") => return Ok(items),
-            Some(next) => next.clone_into(&mut token),
-        }
     }
 }
 

@@ -1,15 +1,19 @@
 //! The commands and their output.
 
+mod ack;
 mod check;
 mod cleanup;
 mod crd;
+mod import;
 mod input;
 mod output;
+mod remote;
+mod status;
 mod validate;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::{agent, controller};
 
@@ -33,17 +37,29 @@ enum Command {
     /// Hold policies to every rule that the cluster would apply, offline
     #[command(after_help = "Exit codes: 0 valid, 2 not.")]
     Validate(validate::Options),
+    /// Turn another tool's configuration into policies, on standard output
+    #[command(subcommand)]
+    Import(import::Tool),
+    /// Show every node's results, or why one node is as it is
+    Status(status::Options),
+    /// Clear a node's latched log probes, and let its manually released actions go
+    Ack(ack::Options),
     /// Remove all that nodepulse keeps on Nodes, once it is uninstalled
     Cleanup(cleanup::Options),
     /// Print the CustomResourceDefinition, or apply it
     Crd(crd::Options),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command line.
 #[must_use]
 pub fn main() -> ExitCode {
-    let command = Command::parse();
-    let failure = if matches!(command, Command::Check(_) | Command::Validate(_)) {
+    let command = parse();
+    let failure = if matches!(command, Command::Check(_) | Command::Validate(_) | Command::Import(_)) {
         ExitCode::from(BAD_INPUT)
     } else {
         ExitCode::FAILURE
@@ -63,6 +79,14 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// Under the name `kubectl-nodepulse`, kubectl runs the binary as a plugin, and the help says so.
+fn parse() -> Command {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let is_plugin = std::path::Path::new(&program).ends_with("kubectl-nodepulse");
+    let matches = Command::command().bin_name(if is_plugin { "kubectl nodepulse" } else { "nodepulse" }).get_matches();
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
 async fn run(command: Command) -> Result<ExitCode, String> {
     match command {
         Command::Agent(options) if options.host.allow_exec && agent::init::is_pid_1() => {
@@ -72,6 +96,14 @@ async fn run(command: Command) -> Result<ExitCode, String> {
         Command::Controller(options) => controller::run(options).await?,
         Command::Check(options) => return check::run(options).await,
         Command::Validate(options) => return validate::run(&options),
+        Command::Import(tool) => import::run(&tool)?,
+        Command::Status(options) => status::run(options).await?,
+        Command::Ack(options) => ack::run(options).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "nodepulse", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?;
+        }
         Command::Cleanup(options) => cleanup::run(options).await?,
         Command::Crd(options) => crd::run(options).await?,
     }

@@ -1,6 +1,7 @@
 //! Text for the terminal.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
@@ -12,11 +13,21 @@ pub enum TextOrJson {
     Json,
 }
 
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether nobody reads the output any more.
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Relaxed)
+}
+
 /// A closed pipe, as under `| head`, is no error.
 pub fn print(text: &str) -> Result<(), String> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
-        _ => Ok(()),
+        outcome => {
+            CLOSED.store(outcome.is_err(), Ordering::Relaxed);
+            Ok(())
+        }
     }
 }
 
@@ -31,12 +42,22 @@ pub fn warning(line: &str) {
     let _ = writeln!(io::stderr(), "warning: {}", one_line(line, 2048));
 }
 
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "note: {}", one_line(line, 2048));
+}
+
 pub fn json(value: &impl Serialize) -> Result<String, String> {
     serde_json::to_string_pretty(value).map(|text| text + "\n").map_err(|error| format!("cannot write JSON: {error}"))
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String, String> {
     serde_saphyr::to_string(value).map_err(|error| format!("cannot write YAML: {error}"))
+}
+
+/// For a file that people will edit, where a folded pattern would be hard to read.
+pub fn yaml_unfolded(value: &impl Serialize) -> Result<String, String> {
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: 4096 };
+    serde_saphyr::to_string_with_options(value, options).map_err(|error| format!("cannot write YAML: {error}"))
 }
 
 /// Columns as kubectl prints them.

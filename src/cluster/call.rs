@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::policy::text::{MESSAGE_LIMIT, one_line};
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
+const PAGE_SIZE: usize = 250;
 
 pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -80,4 +81,22 @@ pub async fn send<T: DeserializeOwned>(
     let request = Request::builder().method(method).uri(uri).header("content-type", content_type).body(body);
     let request = request.map_err(|error| CallError::Answer { code: 400, message: format!("{path:?}: {error}") })?;
     Ok(tokio::time::timeout(CALL_LIMIT, client.request(request)).await.map_err(|_| CallError::TimedOut)??)
+}
+
+/// Every object of a collection, read in pages.
+pub async fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Vec<T>, CallError> {
+    #[derive(serde::Deserialize)]
+    struct Page<T> {
+        metadata: Value,
+        items: Vec<T>,
+    }
+    let (mut items, mut token) = (Vec::new(), String::new());
+    loop {
+        let page: Page<T> = get(client, &format!("{path}?limit={PAGE_SIZE}&continue={token}")).await?;
+        items.extend(page.items);
+        match page.metadata["continue"].as_str() {
+            None | Some("") => return Ok(items),
+            Some(next) => next.clone_into(&mut token),
+        }
+    }
 }

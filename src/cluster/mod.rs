@@ -11,7 +11,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 pub use backoff::Backoff;
-pub use call::{CallError, JSON, MERGE_PATCH, STRATEGIC_PATCH, get, send};
+pub use call::{CallError, JSON, MERGE_PATCH, STRATEGIC_PATCH, get, list, send};
 pub use policies::{PolicyCache, policy_path, watch_policies};
 pub use watch::{Change, Versioned, Watch, is_older};
 

@@ -87,6 +87,11 @@ impl<T: Versioned> Watch<T> {
         (self.stream, self.listing) = (None, None);
     }
 
+    /// Why it is not watching, until it has listed again.
+    pub fn failure(&self) -> Option<&str> {
+        self.last_failure.as_deref()
+    }
+
     /// Safe to cancel.
     pub async fn next(&mut self) -> Change<T> {
         loop {

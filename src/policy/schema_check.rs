@@ -135,7 +135,10 @@ impl<'a> Checker<'a> {
         if let Some(pattern) = schema["pattern"].as_str() {
             let compiled = self.patterns.entry(pattern).or_insert_with(|| compile_pattern(pattern).ok());
             if !compiled.as_ref().is_some_and(|compiled| compiled.is_match(text.as_bytes())) {
-                self.report(path, format!("\"{}\" must match {pattern}", shown()));
+                let meaning = schema["description"].as_str().unwrap_or_default();
+                let remedy =
+                    if text.trim() == text { format!(". {meaning}") } else { ": remove the spaces around it".into() };
+                self.report(path, format!("\"{}\" must match {pattern}{remedy}", shown()));
             }
         }
         Form::Sound

@@ -37,8 +37,8 @@ pub fn standing<'a>(policy: &Policy, spec: &ConditionSpec, node: &'a NodeView, o
 pub struct Share {
     /// For each condition of the policy: its health, and whether someone else has its type.
     conditions: Vec<(Health, bool)>,
-    health: Health,
-    up_to_date: bool,
+    pub health: Health,
+    pub up_to_date: bool,
     has_agent: bool,
 }
 

@@ -129,7 +129,10 @@ fn what_kubectl_refuses_gets_its_cause() {
         (with("  conditions", " conditions"), ":18: is not valid YAML"),
         ("just words".into(), "holds plain text"),
         ("[{\"kind\": \"x\"}]".into(), "holds a bare list"),
-        ("{\n// why\n\"kind\": \"x\"}".into(), ":2: is not valid JSON"),
+        ("{\n// why\n\"kind\": \"x\"}".into(), ":2: has a // comment"),
+        (format!("```yaml\n{CLEAN}```"), ":1: has a Markdown fence"),
+        (with("kind: ", "kind:\u{a0}"), ":2: has a no-break space"),
+        (with("name: a", "name: 'a '"), "remove the spaces around it"),
         ("{\"a\": 1\n\"b\": 2}".into(), ":2: is not valid JSON"),
         ("\u{1f}\u{8}\0\0".into(), "neither UTF-8 nor UTF-16"),
     ] {

@@ -4,6 +4,8 @@
 
 mod check;
 mod files;
+mod help;
+mod import;
 #[path = "../support/mod.rs"]
 mod support;
 mod validate;

@@ -17,6 +17,7 @@ mod logs;
 mod ownership;
 mod probes;
 mod recipes;
+mod status;
 #[path = "../support/mod.rs"]
 mod support;
 mod telemetry;

@@ -138,12 +138,17 @@ impl Reader<'_> {
             let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
             let is_comment = line.as_bytes().get(error.column().saturating_sub(1)) == Some(&b'/');
             if is_comment || (matches!(faults[..], [Fault::Syntax(..), ..]) && !text.contains("\n---")) {
-                let remedy = if is_comment { "; remove the comment, since JSON has none" } else { "" };
                 documents.clear();
-                faults = vec![Fault::Syntax(error.line(), format!("is not valid JSON: {error}{remedy}"))];
+                faults = vec![Fault::Syntax(error.line(), format!("is not valid JSON: {error}"))];
             }
         }
-        for Fault::Syntax(line, message) | Fault::Limit(line, message) in faults {
+        for fault in faults {
+            let (line, message) = match fault {
+                Fault::Syntax(line, message) if self.findings.errors.len() < 100 => {
+                    stray(text, line).unwrap_or((line, message))
+                }
+                Fault::Syntax(line, message) | Fault::Limit(line, message) => (line, message),
+            };
             self.findings.error(self.file, Some(line), message);
         }
         documents
@@ -305,6 +310,19 @@ fn height(value: &Value) -> usize {
         Value::Object(fields) => 1 + fields.values().map(height).max().unwrap_or(0),
         _ => 0,
     }
+}
+
+/// What copying from a page leaves behind, at or just before the line of a fault. The parser's words would not name it.
+fn stray(text: &str, line: usize) -> Option<(usize, String)> {
+    text.lines().zip(1..=line).skip(line.saturating_sub(3)).find_map(|(text, line)| {
+        let message = match text.trim_start() {
+            start if start.starts_with("```") => "has a Markdown fence: remove the ``` lines",
+            start if start.starts_with("//") => "has a // comment, which neither YAML nor JSON has: remove it",
+            _ if text.contains('\u{a0}') => "has a no-break space: type a plain one",
+            _ => return None,
+        };
+        Some((line, message.into()))
+    })
 }
 
 fn too_deep(line: usize) -> Fault {

@@ -13,7 +13,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use documents::objects;
+pub use documents::{Object, objects};
 pub use findings::{Finding, Findings};
 pub use policies::policies;
 
@@ -30,6 +30,7 @@ pub struct Files {
 }
 
 /// A file's name, for messages, and its text.
+#[derive(Clone)]
 pub struct Source {
     pub name: String,
     pub text: String,
@@ -97,7 +98,6 @@ fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Text with Unix line ends and no byte-order marks.
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
@@ -110,6 +110,10 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     if text.contains('\0') {
         return Err("is neither UTF-8 nor UTF-16 text: unpack it, or save it as UTF-8".into());
     }
-    // Files that were joined have a mark at the start of each.
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n").trim_start_matches('\u{feff}').into())
+    Ok(tidy(&text))
+}
+
+/// Text with Unix line ends and no byte-order marks. Files that were joined have a mark at the start of each.
+pub fn tidy(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n").trim_start_matches('\u{feff}').into()
 }

@@ -1,0 +1,164 @@
+//! `nodepulse import`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::input::{self, Finding, Findings, Object, Source};
+use super::output;
+use crate::import::{Draft, npd};
+use crate::policy::compile::compile;
+use crate::policy::text::{MESSAGE_LIMIT, one_line};
+use crate::probe;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Tool {
+    /// node-problem-detector's log monitors and custom plugins
+    #[command(after_help = "Exit codes: 0 imported, 2 bad input.")]
+    Npd {
+        /// JSON configurations, ConfigMaps that hold them, folders of either, or - for standard input
+        #[arg(value_name = "FILE", required = true)]
+        paths: Vec<PathBuf>,
+    },
+}
+
+/// One monitor's configuration.
+struct Config {
+    origin: String,
+    /// Its file's name, without folder and extension.
+    name: String,
+    object: Object,
+    /// Where its scripts may be.
+    folder: Option<PathBuf>,
+    /// The scripts in the same ConfigMap.
+    beside: Vec<Source>,
+}
+
+#[derive(Default)]
+struct Input {
+    configs: Vec<Config>,
+    /// Those that were named as files or are in any ConfigMap.
+    scripts: Vec<Source>,
+}
+
+pub fn run(Tool::Npd { paths }: &Tool) -> Result<(), String> {
+    let (mut findings, mut input, mut drafts) = (Findings::default(), Input::default(), Vec::new());
+    for path in input::expand(paths, false, &mut findings) {
+        input.read(&path, &mut findings);
+    }
+    for config in &input.configs {
+        match npd::convert(&config.origin, &config.name, &config.object.value, &|path| input.script(config, path)) {
+            Ok(draft) => drafts.push(draft),
+            Err(npd::Fault { path, message }) => findings.errors.push(Finding {
+                field: Some(path.clone()),
+                ..Finding::at(&config.origin, Some(config.object.line(&path)), message)
+            }),
+        }
+    }
+    if drafts.is_empty() {
+        findings.nothing_found("found no node-problem-detector configuration: give its JSON files, or its ConfigMap");
+    }
+    npd::reconcile(&mut drafts);
+    let text = render(&drafts, &mut findings)?;
+    findings.settle()?;
+    for draft in &drafts {
+        draft.notes.iter().for_each(|note| output::note(&format!("{}: {note}", draft.origin)));
+    }
+    output::note(&chart_values(&drafts));
+    output::print(&text)
+}
+
+impl Input {
+    fn read(&mut self, path: &Path, findings: &mut Findings) {
+        let Some(source) = input::read(path, findings) else { return };
+        if source.text.starts_with("#!") {
+            return self.scripts.push(source);
+        }
+        // Standard input and pipes have no name and no folder worth having.
+        let folder = path.parent().filter(|_| path != "-" && path.is_file()).map(Path::to_owned);
+        let name = if folder.is_some() && input::is_manifest(path) { stem(path) } else { String::new() };
+        for object in input::objects(&source, findings) {
+            match object.value["kind"].as_str() {
+                Some("ConfigMap") => self.open(&object, folder.as_deref(), findings),
+                Some(_) => {}
+                None => {
+                    let (origin, name, folder) = (source.name.clone(), name.clone(), folder.clone());
+                    self.configs.push(Config { origin, name, object, folder, beside: Vec::new() });
+                }
+            }
+        }
+    }
+
+    fn open(&mut self, map: &Object, folder: Option<&Path>, findings: &mut Findings) {
+        let owner = map.value["metadata"]["name"].as_str().unwrap_or_default();
+        let entries = map.value["data"].as_object().into_iter().flatten().filter_map(|(key, text)| {
+            Some(Source { name: format!("configmap/{owner}/{key}"), text: input::tidy(text.as_str()?) })
+        });
+        let is_config = |entry: &Source| {
+            Path::new(&entry.name).extension().is_some_and(|end| end == "json")
+                || entry.text.trim_start().starts_with('{')
+        };
+        let (configs, scripts): (Vec<_>, Vec<_>) = entries.partition(is_config);
+        for source in configs {
+            for object in input::objects(&source, findings) {
+                let (origin, name) = (source.name.clone(), stem(Path::new(&source.name)));
+                let (folder, beside) = (folder.map(Path::to_owned), scripts.clone());
+                self.configs.push(Config { origin, name, object, folder, beside });
+            }
+        }
+        self.scripts.extend(scripts);
+    }
+
+    /// For `/config/plugin/a.sh`: an `a.sh` in the same ConfigMap; `config/plugin/a.sh`, `plugin/a.sh` or `a.sh` in the
+    /// configuration's folder; or an `a.sh` elsewhere in the input.
+    fn script(&self, config: &Config, path: &str) -> Option<String> {
+        let named = |scripts: &[Source]| {
+            let found =
+                scripts.iter().find(|script| Path::new(&script.name).file_name() == Path::new(path).file_name());
+            found.map(|script| script.text.clone())
+        };
+        let in_folder = || {
+            let steps: Vec<_> = path.split('/').filter(|step| !matches!(*step, "" | "." | "..")).collect();
+            let folder = config.folder.as_ref()?;
+            let file = (0..steps.len()).map(|skip| folder.join(steps[skip..].join("/"))).find(|file| file.is_file())?;
+            // A program that is not text counts as a script with no #! line.
+            Some(input::read(&file, &mut Findings::default()).map(|source| source.text).unwrap_or_default())
+        };
+        named(&config.beside).or_else(in_folder).or_else(|| named(&self.scripts))
+    }
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn chart_values(drafts: &[Draft]) -> String {
+    let values: BTreeSet<_> = drafts.iter().flat_map(Draft::chart_values).collect();
+    if values.is_empty() {
+        return "These policies need no chart values.".into();
+    }
+    format!("These policies need the chart values: --set {}", Vec::from_iter(values).join(" --set "))
+}
+
+/// The policies as YAML. One that the cluster would refuse is an error.
+fn render(drafts: &[Draft], findings: &mut Findings) -> Result<String, String> {
+    let comment = |text: &str| format!("# {}\n", one_line(text, MESSAGE_LIMIT));
+    let (mut text, mut names, kinds) = (comment(&chart_values(drafts)), BTreeSet::new(), probe::kinds());
+    for draft in drafts {
+        let mut heading = comment(&format!("From {}", draft.origin));
+        heading.extend(draft.notes.iter().map(|note| comment(&format!("Note: {note}"))));
+        for policy in draft.policies(&mut names) {
+            let object = serde_json::to_value(&policy).map_err(|error| format!("cannot write a policy: {error}"))?;
+            for problem in compile(&object, &kinds).problems {
+                let index = problem.path.strip_prefix("spec.probes[").and_then(|rest| rest.split(']').next());
+                let reason = index.and_then(|index| object.pointer(&format!("/spec/probes/{index}/reason"))?.as_str());
+                let subject = reason.map_or("it".into(), |reason| format!("rule {reason}"));
+                findings.error(&draft.origin, None, format!("{subject} would give an invalid policy: {problem}"));
+            }
+            text.extend(["---\n", &std::mem::take(&mut heading), &output::yaml_unfolded(&policy)?]);
+        }
+        if !heading.is_empty() {
+            text.extend(["\n", &heading]);
+        }
+    }
+    Ok(text)
+}

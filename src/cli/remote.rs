@@ -1,0 +1,29 @@
+//! What the commands that a person runs against a cluster share: a failed call in one line, with its remedy.
+
+use kube::Client;
+use serde::de::DeserializeOwned;
+
+use crate::cluster::{self, CallError};
+
+/// `doing` completes "cannot", and `right` is the permission that it takes.
+pub fn explain(error: &CallError, doing: &str, right: &str) -> String {
+    let remedy = match error.code() {
+        Some(401) => "the cluster refused the credentials: log in again, or pick others with --context".into(),
+        Some(403) => format!("ask for a ClusterRole that may {right}"),
+        Some(_) => "try again, or see whether kubectl works".into(),
+        None => "check that the cluster is up, or pick another with --kubeconfig or --context".into(),
+    };
+    format!("cannot {doing}: {error}; {remedy}")
+}
+
+pub async fn node<T: DeserializeOwned>(client: &Client, name: &str) -> Result<T, String> {
+    cluster::get(client, &format!("/api/v1/nodes/{name}")).await.map_err(|error| match error.code() {
+        Some(404) => format!("there is no node \"{name}\": `kubectl get nodes` lists them"),
+        _ => explain(&error, &format!("read node {name}"), "get nodes"),
+    })
+}
+
+/// Takes `node/NAME` too, as `kubectl get -o name` prints it.
+pub fn node_name(text: &str) -> Result<String, String> {
+    crate::role::object_name(text.strip_prefix("node/").unwrap_or(text))
+}

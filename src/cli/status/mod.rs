@@ -1,0 +1,173 @@
+//! `nodepulse status`: reads policies and Nodes, has `report` say how they stand, and prints that through `text`.
+
+mod report;
+mod text;
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{output, remote};
+use crate::cluster::{self, Change, Location, PolicyCache, Watch, policy_path, watch_policies};
+use crate::policy::text::suggest;
+use crate::policy::{NodeView, Policies, Text};
+use crate::{probe, role};
+use report::NodeReport;
+use text::Printer;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Show only this policy, and its nodes
+    #[arg(value_name = "POLICY")]
+    policy: Option<String>,
+    /// Tell the whole story of one node
+    #[arg(long, value_name = "NAME", value_parser = remote::node_name)]
+    node: Option<String>,
+    /// The form of the output; wide has a row for each condition
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// Go on, and print each node again when it changes
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    location: Location,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Wide,
+    Json,
+    Yaml,
+}
+
+pub async fn run(options: Options) -> Result<(), String> {
+    let client = options.location.connect().await?;
+    let objects: Vec<Value> = cluster::list(&client, &policy_path()).await.map_err(|error| match error.code() {
+        Some(404) => {
+            "the cluster has no NodeConditionPolicy CRD: install nodepulse's chart, or run `nodepulse crd --apply`"
+                .into()
+        }
+        _ => remote::explain(&error, "list policies", "list nodeconditionpolicies.nodepulse.io"),
+    })?;
+    let mut cache = PolicyCache::new(probe::kinds());
+    cache.apply(&Change::Listed(objects));
+    let policies = cache.get().cloned().unwrap_or_default();
+    match &options.policy {
+        _ if policies.is_empty() && options.policy.is_none() => output::note("the cluster has no policies yet"),
+        Some(name) if !policies.contains_key(name) => {
+            let names = policies.keys().map(String::as_str);
+            let remedy = if policies.is_empty() { "the cluster has none".into() } else { suggest(name, names) };
+            return Err(format!("there is no policy \"{name}\": {remedy}"));
+        }
+        _ => {}
+    }
+    let nodes: Vec<NodeView> = match &options.node {
+        Some(name) => vec![remote::node(&client, name).await?],
+        None => cluster::list(&client, "/api/v1/nodes")
+            .await
+            .map_err(|error| remote::explain(&error, "list nodes", "list nodes"))?,
+    };
+    let mut screen = Screen { options: &options, printer: Printer::new(), shown: BTreeMap::new() };
+    let reports = screen.news(&policies, &nodes);
+    if let Some(policy) = options.policy.as_ref().filter(|_| reports.is_empty()) {
+        output::note(&format!("policy {policy} selects no node"));
+    }
+    screen.print(&reports)?;
+    if options.watch { follow(client, cache, screen).await } else { Ok(()) }
+}
+
+async fn follow(client: Client, mut cache: PolicyCache, mut screen: Screen<'_>) -> Result<(), String> {
+    let fields = screen.options.node.as_ref().map(|name| format!("metadata.name={name}"));
+    let (mut node_watch, mut policy_watch) =
+        (Watch::<NodeView>::new::<Node>(client.clone(), fields), watch_policies(client));
+    let (mut nodes, mut warned, mut shutdown) = (BTreeMap::new(), None, role::Shutdown::listen()?);
+    while !output::is_closed() {
+        // `None` stands for every node.
+        let changed = tokio::select! {
+            () = shutdown.requested() => break,
+            change = policy_watch.next() => if cache.apply(&change) { None } else { Some(Vec::new()) },
+            change = node_watch.next() => match change {
+                Change::Listed(all) => {
+                    nodes = all.into_iter().map(|node| (Text::clone(&node.name), node)).collect();
+                    screen.forget(|name| !nodes.contains_key(name));
+                    None
+                }
+                Change::Applied(node) => {
+                    nodes.insert(Text::clone(&node.name), node.clone());
+                    Some(vec![node])
+                }
+                Change::Deleted(node) => {
+                    nodes.remove(&node.name);
+                    screen.forget(|name| *name == node.name);
+                    Some(Vec::new())
+                }
+                Change::Failed => Some(Vec::new()),
+            },
+        };
+        if let Some(cause) =
+            node_watch.failure().or(policy_watch.failure()).filter(|cause| warned.as_deref() != Some(*cause))
+        {
+            output::warning(&format!("cannot watch, and will keep trying: {cause}"));
+            warned = Some(cause.to_owned());
+        }
+        let reports = match (cache.get(), &changed) {
+            (Some(policies), Some(changed)) => screen.news(policies, changed),
+            (Some(policies), None) => screen.news(policies, nodes.values()),
+            (None, _) => Vec::new(),
+        };
+        if !reports.is_empty() {
+            warned = None;
+            screen.print(&reports)?;
+        }
+    }
+    Ok(())
+}
+
+struct Screen<'a> {
+    options: &'a Options,
+    printer: Printer,
+    /// What was last printed of each node.
+    shown: BTreeMap<Text, NodeReport>,
+}
+
+impl Screen<'_> {
+    /// The reports that say something new.
+    fn news<'n>(&mut self, policies: &Policies, nodes: impl IntoIterator<Item = &'n NodeView>) -> Vec<NodeReport> {
+        let (options, now, mut news) = (self.options, Utc::now(), Vec::new());
+        for node in nodes {
+            let report = report::of(node, policies, options.policy.as_deref(), now);
+            let is_wanted = !report.policies.is_empty() || options.policy.is_none() || options.node.is_some();
+            if self.shown.get(&node.name).map_or(is_wanted, |shown| !shown.says_the_same_as(&report)) {
+                self.shown.extend(options.watch.then(|| (Text::clone(&node.name), report.clone())));
+                news.push(report);
+            }
+        }
+        news
+    }
+
+    fn forget(&mut self, is_gone: impl Fn(&Text) -> bool) {
+        for (name, _) in self.shown.extract_if(.., |name, _| is_gone(name)) {
+            output::note(&format!("node {name} was deleted"));
+        }
+    }
+
+    fn print(&mut self, nodes: &[NodeReport]) -> Result<(), String> {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            nodes: &'a [NodeReport],
+        }
+        output::print(&match self.options.output {
+            Format::Json => output::json(&Report { nodes })?,
+            Format::Yaml if self.options.watch => format!("---\n{}", output::yaml_unfolded(&Report { nodes })?),
+            Format::Yaml => output::yaml_unfolded(&Report { nodes })?,
+            Format::Wide => self.printer.conditions(nodes),
+            Format::Text if self.options.node.is_some() => nodes.iter().map(|node| self.printer.story(node)).collect(),
+            Format::Text => self.printer.nodes(nodes),
+        })
+    }
+}

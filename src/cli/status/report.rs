@@ -1,0 +1,165 @@
+//! How a node stands under each policy. It only words what `policy` decides. This is also the JSON output.
+
+use serde::Serialize;
+
+use crate::api::{ConditionSpec, Status};
+use crate::policy::assess::Health;
+use crate::policy::ownership::{Owners, conflict, owners};
+use crate::policy::tally::{Share, Standing, standing};
+use crate::policy::text::{MESSAGE_LIMIT, one_line, same_but_for_numbers};
+use crate::policy::{NodeView, Policies, Policy, Timestamp, reason, rfc3339};
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    pub name: String,
+    /// `None` if no policy applies.
+    pub state: Option<Health>,
+    /// Of the oldest heartbeat.
+    pub heartbeat_age_seconds: Option<u64>,
+    pub policies: Vec<PolicyReport>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyReport {
+    pub name: String,
+    pub state: Health,
+    pub up_to_date: bool,
+    /// Why the policy is invalid, if it is.
+    pub invalid: Option<String>,
+    pub conditions: Vec<ConditionReport>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConditionReport {
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// `None` if the Node has no condition from this policy.
+    pub status: Option<Status>,
+    pub state: Health,
+    pub reason: String,
+    pub message: String,
+    pub failing_probes: Vec<FailingProbe>,
+    pub last_transition_time: Option<String>,
+    #[serde(skip)]
+    pub transition_age_seconds: Option<u64>,
+    pub heartbeat_age_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct FailingProbe {
+    pub name: String,
+    pub message: String,
+}
+
+pub fn of(node: &NodeView, policies: &Policies, only: Option<&str>, now: Timestamp) -> NodeReport {
+    let owners = owners(policies, node);
+    let wanted = policies.values().filter(|policy| only.is_none_or(|name| policy.name == name));
+    let reports = wanted.filter_map(|policy| {
+        let share = Share::of(policy, node, &owners)?;
+        Some(PolicyReport {
+            name: policy.name.clone(),
+            state: share.health,
+            up_to_date: share.up_to_date,
+            invalid: (!policy.is_valid()).then(|| policy.cause()),
+            conditions: policy.conditions.iter().map(|spec| condition(policy, spec, node, &owners, now)).collect(),
+        })
+    });
+    let policies: Vec<_> = reports.collect();
+    let conditions = policies.iter().flat_map(|policy| &policy.conditions);
+    NodeReport {
+        name: node.name.to_string(),
+        state: (!policies.is_empty()).then(|| Health::worst(policies.iter().map(|policy| policy.state))),
+        heartbeat_age_seconds: conditions.filter_map(|condition| condition.heartbeat_age_seconds).max(),
+        policies,
+    }
+}
+
+fn condition(
+    policy: &Policy,
+    spec: &ConditionSpec,
+    node: &NodeView,
+    owners: &Owners,
+    now: Timestamp,
+) -> ConditionReport {
+    let absent = |reason: &str, message: String| ConditionReport {
+        type_: spec.type_.clone(),
+        status: None,
+        state: Health::Unknown,
+        reason: one_line(reason, 128),
+        message,
+        failing_probes: Vec::new(),
+        last_transition_time: None,
+        transition_age_seconds: None,
+        heartbeat_age_seconds: None,
+    };
+    // The node's clock may be ahead of ours.
+    let age = |then: Timestamp| (now - then).num_seconds().try_into().unwrap_or(0);
+    match standing(policy, spec, node, owners) {
+        Standing::Conflict => absent(reason::CONFLICT, conflict(owners, policy, &spec.type_).unwrap_or_default()),
+        Standing::Unreported => {
+            absent(reason::NO_AGENT, "no agent has reported this condition yet: check that one runs on the node".into())
+        }
+        Standing::Reported(found, state) => {
+            let message = one_line(&found.message, MESSAGE_LIMIT);
+            ConditionReport {
+                status: Some(found.status),
+                state,
+                failing_probes: if spec.healthy_message.is_some() && state == Health::Healthy {
+                    Vec::new()
+                } else {
+                    failing_probes(&message, &spec.probes)
+                },
+                last_transition_time: found.transition.map(rfc3339),
+                transition_age_seconds: found.transition.map(age),
+                heartbeat_age_seconds: found.heartbeat.map(age),
+                ..absent(&found.reason, message)
+            }
+        }
+    }
+}
+
+/// Takes a condition's message, `a: what a saw; b: what b saw`, apart again.
+fn failing_probes(message: &str, names: &[String]) -> Vec<FailingProbe> {
+    let mut probes: Vec<FailingProbe> = Vec::new();
+    for part in message.split("; ") {
+        let is_new =
+            |name: &str| names.iter().any(|known| known == name) && probes.iter().all(|seen| seen.name != name);
+        match (part.split_once(": ").filter(|(name, _)| is_new(name)), probes.last_mut()) {
+            (Some((name, message)), _) => probes.push(FailingProbe { name: name.into(), message: message.into() }),
+            (None, Some(last)) => last.message.extend(["; ", part]),
+            (None, None) => {}
+        }
+    }
+    probes
+}
+
+impl NodeReport {
+    /// Ages and readings move all the time, and are no news.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        let words = |report: &Self| serde_json::to_string(report).unwrap_or_default();
+        same_but_for_numbers(&words(self), &words(other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_come_apart_at_the_names_of_probes() {
+        for (message, expected) in [
+            ("a: down; b: exit code 1: no; c: x; a: y", &["a=down", "b=exit code 1: no; c: x; a: y"][..]),
+            ("1 of 2 probes pass; b: down", &["b=down"]),
+            ("the probe passes", &[]),
+        ] {
+            let found = failing_probes(message, &["a".into(), "b".into()]);
+            assert_eq!(
+                found.iter().map(|probe| format!("{}={}", probe.name, probe.message)).collect::<Vec<_>>(),
+                expected
+            );
+        }
+    }
+}

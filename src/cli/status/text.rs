@@ -1,0 +1,172 @@
+//! Reports as tables, and as one node's story.
+
+use std::io::IsTerminal;
+
+use super::report::{ConditionReport, NodeReport, PolicyReport};
+use crate::api::Status;
+use crate::policy::assess::Health;
+
+const NONE: &str = "<none>";
+/// A row that lists more than this says how many there are besides.
+const LISTED: usize = 3;
+
+type Cell = (String, Option<Health>);
+
+/// It keeps the columns' widths, so that rows which come later line up under the one header.
+pub struct Printer {
+    colour: bool,
+    widths: Vec<usize>,
+    has_printed: bool,
+}
+
+impl Printer {
+    pub fn new() -> Self {
+        let set = |name| std::env::var(name).unwrap_or_default();
+        let colour = std::io::stdout().is_terminal() && set("NO_COLOR").is_empty() && set("TERM") != "dumb";
+        Self { colour, widths: Vec::new(), has_printed: false }
+    }
+
+    fn paint(&self, text: &str, state: Option<Health>) -> String {
+        match state.filter(|_| self.colour) {
+            Some(Health::Healthy) => format!("\x1b[32m{text}\x1b[0m"),
+            Some(Health::Unhealthy) => format!("\x1b[31m{text}\x1b[0m"),
+            Some(Health::Unknown) => format!("\x1b[33m{text}\x1b[0m"),
+            None => text.into(),
+        }
+    }
+
+    fn table(&mut self, header: &str, rows: impl Iterator<Item = Vec<Cell>>) -> String {
+        let header = (!std::mem::replace(&mut self.has_printed, true)).then(|| header.split(' ').map(plain).collect());
+        let rows: Vec<Vec<Cell>> = header.into_iter().chain(rows).collect();
+        for row in &rows {
+            self.widths.resize(row.len(), 0);
+            for (width, (text, _)) in self.widths.iter_mut().zip(row) {
+                *width = text.chars().count().max(*width);
+            }
+        }
+        let cell = |((text, state), width): (&Cell, &usize)| {
+            self.paint(text, *state) + &" ".repeat(width + 3 - text.chars().count())
+        };
+        let line =
+            |row: &Vec<Cell>| row.iter().zip(&self.widths).map(cell).collect::<String>().trim_end().to_owned() + "\n";
+        rows.iter().map(line).collect()
+    }
+
+    pub fn nodes(&mut self, nodes: &[NodeReport]) -> String {
+        let row = |node: &NodeReport| {
+            let conditions = || node.policies.iter().flat_map(|policy| &policy.conditions);
+            let healthy = conditions().filter(|condition| condition.state == Health::Healthy).count();
+            let problems = [Health::Unhealthy, Health::Unknown].into_iter().flat_map(|state| {
+                conditions().filter(move |one| one.state == state).map(|one| format!("{}({})", one.type_, one.reason))
+            });
+            let invalid =
+                node.policies.iter().filter(|policy| policy.invalid.is_some() && policy.conditions.is_empty());
+            vec![
+                plain(&node.name),
+                state(node.state),
+                plain(&format!("{healthy}/{}", conditions().count())),
+                plain(&age(node.heartbeat_age_seconds)),
+                plain(&listed(problems.chain(invalid.map(|policy| format!("{}(InvalidPolicy)", policy.name))))),
+            ]
+        };
+        self.table("NODE STATE HEALTHY HEARTBEAT PROBLEMS", nodes.iter().map(row))
+    }
+
+    pub fn conditions(&mut self, nodes: &[NodeReport]) -> String {
+        let row = |node: &NodeReport, policy: &PolicyReport, condition: &ConditionReport| {
+            vec![
+                plain(&node.name),
+                plain(&policy.name),
+                plain(&condition.type_),
+                plain(condition.status.map_or(NONE, Status::as_str)),
+                state(Some(condition.state)),
+                plain(&condition.reason),
+                plain(&age(condition.transition_age_seconds)),
+                plain(&age(condition.heartbeat_age_seconds)),
+                plain(&condition.message),
+            ]
+        };
+        let policies = nodes.iter().flat_map(|node| node.policies.iter().map(move |policy| (node, policy)));
+        let rows = policies.flat_map(|(node, policy)| policy.conditions.iter().map(move |one| row(node, policy, one)));
+        self.table("NODE POLICY CONDITION STATUS STATE REASON SINCE HEARTBEAT MESSAGE", rows)
+    }
+
+    pub fn story(&mut self, node: &NodeReport) -> String {
+        let mut lines = Vec::from_iter(std::mem::replace(&mut self.has_printed, true).then(String::new));
+        let word = |state: Health| self.paint(state.name(), Some(state));
+        lines.push(match node.state {
+            Some(state) => format!("Node {} is {}.", node.name, word(state)),
+            None => format!("Node {} is not selected.", node.name),
+        });
+        for policy in &node.policies {
+            lines.push(format!("\nPolicy {}: {}", policy.name, word(policy.state)));
+            match &policy.invalid {
+                Some(cause) => lines.push(format!("  It is invalid, and is not being evaluated: {cause}")),
+                None if !policy.up_to_date => lines.push("  Its current spec has not been evaluated here yet.".into()),
+                None => {}
+            }
+            for condition in &policy.conditions {
+                let status = condition.status.map_or("not reported", Status::as_str);
+                let since = condition.transition_age_seconds.map(|since| format!(" for {}", age(Some(since))));
+                let heartbeat =
+                    condition.heartbeat_age_seconds.map(|beat| format!(", heartbeat {} ago", age(Some(beat))));
+                lines.push(format!(
+                    "  Condition {} is {}{} ({}){}",
+                    condition.type_,
+                    self.paint(status, Some(condition.state)),
+                    since.unwrap_or_default(),
+                    condition.reason,
+                    heartbeat.unwrap_or_default()
+                ));
+                lines.extend(
+                    condition.failing_probes.iter().map(|probe| format!("    probe {}: {}", probe.name, probe.message)),
+                );
+                if condition.failing_probes.is_empty() && condition.state != Health::Healthy {
+                    lines.push(format!("    {}", condition.message));
+                }
+            }
+        }
+        lines.join("\n") + "\n"
+    }
+}
+
+fn plain(text: &str) -> Cell {
+    (text.into(), None)
+}
+
+fn state(state: Option<Health>) -> Cell {
+    (state.map_or(NONE, Health::name).into(), state)
+}
+
+fn listed(items: impl Iterator<Item = String>) -> String {
+    let mut items: Vec<_> = items.collect();
+    if items.len() > LISTED {
+        let more = items.split_off(LISTED).len();
+        items.push(format!("+{more}"));
+    }
+    if items.is_empty() { NONE.into() } else { items.join(",") }
+}
+
+fn age(seconds: Option<u64>) -> String {
+    match seconds {
+        None => NONE.into(),
+        Some(seconds @ ..120) => format!("{seconds}s"),
+        Some(seconds @ ..7200) => format!("{}m", seconds / 60),
+        Some(seconds @ ..172_800) => format!("{}h", seconds / 3600),
+        Some(seconds) => format!("{}d", seconds / 86400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ages_and_long_lists() {
+        assert_eq!(
+            [119, 120, 7199, 7200, 172_800].map(|seconds| age(Some(seconds))),
+            ["119s", "2m", "119m", "2h", "2d"]
+        );
+        assert_eq!(listed((1..=5).map(|number| number.to_string())), "1,2,3,+2");
+    }
+}

@@ -1,0 +1,6 @@
+//! Other tools' configurations to policies. Nothing here does I/O.
+
+mod draft;
+pub mod npd;
+
+pub use draft::Draft;

@@ -1,0 +1,93 @@
+//! Each rule of a log monitor becomes a `log` probe.
+
+use serde_json::Value;
+
+use super::fields::Fields;
+use super::{Fault, pattern, within};
+use crate::import::draft::{Draft, Ordered, Probe};
+
+pub const MOST_BUFFER_LINES: u32 = 100;
+
+pub struct Monitor {
+    /// Where the lines come from.
+    source: Ordered,
+    /// Whether node-problem-detector drops the spaces at the end of a message.
+    trims: bool,
+    buffer_lines: u32,
+    lookback: u32,
+    needs: Option<&'static str>,
+}
+
+impl Monitor {
+    pub fn read(plugin: &str, config: &mut Fields, settings: &mut Fields, draft: &mut Draft) -> Result<Self, Fault> {
+        let source = match plugin {
+            "kmsg" => {
+                // node-problem-detector reads /dev/kmsg whatever this says.
+                config.take("logPath");
+                Ordered::default().with("source", "Kernel")
+            }
+            "journald" => journal(config.text("logPath")?, settings.required("source")?, draft),
+            _ => file(config, settings, draft)?,
+        };
+        let lines = config.count("bufferSize")?.filter(|lines| *lines > 0).unwrap_or(10);
+        Ok(Self {
+            source,
+            trims: plugin != "filelog",
+            buffer_lines: within("bufferLines", lines.try_into().unwrap_or(u32::MAX), 1, MOST_BUFFER_LINES, draft),
+            lookback: within("lookbackSeconds", config.seconds("lookback")?.unwrap_or(0), 0, 365 * 86400, draft),
+            needs: (plugin == "kmsg").then_some("agent.privileged=true"),
+        })
+    }
+
+    pub fn probe(&self, rule: &mut Fields, reason: String, draft: &mut Draft) -> Result<Probe, Fault> {
+        let go = rule.required("pattern")?;
+        if go.starts_with('^') && self.buffer_lines > 1 {
+            draft.note(format!(
+                "rule {reason} may now match more: node-problem-detector lets its ^ match only at the oldest line in the buffer"
+            ));
+        }
+        let log = (self.source.clone())
+            .with("pattern", pattern::anchored(go, self.trims))
+            .with("bufferLines", Some(self.buffer_lines).filter(|lines| *lines > 1))
+            .with("lookbackSeconds", self.lookback);
+        let suffix = Some(rule.text("patternGeneratedMessageSuffix")?).filter(|suffix| !suffix.is_empty());
+        let message = suffix.map(|suffix| format!("self.line + {}", Value::from(format!("; {suffix}"))));
+        let fields = Ordered::default().with_map("log", log).with("messageExpression", message);
+        Ok(Probe { reason, fields, needs: self.needs })
+    }
+}
+
+pub fn journal(folder: &str, identifier: &str, draft: &mut Draft) -> Ordered {
+    let is_default = matches!(folder.trim_end_matches('/'), "" | "/var/log/journal" | "/run/log/journal");
+    let path = (!is_default).then(|| on_host(folder, draft));
+    Ordered::default().with("source", "Journal").with("path", path).with("identifiers", [identifier])
+}
+
+fn file(config: &mut Fields, settings: &mut Fields, draft: &mut Draft) -> Result<Ordered, Fault> {
+    let path = config.required("logPath")?;
+    if !path.starts_with('/') {
+        return Err(config.fault("logPath", "must be an absolute path on a Linux node"));
+    }
+    let skipped: Vec<_> = config.texts("skipList")?.into_iter().map(regex::escape).collect();
+    if [settings.take("timestamp"), settings.take("timestampFormat")].iter().any(|value| !value.is_null()) {
+        draft.note(
+            "timestamp and timestampFormat are not carried over: nodepulse finds ISO 8601, syslog and klog times by itself, \
+             and also matches a new line that has no time"
+                .into(),
+        );
+    }
+    Ok(Ordered::default()
+        .with("source", "File")
+        .with("path", on_host(path, draft))
+        .with("excludePattern", Some(skipped.join("|")).filter(|pattern| !pattern.is_empty()))
+        .with("messagePattern", pattern::last_group_only(settings.required("message")?)))
+}
+
+fn on_host<'a>(path: &'a str, draft: &mut Draft) -> &'a str {
+    if !path.starts_with("/var/log/") {
+        draft.note(format!(
+            "{path} is now read on the node: correct it if node-problem-detector's Pod mounts it from elsewhere"
+        ));
+    }
+    path
+}

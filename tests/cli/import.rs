@@ -1,0 +1,296 @@
+//! `import npd`. The imported policies are run through `check`, so the tests see what they do and not how they read.
+
+use serde_json::{Value, json};
+
+use crate::files::encodings;
+use crate::support::check::{Finished, nodepulse};
+use crate::support::process::Machine;
+use crate::support::{assert_contains, items, merged};
+
+fn import(input: impl std::fmt::Display) -> Finished {
+    nodepulse(&["import", "npd", "-"], format!("{input}"))
+}
+
+fn policies(finished: &Finished) -> Vec<Value> {
+    assert_eq!(finished.code, 0, "{finished:#?}");
+    serde_saphyr::from_str_multiple(&finished.stdout).unwrap()
+}
+
+/// "Type=Status/Reason" for each condition.
+fn conditions(report: &Value) -> Vec<String> {
+    let all = items(&report["policies"]).iter().flat_map(|policy| items(&policy["conditions"]));
+    all.map(|one| format!("{}={}/{}", one["type"], one["status"], one["reason"]).replace('"', "")).collect()
+}
+
+fn run(imported: &Finished) -> Value {
+    nodepulse(&["check", "-f", "-", "--allow-exec", "-o", "json"], &imported.stdout).json()
+}
+
+#[track_caller]
+fn assert_noted(finished: &Finished, part: &str) {
+    assert_contains(&finished.stderr, part);
+    assert!(finished.stdout.lines().any(|line| line.starts_with('#') && line.contains(part)), "{finished:#?}");
+}
+
+fn monitor(plugin: &str, fields: Value, rules: impl IntoIterator<Item = Value>) -> Value {
+    let permanent = json!({"type": "permanent", "condition": "Broken", "reason": "ItBroke"});
+    let rules: Vec<_> = rules.into_iter().map(|rule| merged(permanent.clone(), rule)).collect();
+    let conditions = json!([{"type": "Broken", "reason": "AllWell", "message": "all is well"}]);
+    merged(json!({"plugin": plugin, "source": "test", "conditions": conditions, "rules": rules}), fields)
+}
+
+fn custom(rule: Value) -> Value {
+    monitor("custom", json!({"pluginConfig": {"timeout": "1m"}}), [rule])
+}
+
+fn config_map(data: Value) -> Value {
+    merged(
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "npd"}}),
+        Value::from_iter([("data", data)]),
+    )
+}
+
+#[test]
+fn a_log_monitor_in_full() {
+    let rules =
+        [json!({"pattern": r"fan \d stopped"}), json!({"type": "temporary", "reason": "CPUIsHot", "pattern": "hot.*"})];
+    let expected = r"# These policies need the chart values: --set agent.privileged=true
+---
+# From standard input
+# Note: not carried over, for want of a counterpart: delay
+apiVersion: nodepulse.io/v1alpha1
+kind: NodeConditionPolicy
+metadata:
+  name: npd-test
+spec:
+  probes:
+  - name: it-broke
+    reason: ItBroke
+    log:
+      source: Kernel
+      pattern: fan \d stopped *$
+      bufferLines: 10
+      lookbackSeconds: 90
+  - name: cpu-is-hot
+    reason: CPUIsHot
+    log:
+      source: Kernel
+      pattern: hot.*$
+      bufferLines: 10
+      lookbackSeconds: 90
+  conditions:
+  - type: Broken
+    trueWhen: Failing
+    probes:
+    - it-broke
+    healthyReason: AllWell
+    healthyMessage: all is well
+    adopt: true
+";
+    assert_eq!(import(monitor("kmsg", json!({"LookBack": "1m30s", "delay": "5m"}), rules)).succeeded(), expected);
+}
+
+#[test]
+fn log_rules_match_as_they_did() {
+    let machine = Machine::new();
+    let settings = json!({
+        "pluginConfig": {"message": r"(app|db)\[\d+\]: (.*)"}, "logPath": machine.path("app.log"),
+        "lookback": "1h", "bufferSize": 3, "skipList": ["[test]"],
+    });
+    for (pattern, lines, fires) in [
+        ("disk (a|b) lost", "app[1]: the disk a lost", true),
+        ("disk (a|b) lost", "app[1]: disk a lost a block", false),
+        ("disk (a|b) lost", "web[1]: disk a lost", false),
+        ("disk (a|b) lost", "app[1]: [test] disk a lost", false),
+        ("disk (a|b) lost", "app[1]: t disk a lost", true),
+        ("app.*lost", "app[1]: lost", false),
+        ("early|late", "db[1]: early on", true),
+        ("early|late", "db[1]: late on", false),
+        (r"one\n.*\nthree", "app[1]: one\nnoise\napp[1]: two\napp[1]: three", true),
+        (r"one\n.*\n.*\nfour", "app[1]: one\napp[1]: two\napp[1]: three\napp[1]: four", false),
+        (r"{code} \Q1+1\E", "app[1]: {code} 1+1", true),
+    ] {
+        machine.write("app.log", format!("{lines}\n"));
+        let rule = json!({"pattern": pattern, "patternGeneratedMessageSuffix": "see \"the\" guide"});
+        let report = run(&import(monitor("filelog", settings.clone(), [rule])));
+        let expected = if fires { "Broken=True/ItBroke" } else { "Broken=False/AllWell" };
+        assert_eq!(conditions(&report), [expected], "{pattern} on {lines}: {report}");
+        let message = report["policies"][0]["conditions"][0]["message"].as_str().unwrap();
+        assert!(message.ends_with(if fires { "; see \"the\" guide" } else { "all is well" }), "{message}");
+    }
+}
+
+#[test]
+fn a_script_is_carried_inline_and_keeps_its_exit_codes() {
+    let script = "#!/usr/bin/env sh\n\n\t# it's \"odd\": \\n \necho \"$0 on $NODE_NAME: $2\"\n  exit \"$1\"\n\n";
+    for (code, expected) in [("0", "False/AllWell"), ("1", "True/ItBroke"), ("2", "Unknown/ProbeError")] {
+        let config = custom(json!({"path": "/config/plugin/a.sh", "args": [code, "two words"]}));
+        let imported = import(config_map(json!({"a.json": config.to_string(), "a.sh": script})));
+        assert_noted(&imported, "--set agent.allowExec=true");
+        assert_eq!(policies(&imported)[0]["spec"]["probes"][0]["exec"]["command"][3], script);
+        let report = run(&imported);
+        assert_eq!(conditions(&report), [format!("Broken={expected}")]);
+        if code != "0" {
+            assert_contains(report["policies"][0]["probes"][0]["message"].to_string(), "a.sh on worker: two words");
+        }
+    }
+}
+
+#[test]
+fn a_plugin_keeps_its_schedule_and_a_timeout_is_unknown() {
+    let rules = [
+        json!({"path": "/bin/sleep", "args": ["600"], "timeout": "500ms"}),
+        json!({"path": "/bin/true", "type": "temporary", "invoke_interval": "1h"}),
+    ];
+    let imported = import(monitor("custom", json!({"pluginConfig": {"concurrency": 1}}), rules));
+    let timing = |probe: &Value| json!([probe["periodSeconds"], probe["timeoutSeconds"], probe["failureThreshold"]]);
+    let found: Value = items(&policies(&imported)[0]["spec"]["probes"]).iter().map(timing).collect();
+    assert_eq!(found, json!([[30, 1, 1], [3600, 5, 1]]));
+    assert_noted(&imported, "/bin/sleep was not found among the files");
+    assert_noted(&imported, "pluginConfig.concurrency");
+    assert_eq!(conditions(&run(&imported)), ["Broken=Unknown/ProbeError"]);
+}
+
+#[test]
+fn a_folder_gives_its_configurations_and_scripts() {
+    let machine = Machine::new();
+    machine.write("plugin/a.sh", "#!/bin/sh -e\r\nfalse\r\nexit 0\r\n");
+    machine.write("b.sh", "exit $1");
+    machine.write("c", b"\x7fELF\x02\0\0");
+    let named = |type_: &str, rule| custom(rule).to_string().replace("Broken", type_);
+    machine.write("a.json", named("A", json!({"path": "./config/plugin/a.sh"})));
+    machine.write("b.json", named("B", json!({"path": "/bin/sh", "args": ["/config/b.sh", "1"]})));
+    machine.write("c.json", named("C", json!({"path": "/no/such/c"})));
+    machine.write("stats.json", r#"{"cpu": {"metricsConfigs": {}}, "invokeInterval": "60s"}"#);
+    let imported = nodepulse(&["import", "npd", machine.root().to_str().unwrap()], "");
+    let names: Value = policies(&imported).iter().map(|policy| policy["metadata"]["name"].clone()).collect();
+    assert_eq!(names, json!(["npd-a", "npd-b", "npd-c"]));
+    assert_eq!(conditions(&run(&imported)), ["A=True/ItBroke", "B=True/ItBroke", "C=Unknown/ProbeError"]);
+    assert_noted(&imported, "/no/such/c has no #! line");
+    assert_noted(&imported, "declares no conditions");
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_policies() {
+    let config = serde_json::to_string_pretty(&monitor("kmsg", json!({}), [json!({"pattern": "größe"})])).unwrap();
+    let map = config_map(json!({"test.json": config.replace('\n', "\r\n")}));
+    let list = json!({"kind": "List", "items": [{"kind": "DaemonSet"}, map]});
+    let expected = policies(&import(&config));
+    for text in [config, format!("---\n# saved\n{}---\n", serde_saphyr::to_string(&map).unwrap()), list.to_string()] {
+        for (name, input) in encodings(&text) {
+            assert_eq!(policies(&nodepulse(&["import", "npd", "-"], input)), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_bundled_programs_become_built_in_probes() {
+    let http = |target, timeout| json!({"httpGet": target, "expect": "self.status == 200", "timeoutSeconds": timeout});
+    for (program, args, expected, note) in [
+        ("health-checker", "", http(json!({"path": "/healthz", "port": 10248}), 10), "--enable-repair"),
+        (
+            "health-checker",
+            "--component kube-proxy --enable-repair=false --health-check-timeout=2s --v=3",
+            http(json!({"path": "/livez", "port": 10256}), 2),
+            "--v of rule ItBroke",
+        ),
+        (
+            "health-checker",
+            "--component=docker --enable-repair --health-check-timeout=5m",
+            http(json!({"path": "/containers/json?limit=1", "socketPath": "/var/run/docker.sock"}), 60),
+            "report docker as unhealthy, but never restart it",
+        ),
+        (
+            "health-checker",
+            "--component=cri",
+            json!({"grpc": {"socketPath": "/var/run/containerd/containerd.sock"}, "timeoutSeconds": 2}),
+            "gRPC health service",
+        ),
+        (
+            "health-checker",
+            "--component=cri --cri-socket-path=unix:///crio.sock",
+            json!({"exec": {"command": ["/usr/bin/crictl", "--timeout=2s", "--runtime-endpoint=unix:///crio.sock", "pods", "--latest"]}}),
+            "agent.allowExec=true",
+        ),
+        (
+            "health-checker",
+            "--log-pattern=3:a(b) --loopback-time=10m",
+            json!({"log": {"source": "Journal", "units": ["kubelet"], "pattern": r"(?i)a\(b\)", "minMatches": 3, "windowSeconds": 600}}),
+            "--log-pattern counts over",
+        ),
+        (
+            "log-counter",
+            "--journald-source=systemd --log-path=/var/log/journal --lookback=20m --delay=5m --count=5 --pattern=up --revert-pattern=down",
+            json!({"log": {
+                "source": "Journal", "identifiers": ["systemd"], "pattern": "up *$", "clearPattern": "down *$",
+                "minMatches": 5, "windowSeconds": 1200,
+            }}),
+            "--delay of rule ItBroke",
+        ),
+    ] {
+        let imported = import(custom(
+            json!({"path": format!("/bin/{program}"), "args": args.split_whitespace().collect::<Vec<_>>()}),
+        ));
+        let spec = policies(&imported)[0]["spec"].take();
+        let probe = items(&spec["probes"]).last().unwrap();
+        for (field, value) in expected.as_object().unwrap() {
+            assert_eq!(probe[field], *value, "{args}");
+        }
+        assert_eq!(items(&spec["conditions"][0]["probes"]).len(), items(&spec["probes"]).len());
+        assert_noted(&imported, note);
+        assert_eq!(imported.stderr.contains("--enable-repair"), program != "log-counter" && !args.contains("=false"));
+    }
+}
+
+#[test]
+fn what_does_not_fit_is_named() {
+    let kernel = |fields, rule| monitor("kmsg", fields, [merged(json!({"pattern": "x"}), rule)]);
+    for (config, note) in [
+        (kernel(json!({}), json!({"reason": "it broke\n---"})), "is now \"itBroke\""),
+        (kernel(json!({}), json!({"condition": "Other"})), "its condition \"Other\" is not under conditions"),
+        (kernel(json!({}), json!({"type": "temporary"})), "no rule sets Broken, so it is always False"),
+        (kernel(json!({}), json!({"patern": "y"})), "rules[0].patern"),
+        (kernel(json!({}), json!({"pattern": "^x"})), "may now match more"),
+        (kernel(json!({"bufferSize": 500}), json!({})), "bufferLines is 100 instead of 500"),
+        (kernel(json!({"conditions": [{"type": "Ready"}]}), json!({"condition": "Ready"})), "Ready is reserved"),
+        (monitor("kmsg", json!({}), vec![json!({"pattern": "x"}); 17]), "only raises Events and does not set Broken"),
+    ] {
+        let imported = import(config);
+        assert_eq!(policies(&imported).len(), 1);
+        assert_noted(&imported, note);
+    }
+}
+
+#[test]
+fn a_type_gets_one_owner_and_a_large_monitor_several_policies() {
+    let (first, second) =
+        (monitor("kmsg", json!({}), [json!({"pattern": "a"})]), json!({"pattern": "b", "reason": "B"}));
+    let many = vec![json!({"pattern": "c", "type": "temporary"}); 70];
+    let imported = import(format!("{first}{}", monitor("kmsg", json!({}), [second].into_iter().chain(many))));
+    let shape = |one: &Value| {
+        json!([one["metadata"]["name"], items(&one["spec"]["probes"]).len(), one["spec"]["conditions"][0]["probes"]])
+    };
+    let expected = json!([["npd-test", 2, ["it-broke", "b"]], ["npd-test-2", 64, null], ["npd-test-3", 6, null]]);
+    assert_eq!(policies(&imported).iter().map(shape).collect::<Value>(), expected);
+    assert_noted(&imported, "if the two files are alternatives, import only one");
+}
+
+#[test]
+fn a_broken_configuration_gets_its_place_and_no_output() {
+    let pretty = |config: Value| serde_json::to_string_pretty(&config).unwrap();
+    let kernel = |fields, pattern| pretty(monitor("kmsg", fields, [json!({"pattern": pattern})]));
+    for (input, cause) in [
+        (kernel(json!({"lookback": "5"}), "x"), "input:9: lookback: must be a duration"),
+        (kernel(json!({"bufferSize": "5"}), "x"), "input:2: bufferSize: must be a whole number"),
+        (kernel(json!({"plugin": "kmesg"}), "x"), "plugin: must be one of kmsg"),
+        (kernel(json!({}), ""), "rules[0].pattern: is required"),
+        (kernel(json!({}), "(x"), "rule ItBroke would give an invalid policy"),
+        (pretty(custom(json!({"path": "log-counter"}))), "log-counter needs --journald-source"),
+        (config_map(json!({"a.json": "{\n\"plugin\" 1}"})).to_string(), "configmap/npd/a.json:2: is not valid JSON"),
+        ("kind: DaemonSet".into(), "found no node-problem-detector configuration"),
+    ] {
+        let finished = import(input);
+        assert_eq!((finished.code, finished.stdout.as_str()), (2, ""));
+        assert_contains(finished.stderr, cause);
+    }
+}
