@@ -20,6 +20,7 @@ use crate::cluster::{Change, PolicyCache, Watch, is_older, watch_policies};
 use crate::engine::Engine;
 use crate::node::Writer;
 use crate::policy::NodeView;
+use crate::policy::publish::is_under_way;
 use crate::policy::view::AGENT;
 use crate::probe::{self, Host};
 use crate::role::{self, Role, Wiring, sleep_until};
@@ -95,8 +96,7 @@ pub async fn run(options: Options) -> Result<(), String> {
             }
             finished = agent.publisher.finished() => {
                 if finished.timed_out {
-                    policy_watch.restart();
-                    node_watch.restart();
+                    [&mut policy_watch, &mut node_watch].into_iter().filter(|watch| watch.is_silent()).for_each(Watch::restart);
                 }
                 agent.write_finished(finished);
                 true
@@ -108,7 +108,7 @@ pub async fn run(options: Options) -> Result<(), String> {
             synced |= agent.node.is_some() && agent.policies.get().is_some();
         }
     }
-    agent.engine.run([]);
+    agent.engine.stop();
     tokio::join!(agent.host.wind_down(), agent.engine.logs.close());
     drop(lock);
     Ok(())
@@ -159,14 +159,15 @@ impl Agent {
     /// A Node made again under the same name inherits nothing.
     fn forget_node(&mut self) {
         self.node = None;
-        self.engine.run([]);
+        self.engine.stop();
         self.publisher.forget();
     }
 
     fn run_selected_probes(&mut self) {
         if let Some((policies, node)) = self.policies.get().zip(self.node.as_ref()) {
             self.engine.logs.see_policies(policies);
-            self.engine.run(policies.values().filter(|policy| policy.selects(node)));
+            let selected = policies.values().filter(|policy| policy.selects(node));
+            self.engine.run(selected, |policy| is_under_way(policy, node, self.publisher.boot_id()));
         }
     }
 

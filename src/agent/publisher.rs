@@ -60,6 +60,10 @@ impl Publisher {
         }
     }
 
+    pub fn boot_id(&self) -> &str {
+        &self.boot_id
+    }
+
     pub fn forget(&mut self) {
         (self.memory, self.in_flight) = (Memory::default(), None);
         METRICS.condition_state.clear();

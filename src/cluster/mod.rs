@@ -13,7 +13,7 @@ use kube::{Client, Config};
 pub use backoff::Backoff;
 pub use call::{CallError, JSON, MERGE_PATCH, STRATEGIC_PATCH, get, list, send};
 pub use policies::{PolicyCache, policy_path, watch_policies};
-pub use watch::{Change, Versioned, Watch, is_older};
+pub use watch::{Change, Step, Versioned, Watch, is_older};
 
 /// Where the cluster is, as kubectl finds it.
 #[derive(Clone, Debug, clap::Args)]

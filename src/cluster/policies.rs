@@ -12,7 +12,7 @@ use crate::policy::compile::{KindInfo, compile};
 use crate::policy::{Policies, Policy};
 
 pub fn watch_policies(client: Client) -> Watch<Value> {
-    Watch::new::<NodeConditionPolicy>(client, None)
+    Watch::new::<NodeConditionPolicy>(client, None).may_be_missing()
 }
 
 /// The path of the collection.

@@ -17,12 +17,19 @@ use tokio::time::Instant;
 use super::{Backoff, CallError};
 use crate::telemetry::metrics::{METRICS, count};
 
-const PAGE_SIZE: u32 = 250;
+/// A page is in memory whole, and twice, while it is decoded.
+const PAGE_SIZE: u32 = 100;
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
 /// A watch is renewed this often, which bounds how long a silent connection goes unnoticed.
 const WATCH_SECONDS: std::ops::Range<u32> = 90..150;
 /// A watch that has lasted this long was sound, and the next failure starts the backoff afresh.
 const SOUND_AFTER: Duration = Duration::from_secs(10);
+
+const SILENT_AFTER: Duration = Duration::from_secs(5);
+/// A watch this young is not suspected of silence.
+const SUSPECTED_AFTER: Duration = Duration::from_secs(20);
+/// A server that is starting may not know a CRD for a moment.
+const MISSING_AFTER: Duration = Duration::from_secs(15);
 
 /// Anything that can be decoded from a watched object.
 pub trait Versioned: DeserializeOwned + Clone + Debug + Send + 'static {
@@ -50,14 +57,29 @@ pub enum Change<T> {
     Failed,
 }
 
+/// A [`Change`], with lists taken apart. A list that has begun may fail, or begin again, instead of ending.
+pub enum Step<T> {
+    ListBegan,
+    Listed(T),
+    ListEnded,
+    Applied(T),
+    Deleted(T),
+    Failed,
+}
+
 type Events<T> = BoxStream<'static, watcher::Result<Event<Item<T>>>>;
 
 pub struct Watch<T> {
     start: Box<dyn Fn() -> Events<T> + Send + Sync>,
     resource: String,
     stream: Option<Events<T>>,
-    /// The pages so far, and the deadline for the next one.
-    listing: Option<(Vec<T>, Instant)>,
+    /// While it lists, the deadline for the next page.
+    page_due: Option<Instant>,
+    listed: Vec<T>,
+    heard_at: Instant,
+    began_at: Instant,
+    may_be_missing: bool,
+    missing_since: Option<Instant>,
     starts_at: Instant,
     backoff: Backoff,
     last_failure: Option<String>,
@@ -75,16 +97,33 @@ impl<T: Versioned> Watch<T> {
             }),
             resource: resource.plural,
             stream: None,
-            listing: None,
+            page_due: None,
+            listed: Vec::new(),
+            heard_at: Instant::now(),
+            began_at: Instant::now(),
+            may_be_missing: false,
+            missing_since: None,
             starts_at: Instant::now(),
             backoff: Backoff::default(),
             last_failure: None,
         }
     }
 
-    /// Lists again on a new connection. For when another call suggests that this one may have gone silent.
+    /// Takes a collection that the server has not known for a while to be empty, as that of a deleted CRD is.
+    pub fn may_be_missing(self) -> Self {
+        Self { may_be_missing: true, ..self }
+    }
+
+    /// Lists again on a new connection.
     pub fn restart(&mut self) {
-        (self.stream, self.listing) = (None, None);
+        (self.stream, self.page_due) = (None, None);
+    }
+
+    /// Whether to restart it, now that another call suggests a silent connection. This is seldom so: a server that is
+    /// merely slow must not get a list from everyone for each call that times out.
+    pub fn is_silent(&self) -> bool {
+        let is_watching = self.stream.is_some() && self.page_due.is_none();
+        is_watching && self.heard_at.elapsed() > SILENT_AFTER && self.began_at.elapsed() > SUSPECTED_AFTER
     }
 
     /// Why it is not watching, until it has listed again.
@@ -95,47 +134,69 @@ impl<T: Versioned> Watch<T> {
     /// Safe to cancel.
     pub async fn next(&mut self) -> Change<T> {
         loop {
-            if self.stream.is_none() {
-                tokio::time::sleep_until(self.starts_at).await;
-            }
-            let next = self.stream.get_or_insert_with(&self.start).next();
-            let event = match &self.listing {
-                Some((_, deadline)) => tokio::time::timeout_at(*deadline, next).await.ok().flatten(),
-                None => next.await,
-            };
-            match event {
-                Some(Ok(Event::Init)) => self.listing = Some((Vec::new(), Instant::now() + PAGE_LIMIT)),
-                Some(Ok(Event::InitApply(item))) => {
-                    if let Some((items, deadline)) = &mut self.listing {
-                        items.push(item.object);
-                        *deadline = Instant::now() + PAGE_LIMIT;
-                    }
-                }
-                Some(Ok(Event::InitDone)) => {
-                    if self.last_failure.take().is_some() {
-                        tracing::info!(resource = self.resource, "watching again");
-                    }
-                    return Change::Listed(self.listing.take().map(|(items, _)| items).unwrap_or_default());
-                }
-                Some(Ok(Event::Apply(item))) => return Change::Applied(item.object),
-                Some(Ok(Event::Delete(item))) => return Change::Deleted(item.object),
-                // An expired watch is routine, and says nothing about the server's health.
-                Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => self.start_over(),
-                Some(Err(error)) => return self.fail(&cause_of(error)),
-                None => return self.fail(&CallError::Unreachable("the list timed out".into())),
+            match self.step().await {
+                Step::ListBegan => self.listed.clear(),
+                Step::Listed(object) => self.listed.push(object),
+                Step::ListEnded => return Change::Listed(std::mem::take(&mut self.listed)),
+                Step::Applied(object) => return Change::Applied(object),
+                Step::Deleted(object) => return Change::Deleted(object),
+                Step::Failed => return Change::Failed,
             }
         }
     }
 
+    /// As [`Watch::next`], but a list comes object by object, so that a large one is never held twice. Safe to cancel.
+    pub async fn step(&mut self) -> Step<T> {
+        loop {
+            if self.stream.is_none() {
+                tokio::time::sleep_until(self.starts_at).await;
+            }
+            let next = self.stream.get_or_insert_with(&self.start).next();
+            let event = match self.page_due {
+                Some(deadline) => tokio::time::timeout_at(deadline, next).await.ok().flatten(),
+                None => next.await,
+            };
+            self.heard_at = Instant::now();
+            return match event {
+                Some(Ok(Event::Init)) => {
+                    (self.began_at, self.page_due) = (self.heard_at, Some(self.heard_at + PAGE_LIMIT));
+                    Step::ListBegan
+                }
+                Some(Ok(Event::InitApply(item))) => {
+                    self.page_due = Some(self.heard_at + PAGE_LIMIT);
+                    Step::Listed(item.object)
+                }
+                Some(Ok(Event::InitDone)) => {
+                    (self.page_due, self.missing_since) = (None, None);
+                    if self.last_failure.take().is_some() {
+                        tracing::info!(resource = self.resource, "watching again");
+                    }
+                    Step::ListEnded
+                }
+                Some(Ok(Event::Apply(item))) => Step::Applied(item.object),
+                Some(Ok(Event::Delete(item))) => Step::Deleted(item.object),
+                // An expired watch is routine, and says nothing about the server's health.
+                Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => {
+                    self.start_over();
+                    continue;
+                }
+                Some(Err(error)) => self.fail(&cause_of(error)),
+                None => self.fail(&CallError::Unreachable("the list timed out".into())),
+            };
+        }
+    }
+
     fn start_over(&mut self) {
-        if self.listing.is_none() && self.starts_at.elapsed() > SOUND_AFTER {
+        if self.page_due.is_none() && self.starts_at.elapsed() > SOUND_AFTER {
             self.backoff = Backoff::default();
         }
         self.restart();
         self.starts_at = Instant::now() + self.backoff.next_wait();
     }
 
-    fn fail(&mut self, error: &CallError) -> Change<T> {
+    fn fail(&mut self, error: &CallError) -> Step<T> {
+        let is_missing = self.may_be_missing && self.page_due.is_some() && error.code() == Some(404);
+        self.missing_since = is_missing.then(|| self.missing_since.unwrap_or_else(Instant::now));
         self.start_over();
         count(&METRICS.watch_errors, "resource", &self.resource);
         let cause = error.to_string();
@@ -148,7 +209,11 @@ impl<T: Versioned> Watch<T> {
             tracing::warn!(resource = self.resource, cause, "cannot watch, and will keep trying{remedy}");
         }
         self.last_failure = Some(cause);
-        Change::Failed
+        if self.missing_since.is_some_and(|since| since.elapsed() > MISSING_AFTER) {
+            Step::ListEnded
+        } else {
+            Step::Failed
+        }
     }
 }
 

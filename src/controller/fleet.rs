@@ -1,7 +1,7 @@
 //! Every Node, with what follows from it kept up to date: tallies, due marks, leftovers, and which nodes concern the
 //! planner. It does no I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::cluster::is_older;
@@ -9,7 +9,7 @@ use crate::policy::action::{self, History, Observed, Pending};
 use crate::policy::ownership::owners;
 use crate::policy::sweep::{self, Pulse};
 use crate::policy::tally::{Share, Tally, set_member};
-use crate::policy::{NodeView, Policies, Text, Timestamp};
+use crate::policy::{NodeView, Policies, Policy, Text, Timestamp};
 
 /// A list that began before one of our writes can end this long after it.
 const LIST_OVERLAP: Duration = Duration::from_secs(600);
@@ -32,13 +32,15 @@ pub struct Tracked {
     mark_due: Option<Duration>,
     /// When a write of ours returned this version.
     written: Option<Duration>,
+    /// Whether the list that is being read has yet to show it.
+    unlisted: bool,
 }
 
 #[derive(Default)]
 pub struct Fleet {
     policies: Policies,
     has_policies: bool,
-    nodes: HashMap<Text, Tracked>,
+    nodes: HashMap<Text, Box<Tracked>>,
     has_nodes: bool,
     tallies: BTreeMap<String, Tally>,
     /// The policies whose status may have changed.
@@ -85,7 +87,7 @@ impl Fleet {
 
     /// The nodes that concern the planner, by name.
     pub fn concerned(&self) -> impl Iterator<Item = &Tracked> {
-        self.concerned.iter().filter_map(|name| self.nodes.get(name))
+        self.concerned.iter().filter_map(|name| self.nodes.get(name)).map(AsRef::as_ref)
     }
 
     pub fn needs_plan(&self) -> bool {
@@ -109,9 +111,8 @@ impl Fleet {
     }
 
     pub fn set_policies(&mut self, policies: Policies, clock: Clock) {
-        let retimed = policies
-            .values()
-            .filter(|new| self.policies.get(&new.name).is_none_or(|old| old.stale_after != new.stale_after));
+        let old = |new: &Policy| self.policies.get(&new.name).map(AsRef::as_ref);
+        let retimed = policies.values().filter(|new| sweep::needs_a_new_period(old(new), new));
         for policy in retimed {
             self.nodes.values_mut().for_each(|tracked| tracked.pulse.restart(policy, clock.seen));
         }
@@ -129,23 +130,30 @@ impl Fleet {
         self.nodes = nodes;
     }
 
-    pub fn set_nodes(&mut self, nodes: Vec<NodeView>, clock: Clock) {
-        let listed: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
-        let gone: Vec<_> = self.nodes.keys().filter(|name| !listed.contains(name)).cloned().collect();
-        for name in &gone {
-            self.forget(name);
+    pub fn begin_list(&mut self) {
+        self.nodes.values_mut().for_each(|tracked| tracked.unlisted = true);
+    }
+
+    pub fn listed(&mut self, node: NodeView, clock: Clock) {
+        let known = self.nodes.get_mut(&node.name);
+        let written = known.and_then(|known| {
+            known.unlisted = false;
+            known.written
+        });
+        // Otherwise a list is believed even if it is older: the cluster may have been restored from a backup.
+        if written.is_some_and(|written| clock.now < written + LIST_OVERLAP) {
+            self.update(node, clock);
+        } else {
+            self.replace(node, clock);
         }
-        for node in nodes {
-            // Otherwise a list is believed even if it is older: the cluster may have been restored from a backup.
-            let written = self.nodes.get(&node.name).and_then(|known| known.written);
-            if written.is_some_and(|written| clock.now < written + LIST_OVERLAP) {
-                self.update(node, clock);
-            } else {
-                self.replace(node, clock);
-            }
+    }
+
+    pub fn end_list(&mut self) {
+        let gone = self.nodes.iter().filter(|(_, tracked)| tracked.unlisted);
+        for name in gone.map(|(name, _)| Text::clone(name)).collect::<Vec<_>>() {
+            self.forget(&name);
         }
-        self.needs_plan = true;
-        self.has_nodes = true;
+        (self.needs_plan, self.has_nodes) = (true, true);
     }
 
     /// Takes in a version from the watch, unless a write has already returned a later one.
@@ -174,7 +182,7 @@ impl Fleet {
     }
 
     fn forget(&mut self, name: &Text) {
-        if let Some(Tracked { view, mark_due, .. }) = self.nodes.remove(name) {
+        if let Some(Tracked { view, mark_due, .. }) = self.nodes.remove(name).map(|tracked| *tracked) {
             self.recount(Some(&view), None);
             mark_due.map(|due| self.marks.remove(&(due, view.name)));
             self.untidy.remove(name);
@@ -193,7 +201,9 @@ impl Fleet {
         tracked.pulse.observe(before, view, clock.seen);
         tracked.observed.observe(before, view, clock.seen);
         self.history.observe_node(before, view, clock.seen);
-        self.recount(before, Some(view));
+        if before.is_none_or(|before| !before.says_the_same_as(view)) {
+            self.recount(before, Some(view));
+        }
         if before.is_some_and(|before| before.record != view.record || before.conditions.len() != view.conditions.len())
         {
             self.untidy.remove(&name);
@@ -255,7 +265,7 @@ impl Fleet {
 
     /// The node before and after its due marks.
     pub fn marked(&self, name: &str, seen: Duration, now: Timestamp) -> Option<(&NodeView, NodeView)> {
-        let Tracked { view, pulse, .. } = self.nodes.get(name)?;
+        let Tracked { view, pulse, .. } = self.nodes.get(name)?.as_ref();
         Some((view, sweep::marked(&self.policies, view, pulse, seen, now)))
     }
 

@@ -1,5 +1,7 @@
 //! Holds or waits for the Lease, in a task of its own. Each round trip also tells whether the API can be seen.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::Method;
@@ -21,6 +23,7 @@ pub enum Contact {
 
 pub struct Lease {
     contacts: mpsc::Receiver<Contact>,
+    fit: Arc<AtomicBool>,
     task: JoinHandle<()>,
 }
 
@@ -37,9 +40,15 @@ impl Lease {
             dry_run,
             started: Instant::now(),
             held: None,
+            fit: Arc::default(),
         };
         let (sender, contacts) = mpsc::channel(1);
-        Self { contacts, task: tokio::spawn(elector.run(sender)) }
+        Self { contacts, fit: Arc::clone(&elector.fit), task: tokio::spawn(elector.run(sender)) }
+    }
+
+    /// A replica that cannot see the cluster neither takes the Lease nor keeps it from one that can.
+    pub fn set_fit(&self, fit: bool) {
+        self.fit.store(fit, Ordering::Relaxed);
     }
 
     /// Safe to cancel.
@@ -66,6 +75,7 @@ struct Elector {
     started: Instant,
     /// The Lease as we last wrote it.
     held: Option<Value>,
+    fit: Arc<AtomicBool>,
 }
 
 impl Elector {
@@ -101,7 +111,9 @@ impl Elector {
 
     /// Returns whether we hold the Lease afterwards.
     async fn round(&mut self) -> Result<bool, CallError> {
-        if let Some(held) = self.held.take()
+        // An unfit leader lets the Lease run out, which gives its writes in flight their margin.
+        let fit = self.fit.load(Ordering::Relaxed);
+        if let Some(held) = self.held.take().filter(|_| fit)
             && self.claim(held).await?
         {
             return Ok(true);
@@ -113,7 +125,7 @@ impl Elector {
         if self.dry_run {
             return Ok(true);
         }
-        if !self.candidate.may_claim(lease.as_ref().map(|lease| self.reading(lease)), self.started.elapsed()) {
+        if !self.candidate.may_claim(lease.as_ref().map(|lease| self.reading(lease)), self.started.elapsed()) || !fit {
             return Ok(false);
         }
         let new = || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": CONTROLLER}});

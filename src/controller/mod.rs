@@ -25,7 +25,7 @@ use self::lease::{Contact, Lease};
 use self::node_writes::{NodeWrites, SWEEP_CONCURRENCY};
 use self::statuses::Statuses;
 use crate::api::Amount;
-use crate::cluster::{self, CallError, Change, PolicyCache, Watch, policy_path, watch_policies};
+use crate::cluster::{self, CallError, Change, PolicyCache, Step, Watch, policy_path, watch_policies};
 use crate::node::{Applied, Attempt, Writer};
 use crate::policy::action::{Limits, report};
 use crate::policy::compile::seconds;
@@ -60,17 +60,37 @@ pub struct Options {
     role: role::Options,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum WatchState {
+    Listing,
+    /// It is believed to be current.
+    Live,
+    /// Since then, and it has not listed again.
+    Failed(Instant),
+}
+
+impl WatchState {
+    fn fail(&mut self) {
+        if !matches!(self, Self::Failed(_)) {
+            *self = Self::Failed(Instant::now());
+        }
+    }
+
+    fn restarted(&mut self) {
+        if *self == Self::Live {
+            *self = Self::Listing;
+        }
+    }
+}
+
 struct Controller {
     client: Client,
     started: Instant,
     sight: Sight,
     policies: PolicyCache,
     fleet: Fleet,
-    /// Whether each watch is believed to be current.
-    policies_live: bool,
-    nodes_live: bool,
-    /// Whether the watch of Nodes failed and has not come back.
-    nodes_failed: bool,
+    policy_watch_state: WatchState,
+    node_watch_state: WatchState,
     /// When a direct read last showed the policy cache to be complete, and the read in flight with its start.
     policies_confirmed: Duration,
     confirming: Option<(Duration, BoxFuture<'static, Result<Value, CallError>>)>,
@@ -104,20 +124,34 @@ pub async fn run(options: Options) -> Result<(), String> {
             contact = lease.next() => {
                 // A new leader lists afresh: its watches may not have brought the old leader's last writes yet.
                 let takes_over = matches!(contact, Contact::Leading { .. }) && controller.leads_until.is_none();
-                if takes_over || matches!(contact, Contact::Failed(CallError::TimedOut)) {
+                let timed_out = matches!(contact, Contact::Failed(CallError::TimedOut));
+                if takes_over || (timed_out && policy_watch.is_silent()) {
                     policy_watch.restart();
+                    controller.policy_watch_state.restarted();
+                }
+                if takes_over || (timed_out && node_watch.is_silent()) {
                     node_watch.restart();
-                    (controller.policies_live, controller.nodes_live) = (false, false);
+                    controller.node_watch_state.restarted();
                 }
                 controller.contact(&contact);
             }
-            _ = ticks.tick() => controller.tick(),
+            _ = ticks.tick() => {
+                controller.tick();
+                lease.set_fit(controller.is_fit(timing.lease));
+            }
             change = policy_watch.next() => controller.policies_changed(&change),
-            applied = controller.node_writes.finished() => controller.node_written(applied),
+            applied = controller.node_writes.finished() => {
+                // The Node has a version that the watch has not brought.
+                if matches!(applied.result, Ok(Attempt::Outdated(_))) && node_watch.is_silent() {
+                    node_watch.restart();
+                    controller.node_watch_state.restarted();
+                }
+                controller.node_written(applied);
+            }
             () = controller.statuses.finished() => controller.write_status(),
             listed = confirmation(&mut controller.confirming) => controller.confirm(&listed),
             () = controller.actions.drains.round_finished() => controller.fleet.set_needs_plan(true),
-            change = node_watch.next() => controller.nodes_changed(change),
+            step = node_watch.step() => controller.nodes_changed(step),
             // Last, so that a burst of changes makes one plan.
             () = std::future::ready(()), if controller.fleet.needs_plan() => controller.act(),
         }
@@ -145,9 +179,8 @@ impl Controller {
             sight: Sight::new(timing.validity() / 2),
             policies: PolicyCache::new(probe::kinds()),
             fleet: Fleet::default(),
-            policies_live: false,
-            nodes_live: false,
-            nodes_failed: false,
+            policy_watch_state: WatchState::Listing,
+            node_watch_state: WatchState::Listing,
             policies_confirmed: Duration::ZERO,
             confirming: None,
             confirm_again_at: Duration::ZERO,
@@ -187,14 +220,17 @@ impl Controller {
             Contact::Following => self.lead(None),
             Contact::Failed(_) => return self.sight.lost(now),
         }
-        if self.fleet.is_complete() && self.nodes_failed {
+        if self.fleet.is_complete() && matches!(self.node_watch_state, WatchState::Failed(_)) {
             self.sight.lost(now);
         }
         self.sight.contact(now);
     }
 
     fn policies_changed(&mut self, change: &Change<Value>) {
-        self.policies_live = !matches!(change, Change::Failed);
+        match change {
+            Change::Failed => self.policy_watch_state.fail(),
+            _ => self.policy_watch_state = WatchState::Live,
+        }
         self.statuses.observe(change);
         if self.policies.apply(change)
             && let Some(policies) = self.policies.get()
@@ -203,21 +239,36 @@ impl Controller {
         }
     }
 
-    fn nodes_changed(&mut self, change: Change<NodeView>) {
-        self.nodes_failed = matches!(change, Change::Failed);
-        self.nodes_live = !self.nodes_failed;
+    fn nodes_changed(&mut self, step: Step<NodeView>) {
         let clock = self.clock();
-        match change {
-            Change::Listed(nodes) => self.fleet.set_nodes(nodes, clock),
-            Change::Applied(node) => self.fleet.update(node, clock),
-            Change::Deleted(node) => self.fleet.remove(&node),
-            Change::Failed if self.fleet.is_complete() => self.sight.lost(clock.now),
-            Change::Failed => {}
+        match step {
+            Step::ListBegan => self.fleet.begin_list(),
+            Step::Listed(node) => self.fleet.listed(node, clock),
+            Step::ListEnded => {
+                self.fleet.end_list();
+                self.node_watch_state = WatchState::Live;
+            }
+            Step::Applied(node) => self.fleet.update(node, clock),
+            Step::Deleted(node) => self.fleet.remove(&node),
+            Step::Failed => {
+                self.node_watch_state.fail();
+                if self.fleet.is_complete() {
+                    self.sight.lost(clock.now);
+                }
+            }
         }
     }
 
+    /// Whether it sees the cluster, or lost sight of it less than `patience` ago.
+    fn is_fit(&self, patience: Duration) -> bool {
+        let failed_long_ago = |state| matches!(state, WatchState::Failed(since) if since.elapsed() > patience);
+        self.fleet.is_complete() && ![self.policy_watch_state, self.node_watch_state].into_iter().any(failed_long_ago)
+    }
+
     fn may_write(&self) -> bool {
-        self.leads_until.is_some_and(|until| Instant::now() < until) && self.fleet.is_complete() && self.nodes_live
+        self.leads_until.is_some_and(|until| Instant::now() < until)
+            && self.fleet.is_complete()
+            && self.node_watch_state == WatchState::Live
     }
 
     fn tick(&mut self) {
@@ -246,12 +297,12 @@ impl Controller {
     }
 
     fn act(&mut self) {
-        let (now, enforce) = (self.clock().seen, self.may_write() && self.policies_live);
+        let (now, enforce) = (self.clock().seen, self.may_write() && self.policy_watch_state == WatchState::Live);
         self.actions.act(&mut self.fleet, &mut self.node_writes, enforce.then_some(&mut self.events), now);
     }
 
     fn write_status(&mut self) {
-        if self.may_write() && self.policies_live {
+        if self.may_write() && self.policy_watch_state == WatchState::Live {
             self.statuses.write_next(self.fleet.len());
         }
     }

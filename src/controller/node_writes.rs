@@ -65,9 +65,10 @@ impl NodeWrites {
             Ok(Attempt::Written(node)) if node.resource_version == applied.before.resource_version => {
                 backoff.next_wait()
             }
-            Ok(Attempt::Written(_) | Attempt::NotSent) => return applied,
+            Ok(Attempt::Written(_)) => return applied,
             Ok(Attempt::Outdated(_)) => backoff.next_wait_after_conflict(),
-            Err(_) => backoff.next_wait(),
+            // An edit that makes no patch would be decided on again just as fast.
+            Ok(Attempt::NotSent) | Err(_) => backoff.next_wait(),
         };
         if self.retries.len() == self.retries.capacity() {
             self.retries.retain(|_, retry| retry.at.elapsed() < FORGET_FAILURES_AFTER);

@@ -22,6 +22,9 @@ use crate::telemetry::metrics::{METRICS, count, labels};
 /// The least time between two writes of one policy, so that a burst of changes makes one write.
 const POLICY_SPACING: Duration = Duration::from_millis(500);
 
+/// How long the readings in a problem's message may lag.
+const READINGS_SPACING: Duration = Duration::from_secs(300);
+
 struct Entry {
     uid: Value,
     resource_version: String,
@@ -29,6 +32,7 @@ struct Entry {
     wanted: Option<PolicyStatus>,
     /// Whether `stored` changed since `wanted` was worked out.
     outdated: bool,
+    readings_due: Instant,
     write_at: Instant,
     backoff: Backoff,
 }
@@ -75,6 +79,7 @@ impl Statuses {
             stored: PolicyStatus::deserialize(&object["status"]).unwrap_or_default(),
             wanted: None,
             outdated: true,
+            readings_due: Instant::now() + READINGS_SPACING,
             write_at: known.map_or_else(Instant::now, |known| known.write_at),
             backoff: Backoff::default(),
         };
@@ -87,14 +92,29 @@ impl Statuses {
             return;
         }
         let touched = fleet.take_touched();
-        for (name, entry) in self.entries.iter_mut().filter(|(name, entry)| entry.outdated || touched.contains(*name)) {
+        for (name, entry) in &mut self.entries {
+            let refresh_readings = entry.readings_due <= Instant::now();
+            if !(entry.outdated || refresh_readings || touched.contains(name)) {
+                continue;
+            }
             let Some((policy, tally)) = fleet.policies().get(name).zip(fleet.tally(name)) else { continue };
             let (policies, node, now) = (fleet.policies(), &|name: &str| fleet.node(name), chrono::Utc::now());
             let Some(actions) = actions.summary(name) else { continue };
-            let wanted =
-                status::status(&status::Inputs { policy, policies, tally, actions, node, stored: &entry.stored, now });
+            let wanted = status::status(&status::Inputs {
+                policy,
+                policies,
+                tally,
+                actions,
+                node,
+                stored: &entry.stored,
+                refresh_readings,
+                now,
+            });
             report_metrics(name, &wanted);
             (entry.wanted, entry.outdated) = ((wanted != entry.stored).then_some(wanted), false);
+            if refresh_readings && entry.wanted.is_none() {
+                entry.readings_due = Instant::now() + READINGS_SPACING;
+            }
         }
     }
 

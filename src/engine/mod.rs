@@ -44,6 +44,8 @@ struct Slot {
     policy: Arc<Policy>,
     probe: Arc<Probe>,
     streak: Streak,
+    has_run: bool,
+
     /// After this, the next report is overdue.
     report_due: Instant,
     /// Until the first report, the end of the settling time.
@@ -72,7 +74,12 @@ impl Engine {
     }
 
     /// Runs the probes of exactly these policies. A probe that has not changed runs on and keeps its verdict.
-    pub fn run<'a>(&mut self, policies: impl IntoIterator<Item = &'a Arc<Policy>>) {
+    /// Those of a policy that is `under_way` start without their initial delay.
+    pub fn run<'a>(
+        &mut self,
+        policies: impl IntoIterator<Item = &'a Arc<Policy>>,
+        under_way: impl Fn(&Policy) -> bool,
+    ) {
         let (mut earlier, numbers) = (std::mem::take(&mut self.slots), std::mem::take(&mut self.numbers));
         for policy in policies {
             for probe in &policy.probes {
@@ -80,7 +87,11 @@ impl Engine {
                 let kept = number.and_then(|number| earlier.remove_entry(number));
                 let (number, mut slot) = match kept {
                     Some((number, slot)) if slot.serves(policy, probe) => (number, slot),
-                    _ => self.start(policy, probe),
+                    _ => self.start(
+                        policy,
+                        probe,
+                        if under_way(policy) { Duration::ZERO } else { probe.initial_delay() },
+                    ),
                 };
                 slot.policy = Arc::clone(policy);
                 self.slots.insert(number, slot);
@@ -90,9 +101,13 @@ impl Engine {
         self.logs.follow(self.slots.values().filter_map(|slot| slot.feed.clone()).collect());
     }
 
-    fn start(&mut self, policy: &Arc<Policy>, probe: &Arc<Probe>) -> (u64, Slot) {
+    pub fn stop(&mut self) {
+        self.run([], |_| false);
+    }
+
+    fn start(&mut self, policy: &Arc<Policy>, probe: &Arc<Probe>, delay: Duration) -> (u64, Slot) {
         self.next_number += 1;
-        let first_run = Instant::now() + probe.initial_delay();
+        let first_run = Instant::now() + delay;
         let (feed, number, reports) = (self.logs.feed(policy, probe), self.next_number, self.sender.clone());
         let task = match feed.clone() {
             Some(feed) => tokio::spawn(task::follow(feed, Arc::clone(probe), first_run, number, reports)),
@@ -103,7 +118,8 @@ impl Engine {
             probe: Arc::clone(probe),
             streak: Streak::default(),
             report_due: task::report_due(probe, first_run),
-            settles_at: probe.initial_delay().is_zero().then(|| first_run + SETTLING),
+            has_run: false,
+            settles_at: delay.is_zero().then(|| first_run + SETTLING),
             task: task.abort_handle(),
             feed,
         };
@@ -134,6 +150,10 @@ impl Verdicts for Engine {
 
     fn on_schedule(&self, policy: &str, probe: &str) -> bool {
         self.slot(policy, probe).is_some_and(|slot| Instant::now() <= slot.report_due)
+    }
+
+    fn has_run(&self, policy: &str, probe: &str) -> bool {
+        self.slot(policy, probe).is_some_and(|slot| slot.has_run)
     }
 }
 
@@ -167,9 +187,10 @@ impl Slot {
             METRICS.log_matches.get_or_create(&self.labels()).inc_by(count);
             notices.extend(messages.iter().map(|message| notice::line_matched(&policy.name, probe, message)));
         }
-        let was_settling = self.settles_at.take().is_some();
+        let is_first = !self.has_run;
+        (self.has_run, self.settles_at) = (true, None);
         Update {
-            changed: was_settling || was_overdue || before.as_ref().map(Outcome::name) != after.map(Outcome::name),
+            changed: is_first || was_overdue || before.as_ref().map(Outcome::name) != after.map(Outcome::name),
             notices,
         }
     }

@@ -25,6 +25,7 @@
 //! - A [dry-run](Writer::dry_run) writer logs each patch through `tracing` and sends none.
 
 mod patch;
+mod pool;
 mod view;
 mod writer;
 

@@ -9,6 +9,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use std::sync::Arc;
+
+use super::pool::{self, Pooled};
 use super::{Attempt, Writer};
 use crate::api::Status;
 use crate::cluster::{CallError, Versioned};
@@ -16,8 +19,10 @@ use crate::policy::record::{self, Stored};
 use crate::policy::view::{AGENT, Author, CONTROLLER, Taint};
 use crate::policy::{Condition, NodeView, Text, Timestamp, action, rfc3339};
 
-/// Longer than any annotation that an action sets, so cutting one short hides no difference that matters.
-const ANNOTATION_LIMIT: usize = 1100;
+/// Longer than any annotation or message that nodepulse writes, so cutting one short hides no difference that matters.
+const TEXT_LIMIT: usize = 1100;
+/// Past ten managers, the server folds the oldest into one of this name.
+const FOLDED_MANAGERS: &str = "ancient-changes";
 
 /// One try at turning `before` into `after`, and how it ended.
 pub(crate) struct Applied<T> {
@@ -88,8 +93,8 @@ struct RawMetadata {
     name: Text,
     uid: String,
     resource_version: String,
-    labels: BTreeMap<Text, Text>,
-    annotations: BTreeMap<Text, Text>,
+    labels: BTreeMap<Pooled, Pooled>,
+    annotations: BTreeMap<Pooled, String>,
     managed_fields: Vec<RawManager>,
 }
 
@@ -126,7 +131,7 @@ struct ManagedStatus {
 #[serde(default, rename_all = "camelCase")]
 struct RawStatus {
     conditions: Vec<RawCondition>,
-    capacity: BTreeMap<Text, Text>,
+    capacity: BTreeMap<Pooled, Pooled>,
     node_info: RawInfo,
 }
 
@@ -140,10 +145,10 @@ struct RawInfo {
 #[serde(default, rename_all = "camelCase")]
 struct RawCondition {
     #[serde(rename = "type")]
-    type_: Text,
-    status: String,
-    reason: Text,
-    message: Text,
+    type_: Pooled,
+    status: Pooled,
+    reason: Pooled,
+    message: Pooled,
     last_heartbeat_time: Option<String>,
     last_transition_time: Option<String>,
 }
@@ -151,14 +156,16 @@ struct RawCondition {
 impl RawMetadata {
     fn author_of(&self, type_: &str) -> Author {
         let key = format!(r#"k:{{"type":"{type_}"}}"#);
-        self.author(AGENT, |fields| fields.status.conditions.contains_key(&key))
+        // A mark can replace every field that the agent wrote.
+        self.author(&[AGENT, CONTROLLER], |fields| fields.status.conditions.contains_key(&key))
     }
 
-    fn author(&self, ours: &str, manages: impl Fn(&ManagedNode) -> bool) -> Author {
+    fn author(&self, ours: &[&str], manages: impl Fn(&ManagedNode) -> bool) -> Author {
         let managers = || self.managed_fields.iter().filter(|entry| manages(&entry.fields));
         match managers().next() {
             None => Author::Unrecorded,
-            Some(_) if managers().any(|entry| entry.manager == ours) => Author::Nodepulse,
+            Some(_) if managers().any(|entry| ours.contains(&&*entry.manager)) => Author::Nodepulse,
+            Some(_) if managers().any(|entry| entry.manager == FOLDED_MANAGERS) => Author::Unrecorded,
             Some(_) => Author::Other,
         }
     }
@@ -169,26 +176,41 @@ impl<'de> Deserialize<'de> for NodeView {
         let RawNode { mut metadata, spec, status } = RawNode::deserialize(deserializer)?;
         let time = |text: Option<String>| text?.parse::<Timestamp>().ok();
         let condition = |raw: RawCondition| Condition {
-            author: metadata.author_of(&raw.type_),
-            type_: raw.type_,
-            status: Status::parse_lossy(&raw.status),
-            reason: raw.reason,
-            message: raw.message,
+            author: metadata.author_of(&raw.type_.0),
+            type_: raw.type_.0,
+            status: Status::parse_lossy(&raw.status.0),
+            reason: shortened(&raw.reason.0),
+            message: shortened(&raw.message.0),
             heartbeat: time(raw.last_heartbeat_time),
             transition: time(raw.last_transition_time),
         };
+        let mut conditions: Vec<Condition> = Vec::with_capacity(status.conditions.len());
+        for condition in status.conditions.into_iter().map(condition) {
+            // The server lets a type stand twice, and a patch reaches only the first.
+            if conditions.iter().all(|earlier| earlier.type_ != condition.type_) {
+                conditions.push(condition);
+            }
+        }
+        let mut annotation = |key: &str| metadata.annotations.remove(&Pooled(pool::text(key)));
+        let mut record = Stored::<record::Record>::parse(annotation(record::ANNOTATION).as_deref());
+        if let Stored::Valid(record) = &mut record {
+            Arc::make_mut(record).policies = pool::entries(&record.policies);
+        }
+        let actions = Stored::parse(annotation(action::record::ANNOTATION).as_deref());
+        let pair = |(key, value): (Pooled, Pooled)| (key.0, value.0);
         Ok(Self {
-            conditions: status.conditions.into_iter().map(condition).collect(),
+            conditions,
+            record,
+            actions,
             boot_id: status.node_info.boot_id.filter(|id| !id.is_empty()),
-            record: Stored::parse(metadata.annotations.remove(record::ANNOTATION).as_deref()),
-            actions: Stored::parse(metadata.annotations.remove(action::record::ANNOTATION).as_deref()),
+
             cordoned_by: spec
                 .unschedulable
-                .then(|| metadata.author(CONTROLLER, |fields| fields.spec.unschedulable.is_some())),
+                .then(|| metadata.author(&[CONTROLLER], |fields| fields.spec.unschedulable.is_some())),
             taints: spec.taints,
-            resources: status.capacity.into_iter().filter(|(name, _)| name.contains('/')).collect(),
-            annotations: metadata.annotations.into_iter().map(|(key, value)| (key, shortened(value))).collect(),
-            labels: metadata.labels.into_iter().collect(),
+            resources: status.capacity.into_iter().map(pair).filter(|(name, _)| name.contains('/')).collect(),
+            annotations: metadata.annotations.into_iter().map(|(key, value)| (key.0, shortened(&value))).collect(),
+            labels: metadata.labels.into_iter().map(pair).collect(),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
@@ -196,12 +218,43 @@ impl<'de> Deserialize<'de> for NodeView {
     }
 }
 
-fn shortened(value: Text) -> Text {
-    if value.len() <= ANNOTATION_LIMIT { value } else { value[..value.floor_char_boundary(ANNOTATION_LIMIT)].into() }
+fn shortened(value: &str) -> Text {
+    pool::text(&value[..value.floor_char_boundary(TEXT_LIMIT)])
 }
 
 impl Versioned for NodeView {
     fn resource_version(&self) -> &str {
         &self.resource_version
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decoded(managers: &[&str], conditions: &Value) -> NodeView {
+        let fields = json!({"f:status": {"f:conditions": {r#"k:{"type":"C"}"#: {}}}});
+        let managers: Vec<_> = managers.iter().map(|name| json!({"manager": name, "fieldsV1": fields})).collect();
+        let node = json!({"metadata": {"managedFields": managers}, "status": {"conditions": conditions}});
+        NodeView::deserialize(node).unwrap()
+    }
+
+    #[test]
+    fn authors() {
+        for (managers, expected) in [
+            (&[][..], Author::Unrecorded),
+            (&["other"], Author::Other),
+            (&["other", AGENT], Author::Nodepulse),
+            (&[CONTROLLER], Author::Nodepulse),
+            (&["ancient-changes", "other"], Author::Unrecorded),
+        ] {
+            assert_eq!(decoded(managers, &json!([{"type": "C"}])).conditions[0].author, expected, "{managers:?}");
+        }
+    }
+
+    #[test]
+    fn a_type_counts_once_and_its_message_is_bounded() {
+        let node = decoded(&[], &json!([{"type": "C", "message": "x".repeat(500_000)}, {"type": "C"}]));
+        assert_eq!(node.conditions.iter().map(|found| found.message.len()).collect::<Vec<_>>(), [TEXT_LIMIT]);
     }
 }

@@ -12,17 +12,35 @@ pub struct Notice {
     pub message: String,
 }
 
-/// One notice for each of our conditions whose status or reason differs between `before` and `after`. A new condition
-/// that is healthy or pending is no news: it would cost every node an Event each time that a policy is applied.
+/// The room for the types in a notice that names several.
+const TYPES_LIMIT: usize = 400;
+
+/// Tells of each of our conditions whose status or reason differs between `before` and `after`. A new condition that is
+/// healthy or pending is no news: it would cost every node an Event each time that a policy is applied. Those that now
+/// say the same share a notice, so that a dead agent costs one Event, however many policies it ran.
 pub fn transitions(policies: &Policies, before: &NodeView, after: &NodeView) -> Vec<Notice> {
-    let notices = owners(policies, after).into_iter().filter_map(|(type_, policy)| {
+    let news = owners(policies, after).into_iter().filter_map(|(type_, policy)| {
         let now = after.condition(type_)?;
         let health = policy.condition(type_).map_or(Health::Unknown, |spec| Health::of(now.status, spec.true_when));
         let warning = health != Health::Healthy && !now.is_unknown_for(reason::PENDING);
         let is_news =
             before.condition(type_).map_or(warning, |was| (was.status, &was.reason) != (now.status, &now.reason));
-        let message = format!("{type_} is now {}: {}", now.status.as_str(), now.message);
-        is_news.then(|| Notice { warning, reason: now.reason.to_string(), message })
+        is_news.then_some(((warning, now.status, &now.reason, &now.message), type_))
+    });
+    let mut groups: Vec<(_, String)> = Vec::new();
+    for (says, type_) in news {
+        match groups.iter_mut().find(|(known, types)| *known == says && types.len() + type_.len() < TYPES_LIMIT) {
+            Some((_, types)) => types.extend([", ", type_]),
+            None => groups.push((says, type_.into())),
+        }
+    }
+    let notices = groups.into_iter().map(|((warning, status, reason, message), types)| {
+        let verb = if types.contains(',') { "are" } else { "is" };
+        Notice {
+            warning,
+            reason: reason.to_string(),
+            message: format!("{types} {verb} now {}: {message}", status.as_str()),
+        }
     });
     notices.collect()
 }
@@ -63,6 +81,16 @@ mod tests {
 
     use super::*;
     use crate::policy::testing::{node, policies, policy, published};
+
+    #[test]
+    fn conditions_that_say_the_same_share_a_notice() {
+        let condition = |type_, true_when| json!({"type": type_, "trueWhen": true_when, "probes": ["a"]});
+        let conditions = [condition("A", "Failing"), condition("B", "Passing"), condition("C", "Failing")];
+        let policies = policies([policy("p", json!({"conditions": conditions}))]);
+        let notices = transitions(&policies, &node(), &published(&policies, &node(), "F"));
+        let messages: Vec<_> = notices.iter().map(|notice| notice.message.as_str()).collect();
+        assert_eq!(messages, ["A, C are now True: a: broken", "B is now False: a: broken"]);
+    }
 
     #[test]
     fn transitions_are_news_and_arrivals_in_good_health_are_not() {

@@ -20,8 +20,9 @@ pub fn owners<'a>(policies: &'a Policies, node: &'a NodeView) -> Owners<'a> {
         let kept = record.policies.get(policy.name.as_str()).filter(|_| !policy.is_valid());
         let kept = kept.into_iter().flat_map(|entry| &entry.types).map(|type_| &**type_);
         for type_ in declared.map(|spec| spec.type_.as_str()).chain(kept) {
-            let rank =
-                |policy: &'a Policy| (record.owner_of(type_) != Some(&policy.name), &policy.created, &policy.name);
+            let rank = |policy: &'a Policy| {
+                (record.owner_of(type_) != Some(&policy.name), !policy.is_valid(), &policy.created, &policy.name)
+            };
             let owner = owners.entry(type_).or_insert(policy);
             if owner.name != policy.name && rank(policy) < rank(owner) {
                 *owner = policy;
@@ -63,6 +64,7 @@ mod tests {
             ("age comes before the name", vec![plain("a"), old("z")], &node(), Some("z")),
             ("the incumbent comes before age", vec![old("a"), plain("z")], &held_by_z, Some("z")),
             ("an incumbent that left gives way", vec![plain("a"), elsewhere], &held_by_z, Some("a")),
+            ("validity comes before age", vec![created(invalid("a"), "2020"), plain("z")], &node(), Some("z")),
             ("an invalid incumbent stays", vec![old("a"), undecodable], &held_by_z, Some("z")),
             ("another tool's type is left alone", vec![plain("a")], &foreign, None),
             ("unless it is adopted", vec![old("a"), adopting("z")], &foreign, Some("z")),

@@ -68,10 +68,13 @@ pub struct Record {
     /// What the kubelet reported then, if it differed: the kubelet may lag behind the agent.
     #[serde(rename = "kubeletBootID", default, skip_serializing_if = "Option::is_none")]
     pub kubelet_boot_id: Option<String>,
-    pub policies: BTreeMap<Text, Entry>,
+    pub policies: Arc<Entries>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// By policy name. Most nodes have the same, and share them.
+pub type Entries = BTreeMap<Text, Entry>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     /// The start of the policy's UID, which tells a policy that was made again.
     pub uid: Text,
@@ -88,11 +91,15 @@ impl Format for Record {
     const VERSION: u32 = 1;
 
     fn sanitize(&mut self) {
-        self.policies.values_mut().for_each(|entry| entry.types.retain(|type_| !is_reserved(type_)));
+        self.entries_mut().values_mut().for_each(|entry| entry.types.retain(|type_| !is_reserved(type_)));
     }
 }
 
 impl Record {
+    pub fn entries_mut(&mut self) -> &mut Entries {
+        Arc::make_mut(&mut self.policies)
+    }
+
     pub fn owner_of(&self, type_: &str) -> Option<&str> {
         self.policies
             .iter()

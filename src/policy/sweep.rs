@@ -21,9 +21,10 @@ impl Pulse {
         };
         let ours = node.conditions.iter().filter(|condition| node.is_ours(condition));
         self.0 = ours.map(|condition| (Text::clone(&condition.type_), since(condition).unwrap_or(now))).collect();
+        self.0.shrink_to_fit();
     }
 
-    /// Gives the agent a whole new period for the conditions of a policy whose timing changed.
+    /// Gives the agent a whole new period for the conditions of a policy.
     pub fn restart(&mut self, policy: &Policy, now: Duration) {
         for (_, since) in self.0.iter_mut().filter(|(type_, _)| policy.condition(type_).is_some()) {
             *since = now;
@@ -33,6 +34,11 @@ impl Pulse {
     fn since(&self, type_: &str) -> Option<Duration> {
         self.0.iter().find(|(found, _)| **found == *type_).map(|(_, since)| *since)
     }
+}
+
+/// Whether the time since the last heartbeat, spent under `old`, says nothing about an agent under `new`.
+pub fn needs_a_new_period(old: Option<&Policy>, new: &Policy) -> bool {
+    old.is_none_or(|old| !old.is_valid() || old.uid != new.uid || old.stale_after != new.stale_after)
 }
 
 struct Mark<'a> {
@@ -100,7 +106,7 @@ pub fn without_leftovers(policies: &Policies, owners: &Owners, node: &NodeView) 
     after.conditions.retain(|condition| !is_leftover(condition));
     if !record_is_tidy {
         let mut record = node.record().clone();
-        record.policies.retain(|name, entry| {
+        record.entries_mut().retain(|name, entry| {
             entry.types.retain(is_wanted);
             !entry.types.is_empty() || applies(name)
         });
@@ -171,6 +177,20 @@ mod tests {
     }
 
     #[test]
+    fn a_new_mended_or_retimed_policy_gives_the_agent_a_new_period() {
+        let plain = || policy("p", json!({}));
+        for (case, old, expected) in [
+            ("new", None, true),
+            ("mended", Some(invalid("p")), true),
+            ("made again", Some(Policy { uid: "earlier".into(), ..plain() }), true),
+            ("retimed", Some(policy("p", json!({"heartbeatSeconds": 600}))), true),
+            ("otherwise edited", Some(Policy { generation: 0, ..plain() }), false),
+        ] {
+            assert_eq!(needs_a_new_period(old.as_ref(), &plain()), expected, "{case}");
+        }
+    }
+
+    #[test]
     fn leftovers() {
         let ours = published(&one_policy(), &node(), "P");
         let elsewhere = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "other"}}}));
@@ -191,7 +211,7 @@ mod tests {
         let mut node = node();
         node.conditions.push(condition("C", Author::Other));
         let mut record = node.record().clone();
-        record.policies.insert("p".into(), Entry { types: vec!["C".into()], ..Entry::default() });
+        record.entries_mut().insert("p".into(), Entry { types: vec!["C".into()], ..Entry::default() });
         let forged = NodeView { record: record.stored(), ..node.clone() };
         assert_eq!(without_leftovers(&Policies::new(), &Owners::new(), &forged), Some(node));
         let after = marked(&one_policy(), &forged, &watched(&forged), seconds(9999), at(5));

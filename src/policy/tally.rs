@@ -23,7 +23,8 @@ pub fn standing<'a>(policy: &Policy, spec: &ConditionSpec, node: &'a NodeView, o
     }
     let recorded = node.record().policies.get(policy.name.as_str());
     let recorded = recorded.is_some_and(|entry| entry.types.iter().any(|type_| **type_ == *spec.type_));
-    let found = node.condition(&spec.type_).filter(|_| recorded);
+    // One that could never be marked stale must not count as healthy.
+    let found = node.condition(&spec.type_).filter(|found| recorded && node.is_ours(found));
     match found.map(|condition| (condition, Health::of(condition.status, spec.true_when))) {
         Some((condition, health)) if health == Health::Unknown || !node.record_is_outdated() => {
             Standing::Reported(condition, health)
@@ -37,7 +38,8 @@ pub fn standing<'a>(policy: &Policy, spec: &ConditionSpec, node: &'a NodeView, o
 pub struct Share {
     /// For each condition of the policy: its health, and whether someone else has its type.
     conditions: Vec<(Health, bool)>,
-    pub health: Health,
+    /// `None` under a policy with no conditions, which says nothing about health.
+    pub health: Option<Health>,
     pub up_to_date: bool,
     has_agent: bool,
 }
@@ -60,7 +62,8 @@ impl Share {
             });
         }
         let unevaluated = (!policy.is_valid()).then_some(Health::Unknown);
-        let health = Health::worst(conditions.iter().map(|(health, _)| *health).chain(unevaluated));
+        let states = conditions.iter().map(|(health, _)| *health).chain(unevaluated);
+        let health = states.reduce(|a, b| Health::worst([a, b]));
         let entry = node.record().policies.get(policy.name.as_str()).filter(|_| !node.record_is_outdated());
         let up_to_date =
             entry.is_some_and(|entry| *entry.uid == *short_uid(&policy.uid) && entry.generation == policy.generation);
@@ -71,7 +74,7 @@ impl Share {
     }
 
     pub fn has_problems(&self) -> bool {
-        self.health != Health::Healthy
+        self.health.is_some_and(|health| health != Health::Healthy)
     }
 }
 
@@ -108,9 +111,9 @@ impl Tally {
         };
         step(&mut self.nodes.matched, true);
         step(&mut self.nodes.up_to_date, share.up_to_date);
-        step(&mut self.nodes.healthy, share.health == Health::Healthy);
-        step(&mut self.nodes.unhealthy, share.health == Health::Unhealthy);
-        step(&mut self.nodes.unknown, share.health == Health::Unknown);
+        step(&mut self.nodes.healthy, share.health == Some(Health::Healthy));
+        step(&mut self.nodes.unhealthy, share.health == Some(Health::Unhealthy));
+        step(&mut self.nodes.unknown, share.health == Some(Health::Unknown));
         step(&mut self.nodes_with_agent, share.has_agent);
         for (index, (counts, (health, conflict))) in self.conditions.iter_mut().zip(&share.conditions).enumerate() {
             counts.iter_mut().zip(Health::ALL).for_each(|(counter, counted)| step(counter, *health == counted));

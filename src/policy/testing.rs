@@ -95,11 +95,12 @@ pub fn outcome(letter: char) -> Option<Outcome> {
 pub struct Fixed {
     pub outcomes: Vec<Option<Outcome>>,
     pub on_schedule: bool,
+    pub has_run: bool,
 }
 
 impl Fixed {
     pub fn new(letters: &str) -> Self {
-        Self { outcomes: letters.chars().map(outcome).collect(), on_schedule: true }
+        Self { outcomes: letters.chars().map(outcome).collect(), on_schedule: true, has_run: true }
     }
 }
 
@@ -110,6 +111,10 @@ impl Verdicts for Fixed {
 
     fn on_schedule(&self, _: &str, _: &str) -> bool {
         self.on_schedule
+    }
+
+    fn has_run(&self, _: &str, _: &str) -> bool {
+        self.has_run
     }
 }
 

@@ -33,6 +33,14 @@ pub fn same_but_for_numbers(a: &str, b: &str) -> bool {
     words(a).eq(words(b))
 }
 
+/// Leaves out each word with a digit in it: a number, a time or an ID.
+pub fn same_but_for_readings(a: &str, b: &str) -> bool {
+    fn words(text: &str) -> impl Iterator<Item = &str> {
+        text.split(' ').filter(|word| !word.contains(|character: char| character.is_ascii_digit()))
+    }
+    words(a).eq(words(b))
+}
+
 /// What to tell someone who wrote `wrong` where one of `valid` belongs.
 pub fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let valid: Vec<_> = valid.into_iter().collect();
@@ -86,6 +94,8 @@ mod tests {
     fn numbers_do_not_count_as_a_change() {
         assert!(same_but_for_numbers("9.5% free", "10% free"));
         assert!(!same_but_for_numbers("status 500", "timed out"));
+        assert!(same_but_for_readings("request 7fa3 failed", "request c01d failed"));
+        assert!(!same_but_for_readings("request 7fa3 failed", "request 7fa3 timed out"));
     }
 
     #[test]

@@ -58,7 +58,7 @@ pub struct Condition {
 /// Who wrote a condition or a cordon, by the server's `managedFields`. It checks the record, which anyone may have edited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Author {
-    /// The agent wrote at least a part of the condition, or the controller the cordon.
+    /// nodepulse wrote the cordon, or at least a part of the condition.
     Nodepulse,
     Other,
     Unrecorded,
@@ -120,6 +120,12 @@ impl NodeView {
             && (taints, cordoned_by, boot_id) == (&later.taints, &later.cordoned_by, &later.boot_id)
             && (record, actions) == (&later.record, &later.actions)
             && conditions.iter().map(gist).eq(later.conditions.iter().map(gist))
+    }
+
+    /// Whether not even a reason or a message differs.
+    pub fn says_the_same_as(&self, later: &Self) -> bool {
+        let same_words = |(a, b): (&Condition, &Condition)| (&a.reason, &a.message) == (&b.reason, &b.message);
+        self.is_but_a_heartbeat_from(later) && self.conditions.iter().zip(&later.conditions).all(same_words)
     }
 
     pub fn is_ready(&self) -> bool {

@@ -206,14 +206,28 @@ fn an_edit_takes_effect_and_keeps_the_status_until_there_is_a_verdict() {
     let _controller = cluster.controller();
     machine.write("other", "");
     let history = cluster.record();
-    let edit = |delay| with_probe(json!({"file": {"path": "/other"}, "initialDelaySeconds": delay}));
-    cluster.apply(&flag_policy("p", "C", edit(3600)));
+    // The delay is for a node that is starting, and would let the condition go stale.
+    let edit = |threshold| {
+        with_probe(json!({"file": {"path": "/other"}, "failureThreshold": threshold, "initialDelaySeconds": 3600}))
+    };
+    cluster.apply(&flag_policy("p", "C", edit(1000)));
     cluster.wait_for_policy_state("p", "Healthy", "Unknown/Updating");
     cluster.wait_for_heartbeats("n", "C", 2);
-    cluster.apply(&flag_policy("p", "C", edit(0)));
+    cluster.apply(&flag_policy("p", "C", edit(1)));
     cluster.wait_for_state("n", "C", UNHEALTHY);
     assert_eq!(history.states(&cluster, "n", "C"), [HEALTHY, UNHEALTHY]);
     wait_eq(|| cluster.policy("p")["status"]["nodes"]["upToDate"].take(), 1);
+}
+
+#[test]
+fn a_new_policy_is_pending_for_its_initial_delay() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    cluster.add_node("n");
+    cluster.apply(&flag_policy("p", "C", with_probe(json!({"initialDelaySeconds": 3600}))));
+    let agent = cluster.agent("n", &machine);
+    cluster.wait_for_state("n", "C", "Unknown/Pending");
+    cluster.wait_for_heartbeats("n", "C", 2);
+    assert!(agent.metric("probe_runs_total") < 1.0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
-use crate::support::cluster::{Cluster, NODES, POLICIES, agent_command, controller_command};
+use crate::support::cluster::{Cluster, LEASES, NODES, POLICIES, agent_command, controller_command};
 use crate::support::process::{Machine, Process};
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::{
@@ -43,6 +43,25 @@ fn a_dead_agents_condition_turns_stale_and_recovers() {
     cluster.wait_for_state("n", "C", HEALTHY);
     cluster.wait_for_policy_state("p", "Healthy", "True/NodesHealthy");
     assert_eq!(cluster.condition("n", "Ready")["status"], "True");
+}
+
+#[test]
+fn a_condition_turns_stale_after_the_server_has_forgotten_who_wrote_it() {
+    let cluster = Cluster::new();
+    let (_machine, mut agent) = healthy_node(&cluster, json!({"staleAfterSeconds": 2}));
+    agent.kill();
+    let mut managers = 0..;
+    wait_until(|| {
+        let manager = format!("m{}", managers.next().unwrap());
+        let patch = json!({"metadata": {"labels": {&manager: ""}}});
+        let node =
+            cluster.call("PATCH", &format!("{NODES}/n?fieldManager={manager}"), "application/merge-patch+json", &patch);
+        items(&node.unwrap()["metadata"]["managedFields"]).iter().all(|entry| entry["manager"] != "nodepulse-agent")
+    });
+    let _controller = cluster.controller();
+    cluster.wait_for_state("n", "C", STALE);
+    cluster.delete_policy("p");
+    cluster.wait_for_state("n", "C", "none");
 }
 
 #[test]
@@ -154,7 +173,8 @@ fn nothing_is_removed_before_the_policies_are_known() {
     let agent = Process::start(&mut agent_command(proxy.kubeconfig(), "n", &machine));
     let controller = Process::start(&mut controller_command(proxy.kubeconfig()));
     let history = cluster.record();
-    cluster.wait_for_renewals(6);
+    wait_until(|| [&agent, &controller].iter().all(|process| process.metric("watch_errors_total") >= 9.0));
+    assert!(cluster.list(LEASES).is_empty(), "a controller that cannot see stood for leader");
     for process in [&agent, &controller] {
         process.wait_for_log("check the credentials and their roles");
         assert_eq!(process.get("/readyz").0, 503);

@@ -57,3 +57,16 @@ fn a_leader_that_cannot_renew_stops_writing_before_another_starts() {
     assert_eq!(proxy.requests("PATCH").len(), writes);
     assert_eq!(leader.get("/healthz").0, 200);
 }
+
+#[test]
+fn a_leader_that_cannot_see_the_nodes_gives_way() {
+    let cluster = Cluster::new();
+    let proxy = Proxy::start(&cluster);
+    let leader = Process::start(&mut controller_command(proxy.kubeconfig()));
+    wait_until(|| leads(&leader));
+    let standby = cluster.controller();
+    proxy.set_rule(|request| if request.contains("/nodes") { Fault::Answer(403) } else { Fault::None });
+    proxy.cut();
+    wait_until(|| leads(&standby));
+    assert!(!leads(&leader));
+}

@@ -59,10 +59,10 @@ fn every_form_shows_how_each_node_stands() {
     });
 
     let expected = "\
-NODE STATE HEALTHY HEARTBEAT PROBLEMS
-a unhealthy 1/3 _ Disk(OneFailed),Disk(Conflict)
-b unknown 0/3 <none> Disk(NoAgent),Fine(NoAgent),Disk(Conflict)
-c <none> 0/0 <none> <none>
+NODE STATE HEALTHY HEARTBEAT ACTIONS PROBLEMS
+a unhealthy 1/3 _ <none> Disk(OneFailed),Disk(Conflict)
+b unknown 0/3 <none> <none> Disk(NoAgent),Fine(NoAgent),Disk(Conflict)
+c <none> 0/0 <none> <none> <none>
 ";
     assert_eq!(timeless(&ask(&cluster, "status").succeeded()), expected);
     assert_eq!(ask(&cluster, "status disk").succeeded().lines().count(), 3);
@@ -97,6 +97,37 @@ Policy disk: unhealthy
         || (cluster.patch_node("a", &patch), ask(&cluster, "status disk").stdout).1,
         |table| table.lines().any(|row| row.contains(" 3h ")),
     );
+}
+
+#[test]
+fn the_story_says_why_a_node_is_tainted_and_what_would_release_it() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    let when = |seconds| json!({"anyOf": [{"type": "C", "status": "True", "forSeconds": seconds}]});
+    let actions = json!([
+        {"name": "fence", "when": when(0), "taint": {"key": "example.com/c", "effect": "NoSchedule"}, "release": "Manual", "releaseAfterSeconds": 30},
+        {"name": "later", "when": when(3600), "cordon": true},
+    ]);
+    cluster.apply(&pool_policy("p", "C", json!({"actions": actions})));
+    cluster.add_node("a");
+    machine.write("C", "");
+    let (_agent, _controller) = (cluster.agent("a", &machine), cluster.controller());
+    wait_for(|| ask(&cluster, "status").stdout, |table| table.contains(" p/fence "));
+    let action = ask(&cluster, "status -o json").json()["nodes"][0]["actions"][0].take();
+    let applied = format!(
+        "\
+  Action fence is applied since {}
+    effects: taint example.com/c:NoSchedule
+    because: C=True (FlagFailed)
+    released by: ",
+        action["since"].as_str().unwrap()
+    );
+    let story = ask(&cluster, "status --node a").succeeded();
+    assert_contains(&story, &format!("{applied}C being False for 30 seconds, and `nodepulse ack a`\n"));
+    assert_contains(&story, "Action later is triggered\n    would do: cordon\n");
+    cluster.delete_policy("p");
+    let story = ask(&cluster, "status --node a").succeeded();
+    assert_contains(&story, "Policy p: deleted");
+    assert_contains(&story, &format!("{applied}the end of the orphan grace"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::api::{ConditionSpec, Status};
+use crate::policy::action::{Explanation, explain};
 use crate::policy::assess::Health;
 use crate::policy::ownership::{Owners, conflict, owners};
 use crate::policy::tally::{Share, Standing, standing};
@@ -13,18 +14,21 @@ use crate::policy::{NodeView, Policies, Policy, Timestamp, reason, rfc3339};
 #[serde(rename_all = "camelCase")]
 pub struct NodeReport {
     pub name: String,
-    /// `None` if no policy applies.
+    /// `None` if no policy with conditions applies.
     pub state: Option<Health>,
     /// Of the oldest heartbeat.
     pub heartbeat_age_seconds: Option<u64>,
     pub policies: Vec<PolicyReport>,
+    /// Also those that a deleted policy has left.
+    pub actions: Vec<Explanation>,
 }
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyReport {
     pub name: String,
-    pub state: Health,
+    /// `None` if it has no conditions.
+    pub state: Option<Health>,
     pub up_to_date: bool,
     /// Why the policy is invalid, if it is.
     pub invalid: Option<String>,
@@ -67,11 +71,14 @@ pub fn of(node: &NodeView, policies: &Policies, only: Option<&str>, now: Timesta
             conditions: policy.conditions.iter().map(|spec| condition(policy, spec, node, &owners, now)).collect(),
         })
     });
+    let mut actions = explain(policies, node);
+    actions.retain(|action| only.is_none_or(|name| action.policy == name));
     let policies: Vec<_> = reports.collect();
     let conditions = policies.iter().flat_map(|policy| &policy.conditions);
     NodeReport {
         name: node.name.to_string(),
-        state: (!policies.is_empty()).then(|| Health::worst(policies.iter().map(|policy| policy.state))),
+        state: policies.iter().filter_map(|policy| policy.state).reduce(|a, b| Health::worst([a, b])),
+        actions,
         heartbeat_age_seconds: conditions.filter_map(|condition| condition.heartbeat_age_seconds).max(),
         policies,
     }

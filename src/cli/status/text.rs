@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 
 use super::report::{ConditionReport, NodeReport, PolicyReport};
 use crate::api::Status;
+use crate::policy::action::Explanation;
 use crate::policy::assess::Health;
 
 const NONE: &str = "<none>";
@@ -66,10 +67,16 @@ impl Printer {
                 state(node.state),
                 plain(&format!("{healthy}/{}", conditions().count())),
                 plain(&age(node.heartbeat_age_seconds)),
+                plain(&listed(
+                    node.actions
+                        .iter()
+                        .filter(|one| one.state == "Applied")
+                        .map(|one| format!("{}/{}", one.policy, one.action)),
+                )),
                 plain(&listed(problems.chain(invalid.map(|policy| format!("{}(InvalidPolicy)", policy.name))))),
             ]
         };
-        self.table("NODE STATE HEALTHY HEARTBEAT PROBLEMS", nodes.iter().map(row))
+        self.table("NODE STATE HEALTHY HEARTBEAT ACTIONS PROBLEMS", nodes.iter().map(row))
     }
 
     pub fn conditions(&mut self, nodes: &[NodeReport]) -> String {
@@ -96,10 +103,11 @@ impl Printer {
         let word = |state: Health| self.paint(state.name(), Some(state));
         lines.push(match node.state {
             Some(state) => format!("Node {} is {}.", node.name, word(state)),
-            None => format!("Node {} is not selected.", node.name),
+            None if node.policies.is_empty() => format!("Node {} is not selected.", node.name),
+            None => format!("Node {} has no conditions from nodepulse.", node.name),
         });
         for policy in &node.policies {
-            lines.push(format!("\nPolicy {}: {}", policy.name, word(policy.state)));
+            lines.push(format!("\nPolicy {}: {}", policy.name, policy.state.map_or("no conditions".into(), word)));
             match &policy.invalid {
                 Some(cause) => lines.push(format!("  It is invalid, and is not being evaluated: {cause}")),
                 None if !policy.up_to_date => lines.push("  Its current spec has not been evaluated here yet.".into()),
@@ -125,9 +133,28 @@ impl Printer {
                     lines.push(format!("    {}", condition.message));
                 }
             }
+            lines.extend(node.actions.iter().filter(|action| action.policy == policy.name).flat_map(action_story));
+        }
+        let is_left_over = |action: &&Explanation| node.policies.iter().all(|policy| policy.name != action.policy);
+        for actions in
+            node.actions.iter().filter(is_left_over).collect::<Vec<_>>().chunk_by(|a, b| a.policy == b.policy)
+        {
+            lines.push(format!("\nPolicy {}: deleted, or no longer selects this node", actions[0].policy));
+            lines.extend(actions.iter().copied().flat_map(action_story));
         }
         lines.join("\n") + "\n"
     }
+}
+
+fn action_story(action: &Explanation) -> Vec<String> {
+    let since = action.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
+    let mut lines = vec![format!("  Action {} is {}{since}", action.action, action.state.to_lowercase())];
+    let label = if matches!(action.state, "Applied" | "Done") { "effects" } else { "would do" };
+    lines.extend((!action.effects.is_empty()).then(|| format!("    {label}: {}", action.effects.join(", "))));
+    lines.extend(action.reason.iter().map(|reason| format!("    because: {reason}")));
+    lines.extend(action.remarks.iter().map(|remark| format!("    {remark}")));
+    lines.extend(action.released_by.iter().map(|release| format!("    released by: {release}")));
+    lines
 }
 
 fn plain(text: &str) -> Cell {

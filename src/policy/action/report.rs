@@ -145,7 +145,7 @@ pub fn withheld_notice(finding: &Finding) -> Option<Notice> {
 }
 
 /// One action on one node, as far as the Node and the policies tell. Timers and brakes are the controller's alone.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub policy: String,

@@ -22,6 +22,8 @@ pub trait Verdicts {
     fn verdict(&self, policy: &str, probe: &str) -> Option<&Outcome>;
     /// False when a result is overdue, so that the verdict says nothing about now.
     fn on_schedule(&self, policy: &str, probe: &str) -> bool;
+    /// Whether a run has ended since the agent started or the probe was edited.
+    fn has_run(&self, policy: &str, probe: &str) -> bool;
 }
 
 /// What the agent knows that it wrote. It tells someone else's edit from a change of our own.
@@ -93,7 +95,7 @@ pub fn plan(inputs: &Inputs) -> Plan {
         node_uid: node.uid.clone(),
         boot_id: inputs.boot_id.to_owned(),
         kubelet_boot_id: node.boot_id.clone().filter(|reported| reported != inputs.boot_id),
-        policies: BTreeMap::new(),
+        ..Record::default()
     };
     for policy in policies.values().filter(|policy| policy.applies_to(node)) {
         let (mut types, mut current) = (Vec::new(), policy.is_valid());
@@ -109,7 +111,7 @@ pub fn plan(inputs: &Inputs) -> Plan {
             let uid = Text::from(short_uid(&policy.uid));
             let earlier = node.record().policies.get(policy.name.as_str()).filter(|entry| entry.uid == uid);
             let generation = if current { policy.generation } else { earlier.map_or(0, |entry| entry.generation) };
-            record.policies.insert(policy.name.as_str().into(), Entry { uid, generation, types });
+            record.entries_mut().insert(policy.name.as_str().into(), Entry { uid, generation, types });
         }
     }
 
@@ -193,7 +195,9 @@ impl Inputs<'_> {
             }
             let from_this_boot = record.boot_id == self.boot_id && record.owner_of(type_) == Some(&policy.name);
             if (last.is_stale() && undecided) || (from_this_boot && still_stands(last, spec, &assessment)) {
-                let beats = on_schedule && !last.is_stale();
+                // An agent that keeps dying before its probes end must not keep an old verdict fresh.
+                let have_run = spec.probes.iter().all(|probe| self.verdicts.has_run(&policy.name, probe));
+                let beats = on_schedule && have_run && !last.is_stale();
                 let heartbeat = if beats { Some(self.now()) } else { last.heartbeat };
                 let failing = self.memory.conditions.get(type_).map(|last| last.failing.clone()).unwrap_or_default();
                 return Some(Wanted {
@@ -236,6 +240,17 @@ impl Inputs<'_> {
     fn now(&self) -> Timestamp {
         self.now.trunc_subsecs(0)
     }
+}
+
+/// Whether `policy` has had its verdicts on `node` in this boot, so that its probes have no start to wait for.
+pub fn is_under_way(policy: &Policy, node: &NodeView, boot_id: &str) -> bool {
+    let record = node.record();
+    let entry = record.policies.get(policy.name.as_str());
+    record.boot_id == boot_id
+        && !node.record_is_inherited()
+        && entry.is_some_and(|entry| {
+            *entry.uid == *short_uid(&policy.uid) && entry.generation > 0 && !entry.types.is_empty()
+        })
 }
 
 /// Whether an earlier verdict stands, because the probes that are still pending may yet confirm it.

@@ -84,7 +84,7 @@ fn the_transition_time_moves_only_with_the_status() {
 
 #[test]
 fn a_new_message_alone_waits_for_the_heartbeat() {
-    let failing = |message: &str| Fixed { outcomes: vec![Some(Outcome::Fail(message.into()))], on_schedule: true };
+    let failing = |message: &str| Fixed { outcomes: vec![Some(Outcome::Fail(message.into()))], ..Fixed::new("") };
     let mut agent = Agent::with_one_probe();
     agent.write_with(&failing("9% free"));
     assert_eq!(agent.write_with(&failing("8% free")), Urgency::None);
@@ -111,6 +111,26 @@ fn a_restart_keeps_what_the_pending_probes_may_confirm() {
         agent.write(after);
         assert_eq!(agent.says(), says, "{before} then {after}");
     }
+}
+
+#[test]
+fn a_verdict_that_was_carried_over_beats_only_once_its_probes_have_run() {
+    let mut agent = Agent::with_one_probe();
+    agent.write("P");
+    agent.restart();
+    assert!(agent.plan(&Fixed { has_run: false, ..Fixed::new("-") }).heartbeats.is_empty());
+    agent.write_with(&Fixed { has_run: false, ..Fixed::new("-") });
+    assert_eq!(agent.says(), "False ProbesPassing 10 10");
+}
+
+#[test]
+fn a_policy_is_under_way_from_its_first_verdict_until_the_next_boot() {
+    let mut agent = Agent::with_one_probe();
+    let under_way = |agent: &Agent, boot_id| is_under_way(&agent.policies["p"], &agent.node, boot_id);
+    agent.write("-");
+    assert!(!under_way(&agent, "boot"));
+    agent.write("F");
+    assert!(under_way(&agent, "boot") && !under_way(&agent, "later"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::action::report::Summary;
 use super::ownership::{conflict, owners};
 use super::tally::{Standing, Tally, standing};
-use super::text::{DETAIL_LIMIT, count, one_line, same_but_for_numbers};
+use super::text::{DETAIL_LIMIT, count, one_line, same_but_for_readings};
 use super::{NodeView, Policies, Policy, Timestamp, reason, rfc3339};
 use crate::api::{ConditionCounts, NodeCounts, NodeProblem, PolicyCondition, PolicyStatus, ProblemState, Status};
 
@@ -29,6 +29,8 @@ pub struct Inputs<'a> {
     pub node: &'a dyn Fn(&str) -> Option<&'a NodeView>,
     /// The status as it is stored.
     pub stored: &'a PolicyStatus,
+    /// Whether a message is brought up to date although only its readings differ.
+    pub refresh_readings: bool,
     pub now: Timestamp,
 }
 
@@ -72,7 +74,8 @@ impl Inputs<'_> {
             NodeProblem { node_name, type_, state, reason, message, last_transition_time: since.map(rfc3339) };
         // A reading that drifts with each heartbeat must not cause a write each time.
         let stored = self.stored.problems.iter().find(|stored| {
-            same_but_for_numbers(&stored.message, &problem.message)
+            !self.refresh_readings
+                && same_but_for_readings(&stored.message, &problem.message)
                 && self.stored.observed_generation == self.policy.generation
                 && **stored == NodeProblem { message: stored.message.clone(), ..problem.clone() }
         });
@@ -104,6 +107,8 @@ impl Inputs<'_> {
         } else if nodes.matched == 0 {
             // Not True: a misspelt label would make `kubectl wait` succeed.
             (Status::Unknown, "NoNodes", "nodeSelector matches no node".into())
+        } else if self.policy.conditions.is_empty() {
+            (Status::Unknown, "NoConditions", "the policy declares no conditions".into())
         } else if nodes.unhealthy > 0 {
             (Status::False, "NodesUnhealthy", of_all(nodes.unhealthy, "unhealthy"))
         } else if nodes.unknown > 0 {

@@ -49,6 +49,7 @@ fn status_of(policy: Policy, nodes: &[NodeView], stored: &PolicyStatus, now: i64
         actions: &Summary::default(),
         node: &node,
         stored,
+        refresh_readings: now >= 300,
         now: at(now),
     })
 }
@@ -66,6 +67,7 @@ fn ready_and_healthy() {
         (plain(), "Pc", "False/Conflict Unknown/NodesUnknown"),
         (plain(), "", "True/NoNodes Unknown/NoNodes"),
         (invalid("p"), "PP", "False/InvalidPolicy Unknown/InvalidPolicy"),
+        (policy("p", json!({"conditions": []})), "PP", "True/Evaluating Unknown/NoConditions"),
         (edited, "PP", "True/Evaluating Unknown/Updating"),
         (made_again, "PP", "True/Evaluating Unknown/Updating"),
     ] {
@@ -94,6 +96,7 @@ fn neither_time_nor_heartbeats_nor_numbers_change_the_status() {
     nodes[1].conditions[0].heartbeat = Some(at(60));
     nodes[1].conditions[0].message = "8% free".into();
     assert_eq!(status_of(policy("p", json!({})), &nodes, &stored, 60), stored);
+    assert_eq!(status_of(policy("p", json!({})), &nodes, &stored, 300).problems[0].message, "8% free");
     nodes[1].conditions[0].message = "read-only".into();
     assert_eq!(status_of(policy("p", json!({})), &nodes, &stored, 60).problems[0].message, "read-only");
 }
