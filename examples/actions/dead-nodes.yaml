@@ -19,4 +19,4 @@ spec:
     releaseAfterSeconds: 300
   budget:
     maxDisrupted: 10%
-    haltAbove: 20% # So many silent nodes point at the network or the control plane.
+    # By default no drain starts once over a third of the workers are silent, which points at the network.

@@ -7,7 +7,8 @@ metadata:
   name: gpu-quarantine
 spec:
   nodeSelector:
-    matchLabels: {nvidia.com/gpu.present: "true"}
+    # Not a label that follows the GPUs: a node that loses it is released. Only GPU nodes have the conditions.
+    matchLabels: {kubernetes.io/os: linux}
   actions:
   - name: quarantine
     when:
@@ -18,4 +19,4 @@ spec:
     labels: {example.com/needs-repair: gpu} # For kubectl get nodes -l example.com/needs-repair.
     release: Manual
   budget:
-    maxDisrupted: 10%
+    maxDisrupted: 2 # A percentage would be of all Linux nodes.

@@ -14,6 +14,7 @@ use crate::cluster::{self, Backoff, CallError, JSON, Location, MERGE_PATCH, list
 use crate::node::{Attempt, Writer};
 use crate::policy::compile::seconds;
 use crate::policy::ownership::Owners;
+use crate::policy::record::Stored;
 use crate::policy::text::{MESSAGE_LIMIT, one_line};
 use crate::policy::view::CONTROLLER;
 use crate::policy::{NodeView, Policies, action, record, sweep};
@@ -98,7 +99,7 @@ fn unless_missing<T>(result: Result<T, CallError>) -> Result<Option<T>, CallErro
 }
 
 /// What was removed from an object, if anything.
-type Outcome = Result<Option<String>, CallError>;
+type Outcome = Result<Option<String>, Box<dyn std::error::Error>>;
 
 struct Cleaner {
     client: Client,
@@ -128,13 +129,23 @@ impl Cleaner {
                     )
                 }
                 Err(error) if matches!(error.code(), Some(429 | 500..)) => (backoff.next_wait(), error),
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             };
             tries += 1;
             if tries == TRIES {
-                return Err(error);
+                return Err(error.into());
             }
             sleep(wait).await;
+        }
+        let unknown = match node.actions {
+            Stored::Unreadable => {
+                "its annotation nodepulse.io/actions is damaged: remove any taint, cordon or label of nodepulse's by hand, and then the annotation"
+            }
+            Stored::Newer => action::record::NEWER,
+            Stored::Absent | Stored::Valid(_) => "",
+        };
+        if !unknown.is_empty() {
+            return Err(unknown.into());
         }
         Ok((!removed.is_empty()).then(|| one_line(&removed.join(", "), MESSAGE_LIMIT)))
     }
@@ -165,7 +176,7 @@ fn difference(before: &NodeView, after: &NodeView) -> Vec<String> {
         (before.actions != after.actions).then_some(action::record::ANNOTATION),
     ];
     let names = gone.map(|condition| &*condition.type_).chain(records.into_iter().flatten()).map(str::to_owned);
-    BTreeSet::from_iter(undone).into_iter().map(ToString::to_string).chain(names).collect()
+    undone.collect::<BTreeSet<_>>().into_iter().map(ToString::to_string).chain(names).collect()
 }
 
 struct Report {

@@ -68,7 +68,7 @@ impl Actions {
             observed: &tracked.observed,
             pending: &tracked.pending,
             resting: writes.is_resting(&tracked.view.name),
-            drain: self.drains.progress(&tracked.view.name),
+            drains: self.drains.progress(&tracked.view.name),
         });
         action::plan(&World {
             policies: fleet.policies(),

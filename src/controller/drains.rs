@@ -1,6 +1,6 @@
 //! Drains, in rounds. Each round looks at a node's Pods afresh, so a new leader simply starts the next one.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -25,8 +25,11 @@ const NEEDS_RIGHTS: &str = "the controller may not evict Pods: set the chart val
 
 pub struct Drains {
     evictor: Evictor,
-    running: HashMap<Text, Drain>,
+    running: BTreeMap<Key, Drain>,
 }
+
+/// Node, policy and action. Drains of one node differ in what they may evict, so none waits for another.
+type Key = (Text, String, String);
 
 struct Drain {
     order: DrainOrder,
@@ -41,24 +44,28 @@ impl Drains {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let own_pod =
             (client.default_namespace().to_owned(), std::env::var("POD_NAME").unwrap_or_else(|_| host_name()));
-        Self { evictor: Evictor { client, own_pod, dry_run }, running: HashMap::new() }
+        Self { evictor: Evictor { client, own_pod, dry_run }, running: BTreeMap::new() }
     }
 
     /// Runs exactly these drains. Any other stops at once, in the middle of its round.
     pub fn follow(&mut self, orders: Vec<DrainOrder>) {
         let mut earlier = std::mem::take(&mut self.running);
         for order in orders {
-            let drain = earlier.remove(&order.node).filter(|drain| drain.order == order).unwrap_or_else(|| {
+            let key = (Text::clone(&order.node), order.policy.clone(), order.action.clone());
+            let drain = earlier.remove(&key).filter(|drain| drain.order == order).unwrap_or_else(|| {
                 let round = Box::pin(self.evictor.clone().round(order.clone(), Duration::ZERO));
                 Drain { order, started: Instant::now(), progress: None, round }
             });
-            self.running.insert(Text::clone(&drain.order.node), drain);
+            self.running.insert(key, drain);
         }
     }
 
-    pub fn progress(&self, node: &str) -> Option<(&str, &str, &Progress)> {
-        let drain = self.running.get(node)?;
-        Some((&drain.order.policy, &drain.order.action, drain.progress.as_ref()?))
+    pub fn progress(&self, node: &Text) -> Vec<(&str, &str, &Progress)> {
+        let from_here = self.running.range((Text::clone(node), String::new(), String::new())..);
+        let drains = from_here.take_while(|((of_node, ..), _)| of_node == node);
+        drains
+            .filter_map(|((_, policy, action), drain)| Some((&**policy, &**action, drain.progress.as_ref()?)))
+            .collect()
     }
 
     /// Waits for a round to end, or for ever. Safe to cancel.
@@ -66,12 +73,10 @@ impl Drains {
         if self.running.is_empty() {
             return std::future::pending().await;
         }
-        let rounds = self
-            .running
-            .iter_mut()
-            .map(|(node, drain)| Box::pin(async { (Text::clone(node), drain.round.as_mut().await) }));
-        let ((node, remaining), ..) = futures::future::select_all(rounds).await;
-        let Some(drain) = self.running.get_mut(&node) else { return };
+        let rounds =
+            self.running.iter_mut().map(|(key, drain)| Box::pin(async { (key.clone(), drain.round.as_mut().await) }));
+        let ((key, remaining), ..) = futures::future::select_all(rounds).await;
+        let Some(drain) = self.running.get_mut(&key) else { return };
         let mut pause = Duration::from_secs(2);
         if let Some(remaining) = remaining {
             let progress;

@@ -242,6 +242,7 @@ impl Fleet {
 
     fn schedule(&mut self, tracked: &mut Tracked, clock: Clock) {
         let Tracked { view, pulse, mark_due, observed, pending, .. } = tracked;
+        observed.recover(&self.policies, view);
         let is_concerned = !pending.is_empty() || action::concerns(&self.policies, view, observed);
         set_member(&mut self.concerned, Text::clone(&view.name), is_concerned);
         let owners = owners(&self.policies, view);

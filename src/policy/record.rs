@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::Text;
@@ -16,8 +16,10 @@ pub const ANNOTATION: &str = "nodepulse.io/conditions";
 pub enum Stored<T> {
     #[default]
     Absent,
-    /// Not JSON, not of this shape, or of a version that this build does not know.
+    /// Not JSON, or not of this shape.
     Unreadable,
+    /// Of a version that this build does not know, as after a rollback.
+    Newer,
     Valid(Arc<T>),
 }
 
@@ -43,7 +45,10 @@ impl<T: Format> Stored<T> {
                 content.sanitize();
                 Self::Valid(Arc::new(content))
             }
-            Some(_) => Self::Unreadable,
+            Some(_) => match annotation.map(serde_json::from_str::<Versioned<IgnoredAny>>) {
+                Some(Ok(Versioned { version, .. })) if version > T::VERSION => Self::Newer,
+                _ => Self::Unreadable,
+            },
         }
     }
 
@@ -51,7 +56,7 @@ impl<T: Format> Stored<T> {
     pub fn text(&self) -> Option<String> {
         match self {
             Self::Absent => None,
-            Self::Unreadable => Some(String::new()),
+            Self::Unreadable | Self::Newer => Some(String::new()),
             Self::Valid(content) => serde_json::to_string(&Versioned { version: T::VERSION, content }).ok(),
         }
     }
@@ -128,9 +133,10 @@ mod tests {
 
     #[test]
     fn damage_is_no_record() {
-        for text in ["", "{", "[]", "{}", &VERSION_1.replace(":1,", ":2,"), &"[".repeat(100_000)] {
+        for text in ["", "{", "[]", "{}", &VERSION_1.replace(":1,", ":0,"), &"[".repeat(100_000)] {
             assert_eq!(Stored::<Record>::parse(Some(text)), Stored::Unreadable);
         }
+        assert_eq!(Stored::<Record>::parse(Some(r#"{"version":2,"all":"new"}"#)), Stored::Newer);
     }
 
     #[test]

@@ -93,7 +93,7 @@ pub fn without_leftovers(policies: &Policies, owners: &Owners, node: &NodeView) 
     let record_is_tidy = match &node.record {
         Stored::Absent => true,
         // It is the agent's to rewrite while it has conditions to describe.
-        Stored::Unreadable => !owners.is_empty(),
+        Stored::Unreadable | Stored::Newer => !owners.is_empty(),
         Stored::Valid(record) => record
             .policies
             .iter()

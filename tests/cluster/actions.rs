@@ -105,7 +105,7 @@ fn every_effect_is_applied_explained_and_undone() {
     wait_eq(|| action_status(&cluster), status);
     let table =
         cluster.kubectl(&["get", "ncp", "-o", "wide"], "").succeeded().split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(table.contains("UP-TO-DATE MODE MESSAGE p 1 1 0 0 1 True") && table.contains(" 1 Enforce "), "{table}");
+    assert!(table.contains("UP-TO-DATE MODE MESSAGE p 1 0 0 0 1 True") && table.contains(" 1 Enforce "), "{table}");
     wait_eq(|| controller.metric(r#"action_nodes{policy="p",action="act",state="applied"}"#), 1.0);
     wait_eq(|| controller.metric("disrupted_nodes"), 1.0);
 
@@ -362,4 +362,17 @@ fn a_start_up_taint_is_lifted_by_a_verdict_from_this_boot() {
         machine.remove("C");
         wait_eq(|| taints(&cluster.node("n")), ["other"]);
     }
+}
+
+#[test]
+fn cleanup_keeps_a_record_that_it_cannot_read_and_says_what_to_do() {
+    let cluster = Cluster::new();
+    for (node, record) in [("damaged", "{"), ("newer", r#"{"version": 2}"#)] {
+        cluster.add_node_with(node, json!({"metadata": {"annotations": {RECORD: record}}}));
+    }
+    let before = cluster.list(NODES);
+    let finished = run(Command::new(BINARY).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "");
+    assert_eq!((finished.code, cluster.list(NODES)), (1, before));
+    assert_contains(&finished.stderr, "is damaged: remove any taint");
+    assert_contains(&finished.stderr, "is from a later release: upgrade");
 }

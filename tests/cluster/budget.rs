@@ -54,7 +54,16 @@ fn most_disrupted_at_once(cluster: &Cluster, history: &History) -> usize {
 }
 
 #[test]
-fn a_hundred_sick_nodes_get_ten_places_through_lost_answers_a_lagging_watch_and_a_killed_leader() {
+fn a_hundred_sick_nodes_get_ten_taints() {
+    ten_places_through_lost_answers_a_lagging_watch_and_a_killed_leader(tainting(json!({})));
+}
+
+#[test]
+fn a_hundred_sick_nodes_get_ten_drains() {
+    ten_places_through_lost_answers_a_lagging_watch_and_a_killed_leader(action("act", "C", json!({"drain": {}})));
+}
+
+fn ten_places_through_lost_answers_a_lagging_watch_and_a_killed_leader(action: Value) {
     let cluster = Cluster::new();
     sick_fleet(&cluster, 100);
     let (leaders_way, standbys_way) = (Proxy::start(&cluster), Proxy::start(&cluster));
@@ -72,7 +81,7 @@ fn a_hundred_sick_nodes_get_ten_places_through_lost_answers_a_lagging_watch_and_
         None => Fault::None,
     });
     let history = cluster.record();
-    cluster.apply(&acting(&[tainting(json!({}))], json!({"budget": {"maxDisrupted": "10%"}})));
+    cluster.apply(&acting(&[action], json!({"budget": {"maxDisrupted": "10%"}})));
     wait_eq(|| disrupted(&cluster).len(), 6);
     leader.kill();
     // By its old cache the standby would start on these, and with them pass the budget.

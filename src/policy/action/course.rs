@@ -111,32 +111,38 @@ impl<'a> Course<'a> {
             ack: node.annotation(ACK).map(str::to_owned),
             ..Entry::default()
         });
-        entry.cleared |= !entry.lifted.is_empty() && matches!(trigger, Trigger::Clear { since } if since <= world.now);
+        let awaits_a_person = !entry.lifted.is_empty() || action.release == Some(Release::Manual);
+        entry.cleared |= awaits_a_person && matches!(trigger, Trigger::Clear { since } if since <= world.now);
         if entry.cleared && is_due {
             (entry.lifted, entry.cleared, entry.drain) = (Vec::new(), false, None);
+            entry.ack = node.annotation(ACK).map(str::to_owned);
         }
         // What a person took off, no action puts back.
         let mut wanted = effects_of(action);
         let others = self.record.entries().filter(|(.., other)| !other.cleared && Some(*other) != applied.as_ref());
         for lifted in others.flat_map(|(.., other)| &other.lifted) {
-            if wanted.iter().any(|effect| effect.has_key_of(lifted)) && !entry.lifted.contains(lifted) {
+            if wanted.iter().any(|effect| effect.is_akin_to(lifted)) && !entry.lifted.contains(lifted) {
                 entry.lifted.push(lifted.clone());
             }
         }
         if wanted.is_empty() {
             return None;
         }
-        wanted.retain(|effect| !entry.lifted.iter().any(|lifted| lifted.has_key_of(effect)));
+        wanted.retain(|effect| !entry.lifted.iter().any(|lifted| lifted.is_akin_to(effect)));
         // `realize` sorts out which of them can be ours.
         (entry.effects, entry.skipped) = (Vec::new(), wanted);
         entry.drain = action.drain.as_ref().map(|_| entry.drain.take().unwrap_or_default());
 
         let demand = Demand {
-            disrupts: entry.disrupts() && !applied.as_ref().is_some_and(Entry::disrupts),
-            evicts: entry.evicts() && !applied.as_ref().is_some_and(Entry::evicts),
+            disrupts: entry.wanted_beyond(applied.as_ref()).any(Effect::disrupts),
+            evicts: entry.evicts_beyond(applied.as_ref()),
         };
         if applied.is_some() && !demand.disrupts && !demand.evicts {
-            self.timed |= entry.cleared || !entry.lifted.is_empty();
+            self.timed |= match trigger {
+                Trigger::Holds { due } => due > world.now,
+                Trigger::Clear { since } => since > world.now,
+                Trigger::Undecided => false,
+            };
             if !policy.paused {
                 record::put(&mut self.record.policies, &policy.name, &action.name, entry);
             }
@@ -169,6 +175,8 @@ impl<'a> Course<'a> {
             return Some(Want::Barred("mode is Observe: would remove the start-up taint"));
         } else if record::each(&self.record.removed_taints).any(|(.., removal)| removal.key == key) {
             return Some(Want::Barred("the taint was lifted once in this boot, so this one is someone else's"));
+        } else if subject.observed.late_taints.iter().any(|late| late == key) {
+            return Some(Want::Barred("the taint came long after the node started, so it is someone else's"));
         }
         let removal = Removal {
             key: key.into(),

@@ -64,6 +64,11 @@ impl Effect {
         (self.kind, &self.key) == (other.kind, &other.key)
     }
 
+    /// The same key, whatever a taint's effect.
+    pub fn is_akin_to(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.key.split(':').next() == other.key.split(':').next()
+    }
+
     fn is_taint(&self, taint: &Taint) -> bool {
         self.key.rsplit_once(':') == Some((&taint.key, &taint.effect))
     }

@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::effect::Presence;
-use super::record::Record;
+use super::effect::{Presence, effects_of};
+use super::record::{self, Entry, Progress, Record};
+use super::{ACK, targets};
+use crate::api::Mode;
 use crate::policy::record::Stored;
 use crate::policy::{Condition, NodeView, Policies};
+
+/// For this long after a node starts, a provisioner may still be adding its start-up taints.
+const START_UP: Duration = Duration::from_secs(300);
 
 /// Of one node.
 #[derive(Debug, Default)]
@@ -18,6 +23,10 @@ pub struct Observed {
     pub(super) missing_since: Duration,
     /// The record that someone deleted or damaged while its effects were still on the node.
     lost_record: Option<Arc<Record>>,
+    /// When the node was first seen, or last seen to boot.
+    started: Duration,
+    /// The keys of the taints that were added after its start.
+    pub(super) late_taints: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +56,14 @@ impl Observed {
             self.missing_since = now;
         }
 
+        if before.is_none() || rebooted {
+            (self.started, self.late_taints) = (now, Vec::new());
+        }
+        let keys = node.taints.iter().map(|taint| &taint.key);
+        let is_new = |key: &String| before.is_some_and(|before| before.taints.iter().all(|taint| taint.key != *key));
+        let is_late = |key: &&String| self.late_taints.contains(key) || (is_new(key) && now > self.started + START_UP);
+        self.late_taints = keys.filter(is_late).cloned().collect();
+
         let last_known = match before.map(|before| &before.actions) {
             Some(Stored::Valid(record)) => Some(Arc::clone(record)),
             Some(_) => self.lost_record.take(),
@@ -54,6 +71,35 @@ impl Observed {
         };
         let has_effects = |record: &Arc<Record>| record.held().any(|effect| effect.presence(node) == Presence::Same);
         self.lost_record = last_known.filter(|_| !matches!(node.actions, Stored::Valid(_))).filter(has_effects);
+    }
+
+    /// Rebuilds a record that was damaged before it could be seen whole, from the actions whose effects are all there.
+    /// An absent one is not rebuilt, since nothing shows that nodepulse ever acted on the node.
+    pub fn recover(&mut self, policies: &Policies, node: &NodeView) {
+        if node.actions != Stored::Unreadable {
+            return;
+        }
+        let mut rebuilt = Record { node_uid: node.uid.clone(), ..self.record(node).clone() };
+        for policy in policies.values().filter(|policy| policy.mode == Mode::Enforce) {
+            for action in policy.actions.iter().filter(|action| targets(policy, action, node)) {
+                let effects = effects_of(action);
+                let is_there =
+                    !effects.is_empty() && effects.iter().all(|effect| effect.presence(node) == Presence::Same);
+                if is_there && record::find(&rebuilt.policies, &policy.name, &action.name).is_none() {
+                    let (ack, drain) =
+                        (node.annotation(ACK).map(str::to_owned), action.drain.as_ref().map(|_| Progress::default()));
+                    let entry = Entry {
+                        reason: "unknown: the record was damaged".into(),
+                        effects,
+                        ack,
+                        drain,
+                        ..Entry::default()
+                    };
+                    record::put(&mut rebuilt.policies, &policy.name, &action.name, entry);
+                }
+            }
+        }
+        self.lost_record = (!rebuilt.policies.is_empty()).then(|| Arc::new(rebuilt));
     }
 
     /// `node` must be the version that was last observed.

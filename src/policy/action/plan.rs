@@ -40,8 +40,8 @@ pub struct Subject<'a> {
     pub pending: &'a [Pending],
     /// Its last write failed. While it waits for the next try, its place may go to another node.
     pub resting: bool,
-    /// What its drain last reported, and for which policy and action.
-    pub drain: Option<(&'a str, &'a str, &'a Progress)>,
+    /// What each of its drains last reported, by policy and action.
+    pub drains: Vec<(&'a str, &'a str, &'a Progress)>,
 }
 
 /// A write that was sent, and may have landed or may yet land.
@@ -56,7 +56,8 @@ impl Pending {
     pub fn add(list: &mut Vec<Self>, record: Arc<Record>, sent: Duration) {
         let claims = |record: &Record| {
             let claim = |(policy, action, entry): (&str, &str, &record::Entry)| {
-                (policy.to_owned(), action.to_owned(), entry.disrupts(), entry.evicts())
+                let disruptive = entry.wanted().filter(|effect| effect.disrupts()).cloned();
+                (policy.to_owned(), action.to_owned(), disruptive.collect::<Vec<_>>(), entry.evicts())
             };
             record.entries().map(claim).collect::<Vec<_>>()
         };
@@ -139,6 +140,7 @@ pub fn plan(world: &World) -> Plan {
         let state = match want {
             Want::Later => State::Waiting,
             Want::Barred(why) => State::Withheld(why.into()),
+            Want::Now { .. } if subject.node.actions == Stored::Newer => State::Withheld(record::NEWER.into()),
             Want::Now { .. } if subject.resting => {
                 State::Withheld("the Node cannot be written: see the controller's log".into())
             }
@@ -167,8 +169,10 @@ pub fn plan(world: &World) -> Plan {
         plan.findings.push(Finding::new(policy, action, subject, state));
     }
 
-    for (subject, mut course) in world.subjects.iter().zip(courses) {
-        plan.order_drain(world, subject, &mut course, &ledger);
+    for (subject, mut course) in
+        world.subjects.iter().zip(courses).filter(|(subject, _)| subject.node.actions != Stored::Newer)
+    {
+        plan.order_drains(world, subject, &mut course, &ledger);
         let is_frozen = |policy: &str| world.policies.get(policy).is_none_or(|policy| policy.is_frozen());
         let mut after = realize(subject.node, &course.owned, course.record, is_frozen, world.wall_clock);
         if after.actions != subject.node.actions {
@@ -183,17 +187,19 @@ pub fn plan(world: &World) -> Plan {
 }
 
 impl Plan {
-    /// Takes in the progress of a node's drain, and has it go on if it may. One drain runs on a node at a time.
-    fn order_drain(&mut self, world: &World, subject: &Subject, course: &mut Course, ledger: &Ledger) {
-        let mut ordered = false;
+    /// Takes in the progress of a node's drains, and has each go on if it may.
+    fn order_drains(&mut self, world: &World, subject: &Subject, course: &mut Course, ledger: &Ledger) {
         record::retain(&mut course.record.policies, |policy, action, entry| {
             // Nothing is evicted until the cordon is known to be on the Node.
             let confirmed = record::find(&subject.node.action_record().policies, policy, action);
             if !entry.drains() || !confirmed.is_some_and(record::Entry::drains) {
                 return true;
             }
-            if let Some((.., progress)) =
-                subject.drain.filter(|(of_policy, of_action, _)| (*of_policy, *of_action) == (policy, action))
+            if let Some((.., progress)) = subject
+                .drains
+                .iter()
+                .copied()
+                .find(|(of_policy, of_action, _)| (*of_policy, *of_action) == (policy, action))
             {
                 entry.drain = Some(progress.clone());
             }
@@ -206,11 +212,13 @@ impl Plan {
             let held = match world.trigger(subject, policy, action, false) {
                 _ if policy.is_frozen() => Some("the policy is paused or invalid"),
                 Trigger::Clear { .. } => Some("its trigger has cleared"),
-                _ => ledger.halted(&policy.name).filter(|_| !action.ignore_budget),
+                Trigger::Undecided => Some("its trigger is Unknown"),
+                Trigger::Holds { due } if due > world.now => Some("its trigger has not held for forSeconds"),
+                Trigger::Holds { .. } => ledger.halted(&policy.name).filter(|_| !action.ignore_budget),
             };
             if let Some(why) = held {
                 self.findings.push(Finding::new(policy, action, subject, State::DrainHeld(why.into())));
-            } else if !std::mem::replace(&mut ordered, true) {
+            } else {
                 let node = Text::clone(&subject.node.name);
                 self.drains.push(DrainOrder {
                     node,

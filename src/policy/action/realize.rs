@@ -10,8 +10,8 @@ pub fn as_found(record: &Record, node: &NodeView) -> Record {
     let mut record = record.clone();
     record::retain(&mut record.policies, |_, _, entry| {
         for effect in std::mem::take(&mut entry.skipped) {
-            let uncordoned = effect.kind == Kind::Cordon && node.cordoned_by.is_none();
-            if uncordoned { &mut entry.lifted } else { &mut entry.skipped }.push(effect);
+            let was_lifted = effect.disrupts() && effect.presence(node) == Presence::Missing;
+            if was_lifted { &mut entry.lifted } else { &mut entry.skipped }.push(effect);
         }
         for effect in std::mem::take(&mut entry.effects) {
             let list = match (effect.kind, effect.presence(node)) {
@@ -20,7 +20,8 @@ pub fn as_found(record: &Record, node: &NodeView) -> Record {
                     &mut entry.lifted
                 }
                 // The kubelet zeroes extended resources when it restarts, which makes them no one else's.
-                (Kind::ExtendedResource, _) | (_, Presence::Same | Presence::Missing) => &mut entry.effects,
+                (Kind::ExtendedResource, _) if node.resource(&effect.key) == Some("0") => &mut entry.effects,
+                (_, Presence::Same | Presence::Missing) => &mut entry.effects,
                 (_, Presence::Different) => &mut entry.skipped,
             };
             list.push(effect);
@@ -76,8 +77,9 @@ pub fn realize(
     after
 }
 
-/// The next step towards a Node without any of our actions, if it has any.
+/// The next step towards a Node without any of our actions, if it has any that are known.
 pub fn release_all(node: &NodeView) -> Option<NodeView> {
     let owned: Vec<_> = as_found(node.action_record(), node).held().cloned().collect();
-    (node.actions != Stored::Absent).then(|| realize(node, &owned, Record::default(), |_| false, Timestamp::UNIX_EPOCH))
+    matches!(node.actions, Stored::Valid(_))
+        .then(|| realize(node, &owned, Record::default(), |_| false, Timestamp::UNIX_EPOCH))
 }

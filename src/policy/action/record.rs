@@ -10,6 +10,8 @@ use crate::policy::record::{Format, Stored};
 
 pub const ANNOTATION: &str = "nodepulse.io/actions";
 
+pub const NEWER: &str = "its annotation nodepulse.io/actions is from a later release: upgrade nodepulse, or undo what it lists and delete it";
+
 /// By policy name, then by action name.
 pub type ByAction<T> = BTreeMap<String, BTreeMap<String, T>>;
 
@@ -40,7 +42,7 @@ pub struct Entry {
     /// What a person took off, and it does not put back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lifted: Vec<Effect>,
-    /// Whether the trigger has cleared since then, so that a new fault may put it back.
+    /// Whether the trigger has cleared, so that a new fault puts back what was lifted, and needs a new acknowledgement.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cleared: bool,
     /// The Node's acknowledgement at the start. Any other is a new one.
@@ -112,6 +114,17 @@ impl Entry {
     pub fn evicts(&self) -> bool {
         self.drains() || self.wanted().any(Effect::evicts)
     }
+
+    /// What it wants that `earlier` did not.
+    pub fn wanted_beyond<'a>(&'a self, earlier: Option<&'a Self>) -> impl Iterator<Item = &'a Effect> {
+        self.wanted()
+            .filter(move |effect| !earlier.into_iter().flat_map(Self::wanted).any(|old| old.has_key_of(effect)))
+    }
+
+    /// Whether it evicts in a way that `earlier` did not.
+    pub fn evicts_beyond(&self, earlier: Option<&Self>) -> bool {
+        (self.drains() && !earlier.is_some_and(Self::drains)) || self.wanted_beyond(earlier).any(Effect::evicts)
+    }
 }
 
 impl Record {
@@ -125,9 +138,8 @@ impl Record {
 
     /// The policies that evict under this record and did not under `earlier`.
     pub fn new_evictions<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
-        let is_new = |policy, action| !find(&earlier.policies, policy, action).is_some_and(Entry::evicts);
         self.entries()
-            .filter(move |(policy, action, entry)| entry.evicts() && is_new(policy, action))
+            .filter(move |(policy, action, entry)| entry.evicts_beyond(find(&earlier.policies, policy, action)))
             .map(|(policy, ..)| policy)
     }
 

@@ -75,7 +75,8 @@ fn terms_combine_with_three_values() {
             let mut sim = Sim::single(merged(taint("NoSchedule"), when.clone()));
             for (c, d) in [(before, before), (c, d)] {
                 sim.edit(0, |node| {
-                    [("C", c), ("D", d)].into_iter().for_each(|(type_, status)| set_status(node, type_, status))
+                    set_status(node, "C", c);
+                    set_status(node, "D", d);
                 });
             }
             sim.wait(9999);
@@ -183,7 +184,8 @@ fn an_exempt_node_is_released() {
 
 #[test]
 fn what_a_person_takes_off_stays_off_until_the_trigger_has_cleared() {
-    let edits: [(Value, fn(&mut NodeView)); 2] =
+    type Edit = fn(&mut NodeView);
+    let edits: [(Value, Edit); 2] =
         [(taint("NoSchedule"), |node| node.taints.clear()), (json!({"drain": {}}), |node| node.cordoned_by = None)];
     for (effect, lift) in edits {
         for release_after in [0, 9999] {
@@ -293,7 +295,7 @@ fn a_drain_runs_after_the_cordon_while_it_is_called_for() {
     set_status(&mut unhealthy, "C", True);
     sim.see(unhealthy);
     assert!(sim.plan().drains.is_empty(), "the cordon is not on the Node yet");
-    for (status, drains) in [(True, 1), (Unknown, 1), (False, 0), (True, 1)] {
+    for (status, drains) in [(True, 1), (Unknown, 0), (False, 0), (Unknown, 0), (True, 1)] {
         assert_eq!(sim.set(status).drains.len(), drains, "{status:?}");
     }
     for (state, drains) in [(DrainState::TimedOut, 1), (DrainState::Drained, 0)] {

@@ -2,6 +2,7 @@
 
 mod brakes;
 mod lifecycle;
+mod meddling;
 mod properties;
 
 use std::collections::BTreeMap;
@@ -104,6 +105,7 @@ impl Sim {
         let before = self.known.get(&view.name).map(|known| known.view.clone());
         let known = self.known.entry(Text::clone(&view.name)).or_default();
         known.observed.observe(before.as_ref(), &view, self.now);
+        known.observed.recover(&self.policies, &view);
         self.history.observe_node(before.as_ref(), &view, self.now);
         (known.view, known.pending) = (view, Vec::new());
     }
@@ -129,7 +131,7 @@ impl Sim {
             observed,
             pending,
             resting: false,
-            drain,
+            drains: drain.into_iter().collect(),
         });
         let count =
             |policy: &str| self.known.values().filter(|known| self.policies[policy].selects(&known.view)).count();

@@ -15,6 +15,8 @@ const INTERVAL: u32 = 30;
 struct Spec {
     evicts: bool,
     cordons: bool,
+    drains: bool,
+    manual: bool,
     hold: u32,
     observes: bool,
     paused: bool,
@@ -38,8 +40,17 @@ enum Step {
 
 fn spec() -> impl Strategy<Value = Spec> {
     let rarely = || prop::bool::weighted(0.1);
-    (any::<(bool, bool)>(), prop_oneof![Just(0), Just(20)], rarely(), rarely())
-        .prop_map(|((evicts, cordons), hold, observes, paused)| Spec { evicts, cordons, hold, observes, paused })
+    (any::<(bool, bool, bool, bool)>(), prop_oneof![Just(0), Just(20)], rarely(), rarely()).prop_map(
+        |((evicts, cordons, drains, manual), hold, observes, paused)| Spec {
+            evicts,
+            cordons,
+            drains,
+            manual,
+            hold,
+            observes,
+            paused,
+        },
+    )
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -74,7 +85,7 @@ impl Cluster {
             "when": {"anyOf": [{"type": "C", "status": "True", "forSeconds": spec.hold}]},
             "taint": {"key": name, "effect": if spec.evicts { "NoExecute" } else { "NoSchedule" }},
             "cordon": spec.cordons, "labels": {"l": "ours"}, "extendedResources": {"x.io/r": 1},
-            "releaseAfterSeconds": spec.hold,
+            "releaseAfterSeconds": spec.hold, "drain": spec.drains.then(|| json!({})), "release": spec.manual.then_some("Manual"),
         }));
         let budget = json!({"maxDisrupted": self.budget, "haltAbove": self.halt_above, "minIntervalSeconds": INTERVAL});
         let fields = json!({"budget": budget, "mode": if spec.observes { "Observe" } else { "Enforce" }});
@@ -122,11 +133,11 @@ impl Cluster {
                 let edit = self.in_flight.remove(index % self.in_flight.len());
                 self.land(&edit);
             }
-            Step::Land(_) => {}
+
             Step::Deliver(index) if *self.sim.node(index % count) != self.server[index % count] => {
                 self.sim.see(self.server[index % count].clone());
             }
-            Step::Deliver(_) => {}
+            Step::Land(_) | Step::Deliver(_) => {}
             Step::FailOver => {
                 self.in_flight.clear();
                 self.sim.fail_over(self.server.clone());
@@ -139,14 +150,21 @@ impl Cluster {
     fn send(&mut self, mask: u8) {
         let affected =
             self.sim.nodes().iter().filter(|node| !node.is_ready() || node.conditions[1].status == True).count();
-        for (index, edit) in self.sim.plan().edits.into_iter().enumerate() {
-            let known = self.sim.known.get_mut(&edit.name).unwrap();
-            let starts_evicting = edit.action_record().new_evictions(known.view.action_record()).next().is_some();
-            assert!(!starts_evicting || affected <= self.halt_above, "an eviction under a halt");
-            assert!(
-                is_disrupted(&known.view) || !is_disrupted(&edit) || edit.conditions[1].status == True,
-                "a healthy node"
+        let plan = self.sim.plan();
+        for drain in &plan.drains {
+            assert!(affected <= self.halt_above, "a drain under a halt");
+            assert_eq!(
+                self.sim.known[&drain.node].view.conditions[1].status, True,
+                "a drain of a node that may be healthy"
             );
+        }
+        for (index, edit) in plan.edits.into_iter().enumerate() {
+            let known = self.sim.known.get_mut(&edit.name).unwrap();
+            let added: Vec<_> = edit.taints.iter().filter(|taint| !known.view.taints.contains(taint)).collect();
+            let starts_evicting = added.iter().any(|taint| taint.effect == "NoExecute");
+            assert!(!starts_evicting || affected <= self.halt_above, "an eviction under a halt");
+            let cordons = known.view.cordoned_by.is_none() && edit.cordoned_by.is_some();
+            assert!((added.is_empty() && !cordons) || edit.conditions[1].status == True, "a healthy node");
             if index == 0 || mask >> (index % 8) & 1 == 1 {
                 Pending::add(&mut known.pending, stored(&edit), self.sim.now);
                 self.in_flight.push(edit);
@@ -205,7 +223,7 @@ proptest! {
             cluster.check(cluster_budget as usize);
         }
 
-        let calm = Spec { evicts: false, cordons: true, hold: 20, observes: false, paused: false };
+        let calm = Spec { evicts: false, cordons: true, drains: false, manual: false, hold: 20, observes: false, paused: false };
         let mending = (0..nodes).flat_map(|index| [Step::Condition(index, "C", False), Step::Deliver(index)]);
         for step in mending.chain([Step::Policy("p", Some(calm)), Step::Policy("q", None)]) {
             cluster.take(&step);
