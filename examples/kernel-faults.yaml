@@ -11,36 +11,36 @@ spec:
   nodeSelector:
     matchLabels: {kubernetes.io/os: linux}
   probes:
-  # Whatever its cause, an oops has a line with an error code and a counter, on x86 and on Arm.
+  # An oops has a line with an error code and a counter, on x86 and on Arm. The pattern is longer than a process's
+  # name can be, since those appear in the log too. The lookback reaches back to the boot.
   - name: oops
-    log: {source: Kernel, pattern: '^.+: [0-9a-f]{1,16} \[#\d+\]( |$)'}
+    log:
+      source: Kernel
+      pattern: '^(Oops|Internal error|general protection fault|invalid opcode|divide error|stack segment|double fault|int3).*: [0-9a-f]{4,16} \[#\d+\][ A-Z_]*$'
+      lookbackSeconds: 31536000
     reason: KernelOops
   - name: hard-lockup
-    log: {source: Kernel, pattern: 'Watchdog detected hard LOCKUP on cpu \d+'}
+    log: {source: Kernel, pattern: 'Watchdog detected hard LOCKUP on cpu \d+', lookbackSeconds: 31536000}
     reason: HardLockup
+  # Without the number in braces, the line is the firmware's record of an earlier boot.
   - name: hardware-error
-    log: {source: Kernel, pattern: '\[Hardware Error\]: event severity: fatal$'}
+    log: {source: Kernel, pattern: '^\{\d+\}\[Hardware Error\]: event severity: fatal$', lookbackSeconds: 31536000}
     reason: FatalHardwareError
 
   # A disk that belongs to one Pod can fail too. To leave such disks out, add an excludePattern.
   - name: ext4
-    log: {source: Kernel, pattern: '^EXT4-fs \([^)]+\): Remounting filesystem read-only'}
+    log: {source: Kernel, pattern: '^EXT4-fs \([^)]+\): Remounting filesystem read-only', lookbackSeconds: 31536000}
     reason: Ext4ReadOnly
   - name: xfs
-    log: {source: Kernel, pattern: '^XFS \([^)]+\): .*(Shutting down filesystem|has been shut down due to log error)'}
-    reason: XfsShutDown
-  - name: btrfs
-    log: {source: Kernel, pattern: '^BTRFS info \(device [^)]+\): forced readonly'}
-    reason: BtrfsReadOnly
-
-  # One stall may be a virtual machine that was paused.
-  - name: cpu-stalls
     log:
       source: Kernel
-      pattern: 'BUG: soft lockup - CPU#\d+ stuck for|INFO: rcu_\w+ (self-detected stall on CPU|detected stalls on CPUs)'
-      minMatches: 3
-      windowSeconds: 1800
-    reason: CPUStalls
+      pattern: '^XFS \([^)]+\): .*(Shutting down filesystem|has been shut down due to log error)'
+      lookbackSeconds: 31536000
+    reason: XfsShutDown
+  - name: btrfs
+    log: {source: Kernel, pattern: '^BTRFS info \(device [^)]+\): forced readonly', lookbackSeconds: 31536000}
+    reason: BtrfsReadOnly
+
   # The kernel reports only 10 hung tasks in a boot, unless kernel.hung_task_warnings is -1.
   - name: hung-daemon
     log:
@@ -49,6 +49,12 @@ spec:
       windowSeconds: 1800
     reason: DaemonHung
 
+  # A virtual machine that was paused logs a stall for each CPU, so no count of them shows a fault.
+  - name: cpu-stall
+    log:
+      source: Kernel
+      pattern: 'BUG: soft lockup - CPU#\d+ stuck for|INFO: rcu_\w+ (self-detected stall on CPU|detected stalls on CPUs)'
+    reason: CPUStall
   - name: hung-task
     log: {source: Kernel, pattern: '^INFO: task .+:\d+ blocked( in I/O wait)? for more than \d+ seconds'}
     reason: TaskHung
@@ -58,4 +64,4 @@ spec:
   conditions:
   - {type: KernelFault, trueWhen: Failing, probes: [oops, hard-lockup, hardware-error]}
   - {type: FilesystemFault, trueWhen: Failing, probes: [ext4, xfs, btrfs]}
-  - {type: KernelStalling, trueWhen: Failing, probes: [cpu-stalls, hung-daemon]}
+  - {type: KernelStalling, trueWhen: Failing, probes: [hung-daemon]}

@@ -14,14 +14,21 @@ spec:
   probes:
   #  48, 95, 140  uncorrectable memory errors   62  microcontroller halted   64  row remapping failed
   #  74  NVLink error   79  fallen off the bus   119, 120  GSP firmware failed   143  initialisation failed
-  # Codes that a faulty program causes, such as 13, 31, 43 and 45, are left out.
+  # Codes that a faulty program causes, such as 13, 31, 43 and 45, are left out. The lookback reaches back to the boot.
   - name: fatal-xid
-    log: {source: Kernel, pattern: '^NVRM: Xid \([^)]+\): (48|62|64|74|79|95|119|120|140|143),'}
+    log: {source: Kernel, pattern: '^NVRM: Xid \([^)]+\): (48|62|64|74|79|95|119|120|140|143),', lookbackSeconds: 31536000}
     reason: FatalXid
   # With Xid 154, recent drivers say themselves that a GPU needs a reset, a drain or a reboot.
   - name: recovery-needed
-    log: {source: Kernel, pattern: '^NVRM: Xid \([^)]+\): 154, .*GPU recovery action changed from .* to 0x[1-9a-f]'}
+    log:
+      source: Kernel
+      pattern: '^NVRM: Xid \([^)]+\): 154, .*GPU recovery action changed from .* to 0x[1-9a-f]'
+      lookbackSeconds: 31536000
     reason: GPURecoveryNeeded
+  # A GPU that is gone when the driver loads gets no Xid.
+  - name: off-the-bus
+    log: {source: Kernel, pattern: '^\s*NVRM: fallen off the bus and is not responding', lookbackSeconds: 31536000}
+    reason: GPUOffTheBus
   - name: any-xid
     log: {source: Kernel, pattern: '^NVRM: Xid \([^)]+\): \d+,'}
     reason: Xid
@@ -40,5 +47,5 @@ spec:
     periodSeconds: 30
     failureThreshold: 10 # The count is 0 for a moment whenever the kubelet or the device plugin restarts.
   conditions:
-  - {type: GPUFault, trueWhen: Failing, probes: [fatal-xid, recovery-needed]}
+  - {type: GPUFault, trueWhen: Failing, probes: [fatal-xid, recovery-needed, off-the-bus]}
   - {type: GPUsMissing, trueWhen: Failing, probes: [advertised]}

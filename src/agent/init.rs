@@ -2,12 +2,16 @@
 //!
 //! What a command leaves behind becomes a child of PID 1, and stays a zombie until that reaps it. Reaping every child
 //! would steal the exit codes that probes wait for, so PID 1 starts the real process and does nothing else.
+//! It also ends what left a command's process group, and so outlived it.
 
 use std::io;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 use tokio::signal::unix::{SignalKind, signal};
+
+const STRAY_CHECK: Duration = Duration::from_secs(5);
 
 pub fn is_pid_1() -> bool {
     getpid().is_init()
@@ -18,9 +22,18 @@ pub async fn supervise() -> io::Result<ExitCode> {
     let mut exits = signal(SignalKind::child())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let worker = Pid::from_child(&Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).spawn()?);
+    let (mut checks, mut suspects) = (tokio::time::interval(STRAY_CHECK), Vec::new());
+    checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let to_pass_on = tokio::select! {
             _ = exits.recv() => None,
+            _ = checks.tick() => {
+                // Only on the second sight, so that one which is heeding its SIGTERM may finish.
+                let found = strays(worker);
+                found.iter().filter(|stray| suspects.contains(*stray)).for_each(|stray| _ = kill_process(*stray, Signal::KILL));
+                suspects = found;
+                None
+            }
             _ = terminate.recv() => Some(Signal::TERM),
             _ = interrupt.recv() => Some(Signal::INT),
         };
@@ -34,4 +47,23 @@ pub async fn supervise() -> io::Result<ExitCode> {
             }
         }
     }
+}
+
+/// The processes that PID 1 has adopted, and that no command which is still running can have started.
+fn strays(worker: Pid) -> Vec<Pid> {
+    // Each with its parent and its start time.
+    let describe = |entry: std::fs::DirEntry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
+        Some((id, Pid::from_raw(fields.nth(1)?.parse().ok()?)?, fields.nth(17)?.parse::<u64>().ok()?))
+    };
+    // The /proc of another PID namespace would name other processes.
+    let is_ours = std::fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == "1");
+    let entries = std::fs::read_dir("/proc").into_iter().filter(|_| is_ours).flatten().flatten();
+    let processes: Vec<_> = entries.filter_map(describe).collect();
+    let commands = processes.iter().filter(|(_, parent, _)| *parent == worker);
+    let oldest_command = commands.map(|(.., started)| *started).min().unwrap_or(u64::MAX);
+    let adopted = processes.iter().filter(|(id, parent, _)| parent.is_init() && *id != worker);
+    adopted.filter(|(.., started)| *started < oldest_command).map(|(id, ..)| *id).collect()
 }

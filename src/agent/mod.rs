@@ -20,7 +20,7 @@ use crate::cluster::{Change, PolicyCache, Watch, is_older, watch_policies};
 use crate::engine::Engine;
 use crate::node::Writer;
 use crate::policy::NodeView;
-use crate::policy::publish::is_under_way;
+use crate::policy::publish::{is_under_way, reported_failures};
 use crate::policy::view::AGENT;
 use crate::probe::{self, Host};
 use crate::role::{self, Role, Wiring, sleep_until};
@@ -83,26 +83,27 @@ pub async fn run(options: Options) -> Result<(), String> {
     let (mut wake_at, mut synced) = (None, false);
     loop {
         let changed = tokio::select! {
-            () = shutdown.requested() => break,
-            Some(question) = questions.recv() => {
-                question.answer(synced);
-                false
-            }
-            change = policy_watch.next() => agent.policies_changed(&change),
-            change = node_watch.next() => agent.node_changed(change, &options.node_name),
-            update = agent.engine.next() => {
-                agent.node.iter().for_each(|node| role::publish(&mut agent.events, node, &update.notices));
-                update.changed
-            }
-            finished = agent.publisher.finished() => {
-                if finished.timed_out {
-                    [&mut policy_watch, &mut node_watch].into_iter().filter(|watch| watch.is_silent()).for_each(Watch::restart);
-                }
-                agent.write_finished(finished);
-                true
-            }
-            () = sleep_until(wake_at) => true,
-        };
+                    () = shutdown.requested() => break,
+                    Some(question) = questions.recv() => {
+                        question.answer(synced);
+                        false
+                    }
+                    change = policy_watch.next() => agent.policies_changed(&change),
+                    change = node_watch.next() => agent.node_changed(change, &options.node_name),
+                    update = agent.engine.next() => {
+                        agent.node.iter().for_each(|node| role::publish(&mut agent.events, node, &update.notices));
+                        update.changed
+                    }
+                    finished = agent.publisher.finished() => {
+                        if finished.timed_out {
+                            policy_watch.suspect();
+        node_watch.suspect();
+                        }
+                        agent.write_finished(finished);
+                        true
+                    }
+                    () = sleep_until(wake_at) => true,
+                };
         if changed {
             wake_at = agent.decide();
             synced |= agent.node.is_some() && agent.policies.get().is_some();
@@ -167,6 +168,9 @@ impl Agent {
         if let Some((policies, node)) = self.policies.get().zip(self.node.as_ref()) {
             self.engine.logs.see_policies(policies);
             let selected = policies.values().filter(|policy| policy.selects(node));
+            for policy in selected.clone() {
+                self.engine.logs.inherit(policy, &reported_failures(policy, node, self.publisher.boot_id()));
+            }
             self.engine.run(selected, |policy| is_under_way(policy, node, self.publisher.boot_id()));
         }
     }

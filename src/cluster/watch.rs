@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -21,12 +22,13 @@ use crate::telemetry::metrics::{METRICS, count};
 const PAGE_SIZE: u32 = 100;
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
 /// A watch is renewed this often, which bounds how long a silent connection goes unnoticed.
-const WATCH_SECONDS: std::ops::Range<u32> = 90..150;
+const WATCH_SECONDS: Range<u32> = 90..150;
+const CLOSE_WATCH_SECONDS: Range<u32> = 20..30;
 /// A watch that has lasted this long was sound, and the next failure starts the backoff afresh.
 const SOUND_AFTER: Duration = Duration::from_secs(10);
 
-const SILENT_AFTER: Duration = Duration::from_secs(5);
-/// A watch this young is not suspected of silence.
+const SIGN_LIMIT: Duration = Duration::from_secs(2);
+/// A watch is not taken for silent before it is this old.
 const SUSPECTED_AFTER: Duration = Duration::from_secs(20);
 /// A server that is starting may not know a CRD for a moment.
 const MISSING_AFTER: Duration = Duration::from_secs(15);
@@ -70,13 +72,15 @@ pub enum Step<T> {
 type Events<T> = BoxStream<'static, watcher::Result<Event<Item<T>>>>;
 
 pub struct Watch<T> {
-    start: Box<dyn Fn() -> Events<T> + Send + Sync>,
+    start: Box<dyn Fn(u32) -> Events<T> + Send + Sync>,
+    renewal_seconds: Range<u32>,
     resource: String,
     stream: Option<Events<T>>,
     /// While it lists, the deadline for the next page.
     page_due: Option<Instant>,
     listed: Vec<T>,
-    heard_at: Instant,
+    /// While it is suspected of silence, the deadline for a sign of life.
+    sign_due: Option<Instant>,
     began_at: Instant,
     may_be_missing: bool,
     missing_since: Option<Instant>,
@@ -92,14 +96,13 @@ impl<T: Versioned> Watch<T> {
         let api = Api::<Item<T>>::all_with(client, &resource);
         let config = watcher::Config { field_selector: fields, ..watcher::Config::default() }.page_size(PAGE_SIZE);
         Self {
-            start: Box::new(move || {
-                watcher::watcher(api.clone(), config.clone().timeout(fastrand::u32(WATCH_SECONDS))).boxed()
-            }),
+            start: Box::new(move |seconds| watcher::watcher(api.clone(), config.clone().timeout(seconds)).boxed()),
+            renewal_seconds: WATCH_SECONDS,
             resource: resource.plural,
             stream: None,
             page_due: None,
             listed: Vec::new(),
-            heard_at: Instant::now(),
+            sign_due: None,
             began_at: Instant::now(),
             may_be_missing: false,
             missing_since: None,
@@ -114,16 +117,23 @@ impl<T: Versioned> Watch<T> {
         Self { may_be_missing: true, ..self }
     }
 
-    /// Lists again on a new connection.
-    pub fn restart(&mut self) {
-        (self.stream, self.page_due) = (None, None);
+    /// Notices silence sooner, for more requests. That suits the controller, of which there are few.
+    pub fn closely(self) -> Self {
+        Self { renewal_seconds: CLOSE_WATCH_SECONDS, ..self }
     }
 
-    /// Whether to restart it, now that another call suggests a silent connection. This is seldom so: a server that is
-    /// merely slow must not get a list from everyone for each call that times out.
-    pub fn is_silent(&self) -> bool {
-        let is_watching = self.stream.is_some() && self.page_due.is_none();
-        is_watching && self.heard_at.elapsed() > SILENT_AFTER && self.began_at.elapsed() > SUSPECTED_AFTER
+    /// Lists again on a new connection.
+    pub fn restart(&mut self) {
+        (self.stream, self.page_due, self.sign_due) = (None, None, None);
+    }
+
+    /// For when another call suggests that the connection has gone silent. It lists again unless it delivers soon. A
+    /// server that is merely slow must not get a list from everyone for each call that times out, so a young watch
+    /// gets longer.
+    pub fn suspect(&mut self) {
+        if self.stream.is_some() && self.page_due.is_none() {
+            self.sign_due.get_or_insert((Instant::now() + SIGN_LIMIT).max(self.began_at + SUSPECTED_AFTER));
+        }
     }
 
     /// Why it is not watching, until it has listed again.
@@ -151,19 +161,24 @@ impl<T: Versioned> Watch<T> {
             if self.stream.is_none() {
                 tokio::time::sleep_until(self.starts_at).await;
             }
-            let next = self.stream.get_or_insert_with(&self.start).next();
-            let event = match self.page_due {
+            let next =
+                self.stream.get_or_insert_with(|| (self.start)(fastrand::u32(self.renewal_seconds.clone()))).next();
+            let event = match self.page_due.or(self.sign_due) {
                 Some(deadline) => tokio::time::timeout_at(deadline, next).await.ok().flatten(),
                 None => next.await,
             };
-            self.heard_at = Instant::now();
+            if self.sign_due.take().is_some() && event.is_none() {
+                self.restart();
+                continue;
+            }
+            let now = Instant::now();
             return match event {
                 Some(Ok(Event::Init)) => {
-                    (self.began_at, self.page_due) = (self.heard_at, Some(self.heard_at + PAGE_LIMIT));
+                    (self.began_at, self.page_due) = (now, Some(now + PAGE_LIMIT));
                     Step::ListBegan
                 }
                 Some(Ok(Event::InitApply(item))) => {
-                    self.page_due = Some(self.heard_at + PAGE_LIMIT);
+                    self.page_due = Some(now + PAGE_LIMIT);
                     Step::Listed(item.object)
                 }
                 Some(Ok(Event::InitDone)) => {

@@ -107,8 +107,8 @@ pub async fn run(options: Options) -> Result<(), String> {
     let (timing, dry_run) = (Timing { lease: seconds(options.lease_seconds) }, options.role.dry_run);
     let namespace = options.lease_namespace.unwrap_or_else(|| client.default_namespace().to_owned());
     let mut lease = Lease::start(client.clone(), &namespace, timing, dry_run);
-    let mut policy_watch = watch_policies(client.clone());
-    let mut node_watch = Watch::<NodeView>::new::<Node>(client.clone(), None);
+    let mut policy_watch = watch_policies(client.clone()).closely();
+    let mut node_watch = Watch::<NodeView>::new::<Node>(client.clone(), None).closely();
     let limits =
         Limits { max_disrupted: options.max_disrupted_nodes, orphan_grace: seconds(options.orphan_grace_seconds) };
     let mut controller = Controller::new(client, timing, limits, dry_run);
@@ -123,15 +123,14 @@ pub async fn run(options: Options) -> Result<(), String> {
             Some(question) = questions.recv() => question.answer(controller.fleet.is_complete()),
             contact = lease.next() => {
                 // A new leader lists afresh: its watches may not have brought the old leader's last writes yet.
-                let takes_over = matches!(contact, Contact::Leading { .. }) && controller.leads_until.is_none();
-                let timed_out = matches!(contact, Contact::Failed(CallError::TimedOut));
-                if takes_over || (timed_out && policy_watch.is_silent()) {
+                if matches!(contact, Contact::Leading { .. }) && controller.leads_until.is_none() {
                     policy_watch.restart();
-                    controller.policy_watch_state.restarted();
-                }
-                if takes_over || (timed_out && node_watch.is_silent()) {
                     node_watch.restart();
+                    controller.policy_watch_state.restarted();
                     controller.node_watch_state.restarted();
+                } else if matches!(contact, Contact::Failed(CallError::TimedOut)) {
+                    policy_watch.suspect();
+                    node_watch.suspect();
                 }
                 controller.contact(&contact);
             }
@@ -142,10 +141,7 @@ pub async fn run(options: Options) -> Result<(), String> {
             change = policy_watch.next() => controller.policies_changed(&change),
             applied = controller.node_writes.finished() => {
                 // The Node has a version that the watch has not brought.
-                if matches!(applied.result, Ok(Attempt::Outdated(_))) && node_watch.is_silent() {
-                    node_watch.restart();
-                    controller.node_watch_state.restarted();
-                }
+                if matches!(applied.result, Ok(Attempt::Outdated(_))) { node_watch.suspect(); }
                 controller.node_written(applied);
             }
             () = controller.statuses.finished() => controller.write_status(),
@@ -242,7 +238,10 @@ impl Controller {
     fn nodes_changed(&mut self, step: Step<NodeView>) {
         let clock = self.clock();
         match step {
-            Step::ListBegan => self.fleet.begin_list(),
+            Step::ListBegan => {
+                self.fleet.begin_list();
+                self.node_watch_state.restarted();
+            }
             Step::Listed(node) => self.fleet.listed(node, clock),
             Step::ListEnded => {
                 self.fleet.end_list();

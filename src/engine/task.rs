@@ -47,7 +47,7 @@ pub async fn repeat(
         let seen = prober.observe().await;
         let duration = started.elapsed();
         // The agent was paused or starved during the run, which is not the target's fault.
-        if duration > probe.timeout() + SLACK {
+        if duration > probe.timeout() + SLACK / 4 {
             continue;
         }
         starts = (starts.max(started.checked_sub(SLACK / 4).unwrap_or(started)) + probe.period()).max(Instant::now());

@@ -124,6 +124,27 @@ fn describe(probes: &[(&Probe, &str)]) -> String {
     parts.collect::<Vec<_>>().join("; ")
 }
 
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct FailingProbe {
+    pub name: String,
+    pub message: String,
+}
+
+/// Takes a condition's message, `a: what a saw; b: what b saw`, apart again.
+pub fn failing_probes(message: &str, names: &[String]) -> Vec<FailingProbe> {
+    let mut probes: Vec<FailingProbe> = Vec::new();
+    for part in message.split("; ") {
+        let is_new =
+            |name: &str| names.iter().any(|known| known == name) && probes.iter().all(|seen| seen.name != name);
+        match (part.split_once(": ").filter(|(name, _)| is_new(name)), probes.last_mut()) {
+            (Some((name, message)), _) => probes.push(FailingProbe { name: name.into(), message: message.into() }),
+            (None, Some(last)) => last.message.extend(["; ", part]),
+            (None, None) => {}
+        }
+    }
+    probes
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -170,6 +191,21 @@ mod tests {
             let wordy = Outcome::Fail("x".repeat(400));
             let message = assess(&policy, &policy.conditions[0], |_| Some(&wordy)).message;
             assert!(message.len() <= MESSAGE_LIMIT && names.iter().all(|name| message.contains(name)), "{message}");
+        }
+    }
+
+    #[test]
+    fn messages_come_apart_at_the_names_of_probes() {
+        for (message, expected) in [
+            ("a: down; b: exit code 1: no; c: x; a: y", &["a=down", "b=exit code 1: no; c: x; a: y"][..]),
+            ("1 of 2 probes pass; b: down", &["b=down"]),
+            ("the probe passes", &[]),
+        ] {
+            let found = failing_probes(message, &["a".into(), "b".into()]);
+            assert_eq!(
+                found.iter().map(|probe| format!("{}={}", probe.name, probe.message)).collect::<Vec<_>>(),
+                expected
+            );
         }
     }
 

@@ -41,6 +41,9 @@ pub struct Matches {
     /// Of the latest matches, oldest first.
     times: VecDeque<u64>,
     last: Sample,
+    /// The message of a latch that the Node showed when the state file had been lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<String>,
 }
 
 impl Matches {
@@ -74,6 +77,7 @@ impl Matches {
             Hold::Window(window) => self.times.retain(|time| time.saturating_add(window) > now),
             Hold::Never => self.times.clear(),
         }
+        self.inherited = None;
         self.count = self.times.len() as u64;
         if self.count == 0 {
             self.clear();

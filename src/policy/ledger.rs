@@ -90,6 +90,15 @@ impl Ledger {
         clears
     }
 
+    /// Latches a probe of which nothing is known here, although the Node shows it as failed.
+    pub fn inherit(&mut self, key: String, message: &str) {
+        self.probes.entry(key).or_insert_with(|| {
+            let mut entry = Entry::default();
+            entry.matches.inherited = Some(message.to_owned());
+            entry
+        });
+    }
+
     /// A probe that is new, or new to its source, starts at `since`. Any other goes on where it was.
     pub fn enrol(&mut self, key: &str, source: &str, since: u64) {
         let entry = self.probes.entry(key.to_owned()).or_default();

@@ -3,6 +3,8 @@
 use serde_json::Value;
 
 pub const CAP: usize = 256 * 1024;
+/// A small object takes over a kilobyte once it is decoded and handed to an expression.
+const JSON_VALUE_LIMIT: usize = 10_000;
 
 #[derive(Default)]
 pub struct Content {
@@ -28,12 +30,39 @@ impl Content {
 
     /// The content as JSON, or else a note in `absent` on why not. `what` is the note's subject.
     pub fn json(&self, what: &str, absent: &mut Vec<(&'static str, String)>) -> Option<Value> {
-        let why = match serde_json::from_slice(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes)) {
-            _ if self.truncated => format!("{what} is longer than {} KiB", CAP / 1024),
-            Ok(json) => return Some(json),
-            Err(error) => format!("{what} is not JSON at line {}, column {}", error.line(), error.column()),
+        let why = if self.truncated {
+            format!("{what} is longer than {} KiB", CAP / 1024)
+        } else if inner_values(&self.bytes) > JSON_VALUE_LIMIT {
+            format!("{what} has more than {JSON_VALUE_LIMIT} values")
+        } else {
+            match serde_json::from_slice(self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes)) {
+                Ok(json) => return Some(json),
+                Err(error) => format!("{what} is not JSON at line {}, column {}", error.line(), error.column()),
+            }
         };
         absent.push(("json", why));
         None
+    }
+}
+
+/// Each value in a list or an object follows a bracket or a comma.
+fn inner_values(json: &[u8]) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' | b',' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn values_are_counted_outside_strings() {
+        assert_eq!(super::inner_values(br#"{"a,\"[": [1, 2, "{\\"], "b": 3}"#), 5);
     }
 }

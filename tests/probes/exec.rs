@@ -46,6 +46,10 @@ fn the_environment_is_the_policys_alone_and_is_not_echoed() {
     let probed =
         shell(r#"echo "$(NODE_NAME) $WHERE ${CARGO:-unset} $(echo sub) $TOKEN""#, json!({"exec": {"env": env}}));
     assert_eq!(probed.message, "exit code 0: worker 127.0.0.1 unset sub ***");
+    let values = ["backup", "backup-Zx81kq", "of a block\n", "secret-$(NODE_NAME)"];
+    let env = ["A", "B", "C", "D"].into_iter().zip(values).map(|(name, value)| json!({"name": name, "value": value}));
+    let probed = shell("echo $A $B $C $D", json!({"exec": {"env": env.collect::<Value>()}}));
+    assert_eq!(probed.message, "exit code 0: *** *** *** ***");
 }
 
 #[test]

@@ -6,7 +6,10 @@ use crate::support::process::Machine;
 use crate::support::{items, repository, state_of};
 
 /// Lines of a healthy node, among them some that only resemble a fault.
-const ORDINARY: [&str; 18] = [
+const ORDINARY: [&str; 21] = [
+    "[Hardware Error]: event severity: fatal",
+    "Oops: 0000 [#1][4411]: segfault at 0 ip 000055d0c1a2b1c9 sp 00007ffd3c1e9a40 error 4",
+    r"traps: 0000 [#1] SMP\x0a[4412] general protection fault ip:7f2a1c0 sp:7ffe2b8 error:0",
     "Linux version 6.8.0-51-generic (buildd@lcy02-amd64-091) #52-Ubuntu SMP PREEMPT_DYNAMIC",
     "NMI watchdog: Enabled. Permanently consumes one hw-PMU counter.",
     "rcu: Hierarchical SRCU implementation.",
@@ -78,8 +81,8 @@ fn kernel_faults() {
         ),
         (&["XFS (nvme1n1): Filesystem has been shut down due to log error (0x2)."], xfs),
         (&["BTRFS info (device sda3: state EA): forced readonly"], "btrfs FilesystemFault=True/BtrfsReadOnly"),
-        (&[soft_lockup], ""),
-        (&stalls, "cpu-stalls KernelStalling=True/CPUStalls"),
+        (&[soft_lockup], "cpu-stall"),
+        (&stalls, "cpu-stall"),
         (
             &["INFO: task containerd:1290 blocked for more than 122 seconds."],
             "hung-daemon hung-task KernelStalling=True/DaemonHung",
@@ -92,6 +95,26 @@ fn kernel_faults() {
     ] {
         assert_eq!(faults("kernel-faults", lines), expected, "{lines:?}");
     }
+}
+
+#[test]
+fn a_latching_probe_looks_back_to_the_boot() {
+    for example in ["kernel-faults", "nvidia-gpu"] {
+        let text = std::fs::read_to_string(repository(&format!("examples/{example}.yaml"))).unwrap();
+        let spec = serde_saphyr::from_str::<serde_json::Value>(&text).unwrap()["spec"].take();
+        let named: Vec<_> =
+            items(&spec["conditions"]).iter().flat_map(|condition| items(&condition["probes"])).collect();
+        for probe in items(&spec["probes"]).iter().filter(|probe| named.contains(&&probe["name"])) {
+            let log = &probe["log"];
+            assert!(log.is_null() || log["windowSeconds"].is_u64() || log["lookbackSeconds"] == 31_536_000, "{probe}");
+        }
+    }
+}
+
+#[test]
+fn a_gpu_that_is_gone_when_the_driver_loads() {
+    let record = r"NVRM: The NVIDIA GPU 0000:b3:00.0\x0aNVRM: (PCI ID: 10de:26b5) installed in this system has\x0aNVRM: fallen off the bus and is not responding to commands.";
+    assert_eq!(faults("nvidia-gpu", &[record]), "off-the-bus GPUFault=True/GPUOffTheBus");
 }
 
 #[test]

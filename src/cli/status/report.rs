@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::api::{ConditionSpec, Status};
 use crate::policy::action::{Explanation, explain};
-use crate::policy::assess::Health;
+use crate::policy::assess::{FailingProbe, Health, failing_probes};
 use crate::policy::ownership::{Owners, conflict, owners};
 use crate::policy::tally::{Share, Standing, standing};
 use crate::policy::text::{MESSAGE_LIMIT, one_line, same_but_for_numbers};
@@ -50,12 +50,6 @@ pub struct ConditionReport {
     #[serde(skip)]
     pub transition_age_seconds: Option<u64>,
     pub heartbeat_age_seconds: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct FailingProbe {
-    pub name: String,
-    pub message: String,
 }
 
 pub fn of(node: &NodeView, policies: &Policies, only: Option<&str>, now: Timestamp) -> NodeReport {
@@ -128,45 +122,10 @@ fn condition(
     }
 }
 
-/// Takes a condition's message, `a: what a saw; b: what b saw`, apart again.
-fn failing_probes(message: &str, names: &[String]) -> Vec<FailingProbe> {
-    let mut probes: Vec<FailingProbe> = Vec::new();
-    for part in message.split("; ") {
-        let is_new =
-            |name: &str| names.iter().any(|known| known == name) && probes.iter().all(|seen| seen.name != name);
-        match (part.split_once(": ").filter(|(name, _)| is_new(name)), probes.last_mut()) {
-            (Some((name, message)), _) => probes.push(FailingProbe { name: name.into(), message: message.into() }),
-            (None, Some(last)) => last.message.extend(["; ", part]),
-            (None, None) => {}
-        }
-    }
-    probes
-}
-
 impl NodeReport {
     /// Ages and readings move all the time, and are no news.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
         let words = |report: &Self| serde_json::to_string(report).unwrap_or_default();
         same_but_for_numbers(&words(self), &words(other))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn messages_come_apart_at_the_names_of_probes() {
-        for (message, expected) in [
-            ("a: down; b: exit code 1: no; c: x; a: y", &["a=down", "b=exit code 1: no; c: x; a: y"][..]),
-            ("1 of 2 probes pass; b: down", &["b=down"]),
-            ("the probe passes", &[]),
-        ] {
-            let found = failing_probes(message, &["a".into(), "b".into()]);
-            assert_eq!(
-                found.iter().map(|probe| format!("{}={}", probe.name, probe.message)).collect::<Vec<_>>(),
-                expected
-            );
-        }
     }
 }

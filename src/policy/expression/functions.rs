@@ -1,6 +1,7 @@
 //! Arithmetic with one kind of number, and the cost budget.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::functions::Function;
@@ -8,6 +9,8 @@ use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelString,
 use cel::common::value::{CowVal, Val};
 use cel::{Context, Env, ExecutionError};
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Hir, HirKind};
 
 /// Marks the errors whose text is ours, and so is safe to show.
 pub const OURS: &str = "@";
@@ -16,13 +19,18 @@ pub const OURS: &str = "@";
 pub const BUDGET: usize = 500_000;
 const BYTES_PER_UNIT: usize = 16;
 const PATTERN_BYTES_LIMIT: usize = 256 * 1024;
-const PATTERN_COST: usize = 1000;
+const PATTERN_CACHE_LIMIT: usize = 512 * 1024;
+const COMPILE_COST: usize = 20_000;
+/// A search may hold each position of its pattern against each byte. This many of those steps are a unit.
+const SEARCH_STEPS_PER_UNIT: usize = 32;
 
 type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 thread_local! {
     // The interpreter takes plain function pointers, which can carry no state of their own.
     static REMAINING: Cell<usize> = const { Cell::new(0) };
+    /// The patterns of the evaluation under way, each with its positions.
+    static PATTERNS: RefCell<HashMap<String, (Regex, usize)>> = RefCell::default();
 }
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -62,13 +70,23 @@ pub fn fresh_context<'p, 'v>(budget: usize) -> Context<'p, 'v> {
     Context::with_env(Arc::clone(&ENV))
 }
 
+pub fn end_evaluation() {
+    PATTERNS.take();
+}
+
 pub fn over_budget() -> bool {
     REMAINING.get() == 0
 }
 
 /// Compiles a regular expression as Go reads it: `\d`, `\w` and `\s` are ASCII. The error completes "a pattern that".
 pub fn compile_pattern(pattern: &str) -> Result<Regex, String> {
-    let build = |unicode| RegexBuilder::new(pattern).unicode(unicode).size_limit(PATTERN_BYTES_LIMIT).build();
+    let build = |unicode| {
+        RegexBuilder::new(pattern)
+            .unicode(unicode)
+            .size_limit(PATTERN_BYTES_LIMIT)
+            .dfa_size_limit(PATTERN_CACHE_LIMIT)
+            .build()
+    };
     // Only a pattern that names Unicode classes or characters pays for their tables.
     build(!pattern.is_ascii()).or_else(|_| build(true)).map_err(|error| match error {
         regex::Error::CompiledTooBig(_) => "is too large: lower its repeat counts".into(),
@@ -187,9 +205,29 @@ fn fold<'b, 'v>(name: &str, args: &[CowVal], empty: Option<f64>, combine: fn(f64
 
 fn matches<'b, 'v>(args: &[CowVal]) -> Outcome<'b, 'v> {
     let (subject, pattern) = text(args, 0).zip(text(args, 1)).ok_or_else(|| mismatch("matches", args))?;
-    charge(PATTERN_COST + pattern.len())?;
-    let pattern = compile_pattern(pattern).map_err(|_| refuse("matches() got an invalid or too large pattern"))?;
-    Ok(CowVal::owned(CelBool::from(pattern.is_match(subject.as_bytes()))))
+    PATTERNS.with_borrow_mut(|patterns| {
+        if !patterns.contains_key(pattern) {
+            charge(COMPILE_COST + pattern.len())?;
+            let compiled =
+                compile_pattern(pattern).map_err(|_| refuse("matches() got an invalid or too large pattern"))?;
+            let parse = |unicode| ParserBuilder::new().utf8(false).unicode(unicode).build().parse(pattern).ok();
+            let size = parse(false).or_else(|| parse(true)).as_ref().map_or(usize::MAX, positions);
+            patterns.insert(pattern.to_owned(), (compiled, size));
+        }
+        let (compiled, size) = &patterns[pattern];
+        charge(size.saturating_mul(subject.len()) / SEARCH_STEPS_PER_UNIT)?;
+        Ok(CowVal::owned(CelBool::from(compiled.is_match(subject.as_bytes()))))
+    })
+}
+
+/// The size of a pattern with its repeats written out. Plain text counts less, since little of it is in play at once.
+fn positions(tree: &Hir) -> usize {
+    let inner = tree.kind().subs().iter().map(positions).fold(0, usize::saturating_add);
+    match tree.kind() {
+        HirKind::Literal(literal) => literal.0.len().div_ceil(4),
+        HirKind::Repetition(times) => inner.saturating_mul(times.max.unwrap_or(times.min).max(1) as usize),
+        _ => inner.max(1),
+    }
 }
 
 // `replace` and `join` can multiply the size of their input, so they pay before they build.

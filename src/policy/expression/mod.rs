@@ -95,8 +95,11 @@ impl Expression {
             context.add_variable_as_val("self", this);
             context.resolve(&self.tree)
         }));
+        functions::end_evaluation();
         match outcome {
-            _ if functions::over_budget() => Err(Failure::Other("it is too costly: simplify its loops".into())),
+            _ if functions::over_budget() => {
+                Err(Failure::Other("it is too costly: simplify its loops and patterns".into()))
+            }
             Ok(result) => result.map_err(|error| self.explain(&error)),
             Err(_) => Err(Failure::Other("the interpreter could not evaluate it".into())),
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use chrono::SubsecRound;
 
-use super::assess::{Assessment, Health, assess};
+use super::assess::{Assessment, FailingProbe, Health, assess, failing_probes};
 use super::judge::Outcome;
 use super::ownership::owners;
 use super::record::{Entry, Record, Stored, short_uid};
@@ -251,6 +251,18 @@ pub fn is_under_way(policy: &Policy, node: &NodeView, boot_id: &str) -> bool {
         && entry.is_some_and(|entry| {
             *entry.uid == *short_uid(&policy.uid) && entry.generation > 0 && !entry.types.is_empty()
         })
+}
+
+/// The probes that `node` shows as failed, in this boot and under the policy's present spec.
+pub fn reported_failures(policy: &Policy, node: &NodeView, boot_id: &str) -> Vec<FailingProbe> {
+    let entry = node.record().policies.get(policy.name.as_str());
+    let entry = entry.filter(|entry| entry.generation == policy.generation && is_under_way(policy, node, boot_id));
+    let failures = entry.into_iter().flat_map(|entry| &entry.types).filter_map(|type_| {
+        let (spec, found) = policy.condition(type_).zip(node.condition(type_))?;
+        (Health::of(found.status, spec.true_when) == Health::Unhealthy)
+            .then(|| failing_probes(&found.message, &spec.probes))
+    });
+    failures.flatten().collect()
 }
 
 /// Whether an earlier verdict stands, because the probes that are still pending may yet confirm it.

@@ -103,7 +103,7 @@ impl Kind for Exec {
             stdout: stdout.text(),
             stderr: stderr.text(),
         };
-        let summary = self.summary(&this);
+        let summary = self.summary(&this, run);
         if self.exit_codes == Some(ExitCodes::NodeProblemDetector) && exit_code > 1 && !run.probe.expects("exitCode") {
             return Err(Miss::CannotLook(summary));
         }
@@ -125,12 +125,17 @@ impl Exec {
         Ok(command)
     }
 
-    fn summary(&self, seen: &Seen) -> String {
+    fn summary(&self, seen: &Seen, run: &Run) -> String {
         let Some(line) = seen.stdout.lines().chain(seen.stderr.lines()).find(|line| !line.trim().is_empty()) else {
             return format!("exit code {}", seen.exit_code);
         };
-        let secrets = self.env.iter().filter(|variable| variable.value.len() >= SHORTEST_SECRET);
-        let line = secrets.fold(line.to_owned(), |line, secret| line.replace(&secret.value, "***"));
+        let values = self.env.iter().filter(|variable| !matches!(&*variable.value, "$(NODE_NAME)" | "$(NODE_IP)"));
+        let values: Vec<_> = values.filter_map(|variable| run.host.expand(&variable.value).ok()).collect();
+        let secrets = values.iter().flat_map(|value| value.lines()).map(str::trim);
+        let mut secrets: Vec<_> = secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
+        // One may be a part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let line = secrets.into_iter().fold(line.to_owned(), |line, secret| line.replace(secret, "***"));
         format!("exit code {}: {line}", seen.exit_code)
     }
 }

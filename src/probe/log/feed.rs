@@ -95,8 +95,12 @@ impl Feed {
         matches.expire(self.hold, self.shared.now());
         let (count, last) = (matches.count(), matches.last());
         let passes = count < self.min_matches() as u64;
+        let sight = sight?;
+        if let (Some(message), true) = (&matches.inherited, passes) {
+            return Some(Err(Miss::Broken(message.clone())));
+        }
         // What was seen stays true when the source is lost.
-        if let (Err(cause), true) = (sight?, passes) {
+        if let (Err(cause), true) = (sight, passes) {
             return Some(Err(Miss::CannotLook(cause)));
         }
         let within = self.settings.window_seconds.map(|seconds| format!(" in {seconds}s")).unwrap_or_default();

@@ -32,6 +32,8 @@ pub struct Follower {
     start: Start,
     current: Option<Tail>,
     rotated: Option<Tail>,
+    /// The files that followed the current one while no agent ran, the newest first.
+    missed: Vec<Tail>,
 }
 
 /// One open file.
@@ -48,7 +50,7 @@ struct Tail {
 
 impl Follower {
     pub fn new(root: Root, path: &str, start: Start) -> Self {
-        Self { root, path: path.into(), start, current: None, rotated: None }
+        Self { root, path: path.into(), start, current: None, rotated: None, missed: Vec::new() }
     }
 
     fn advance(&mut self, batch: &mut Batch, wake: &Wake) -> io::Result<bool> {
@@ -68,6 +70,10 @@ impl Follower {
                     return Err(error);
                 }
             }
+        }
+        if let Some(next) = self.missed.pop() {
+            self.rotated = self.current.replace(next);
+            return Ok(true);
         }
         wake.on_arrival(&self.root, &self.path);
         let found =
@@ -103,19 +109,24 @@ impl Follower {
 
     fn close(&mut self) {
         (self.start.position, self.current) = (self.position(), None);
+        self.missed.clear();
     }
 
     /// Moves to the start, which may be in a file that has been rotated since.
-    fn place(&self, mut tail: Tail, on_host: &Path) -> io::Result<Tail> {
+    fn place(&mut self, mut tail: Tail, on_host: &Path) -> io::Result<Tail> {
         match self.start.position {
             Some(BEFORE_ANY_FILE) => return Ok(tail),
             Some(Position::File { inode, offset, hash }) => {
                 let holds_position = |tail: &Tail| tail.hash_before(offset).is_ok_and(|found| found == hash);
+                let root = self.root.clone();
                 if tail.inode == inode && holds_position(&tail) {
                     tail.seek(offset)?;
-                } else if let Some(mut earlier) = self.earlier_files(on_host, inode, tail.inode).find(holds_position) {
+                } else if let Some(mut earlier) = earlier_files(&root, on_host, inode, tail.inode).find(holds_position)
+                {
                     earlier.seek(offset)?;
-                    tail = earlier;
+                    let newest = std::mem::replace(&mut tail, earlier);
+                    let missed = [newest].into_iter().chain(rotated_since(&root, on_host, &tail)?);
+                    self.missed = missed.map(|missed| missed.with_backlog(&root)).collect::<io::Result<_>>()?;
                 }
             }
             _ => {
@@ -124,27 +135,46 @@ impl Follower {
                 tail.seek(metadata.len().saturating_sub(if is_wanted { LOOKBACK_LIMIT } else { 0 }))?;
             }
         }
-        let metadata = tail.file.metadata()?;
-        if tail.offset < metadata.len() {
-            tail.backlog = Some((metadata.len(), Rc::new(Calendar::new(&self.root, metadata.modified()?))));
-        }
-        Ok(tail)
+        tail.with_backlog(&self.root)
     }
+}
 
-    /// The file of the last position under its new name or, if it was emptied instead, its copies.
-    fn earlier_files(&self, on_host: &Path, inode: u64, inode_now: u64) -> impl Iterator<Item = Tail> {
-        let folder = on_host.parent().and_then(|folder| self.root.resolve(folder).ok());
-        let entries = folder.and_then(|folder| fs::read_dir(folder.here).ok()).into_iter().flatten().flatten();
-        let name = on_host.file_name().unwrap_or_default().as_encoded_bytes();
-        let candidates = entries.filter(move |entry| {
-            if inode == inode_now {
-                entry.file_name().as_encoded_bytes().starts_with(name)
-            } else {
-                entry.metadata().is_ok_and(|metadata| metadata.ino() == inode)
-            }
-        });
-        candidates.filter_map(move |entry| Tail::open(&self.root, &on_host.with_file_name(entry.file_name())).ok())
-    }
+/// The files beside `on_host` that `wanted` picks, given what follows `on_host`'s name in theirs, if they start with it.
+fn siblings(
+    root: &Root,
+    on_host: &Path,
+    wanted: impl Fn(Option<&[u8]>, &fs::Metadata) -> bool,
+) -> impl Iterator<Item = Tail> {
+    let folder = on_host.parent().and_then(|folder| root.resolve(folder).ok());
+    let entries = folder.and_then(|folder| fs::read_dir(folder.here).ok()).into_iter().flatten().flatten();
+    let name = on_host.file_name().unwrap_or_default().as_encoded_bytes();
+    let picked = entries.filter(move |entry| {
+        entry
+            .metadata()
+            .is_ok_and(|metadata| wanted(entry.file_name().as_encoded_bytes().strip_prefix(name), &metadata))
+    });
+    picked.filter_map(move |entry| Tail::open(root, &on_host.with_file_name(entry.file_name())).ok())
+}
+
+/// The file of the last position under its new name or, if it was emptied instead, its copies.
+fn earlier_files(root: &Root, on_host: &Path, inode: u64, inode_now: u64) -> impl Iterator<Item = Tail> {
+    siblings(
+        root,
+        on_host,
+        move |suffix, metadata| if inode == inode_now { suffix.is_some() } else { metadata.ino() == inode },
+    )
+}
+
+/// The numbered or dated files that were written after `earlier`, the newest first.
+fn rotated_since(root: &Root, on_host: &Path, earlier: &Tail) -> io::Result<Vec<Tail>> {
+    let since = earlier.file.metadata()?.modified()?;
+    let is_number = |suffix: &[u8]| !suffix.is_empty() && suffix.iter().all(|byte| b"0123456789._-".contains(byte));
+    let is_later =
+        |metadata: &fs::Metadata| metadata.ino() != earlier.inode && metadata.modified().is_ok_and(|time| time > since);
+    let mut found: Vec<_> =
+        siblings(root, on_host, |suffix, metadata| suffix.is_some_and(is_number) && is_later(metadata)).collect();
+    found.sort_by_cached_key(|tail| std::cmp::Reverse(tail.file.metadata().and_then(|found| found.modified()).ok()));
+    Ok(found)
 }
 
 impl Cursor for Follower {
@@ -177,6 +207,15 @@ impl Tail {
             backlog: None,
             active_at: Instant::now(),
         })
+    }
+
+    /// Takes all that is unread to be old.
+    fn with_backlog(mut self, root: &Root) -> io::Result<Self> {
+        let metadata = self.file.metadata()?;
+        if self.offset < metadata.len() {
+            self.backlog = Some((metadata.len(), Rc::new(Calendar::new(root, metadata.modified()?))));
+        }
+        Ok(self)
     }
 
     fn position(&self) -> Position {

@@ -147,7 +147,7 @@ impl Group {
             if let Some(entry) = ledger.probes.get_mut(&member.feed.key).filter(|_| !member.feed.is_retired()) {
                 entry.position.clone_from(&position);
                 entry.since = self.since;
-                let clears = cleared && entry.matches.count() > 0;
+                let clears = cleared && (entry.matches.count() > 0 || entry.matches.inherited.is_some());
                 if clears {
                     entry.matches.clear();
                 }

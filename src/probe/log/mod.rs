@@ -36,6 +36,7 @@ use self::store::Store;
 use self::wake::Wake;
 use super::kinds::log::{Log, Seen, Source};
 use super::{Host, Kind, internal, miss};
+use crate::policy::assess::FailingProbe;
 use crate::policy::compile::seconds;
 use crate::policy::judge::{Miss, Observation};
 use crate::policy::{Policies, Policy, Probe, ledger};
@@ -103,6 +104,16 @@ impl Logs {
             policies.values().filter(|policy| !policy.is_valid()).map(|policy| ledger::key(&policy.uid, "")).collect();
         let is_kept = |key: &String| existing.contains(key) || invalid.iter().any(|prefix| key.starts_with(prefix));
         self.shared.store.ledger().probes.retain(|key, _| is_kept(key));
+    }
+
+    /// Keeps the latches that the Node shows and the state file does not. The fault may be the very disk that holds it.
+    pub fn inherit(&self, policy: &Policy, failures: &[FailingProbe]) {
+        let is_log = |name: &str| {
+            policy.probes.iter().any(|probe| probe.spec.name == name && probe.spec.kind.contains_key(Log::NAME))
+        };
+        for failure in failures.iter().filter(|failure| is_log(&failure.name)) {
+            self.shared.store.ledger().inherit(ledger::key(&policy.uid, &failure.name), &failure.message);
+        }
     }
 
     /// `None` for a probe of another kind. Nothing comes until the feed is handed to [`Self::follow`].
