@@ -150,9 +150,13 @@ impl Cluster {
     /// A strategic merge patch by another writer. It goes to the status subresource if it has a status.
     #[track_caller]
     pub fn patch_node(&self, name: &str, patch: &Value) -> Value {
+        self.try_patch_node(name, patch).unwrap()
+    }
+
+    pub fn try_patch_node(&self, name: &str, patch: &Value) -> Result<Value, (u16, String)> {
         let path =
             format!("{NODES}/{name}{}?fieldManager=other", if patch.get("status").is_some() { "/status" } else { "" });
-        self.call("PATCH", &path, "application/strategic-merge-patch+json", patch).unwrap()
+        self.call("PATCH", &path, "application/strategic-merge-patch+json", patch)
     }
 
     /// Sets a condition as another tool would.

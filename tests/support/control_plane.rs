@@ -6,18 +6,16 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
+use super::process::Process;
 use super::{repository, tool, wait_for};
 
 /// Runs the servers until its input closes, which also happens when the tests are killed.
 const SUPERVISOR: &str = r#"
-"$1" --data-dir etcd --listen-client-urls "http://$3:12379" --advertise-client-urls "http://$3:12379" \
-  --listen-peer-urls "http://$3:12380" >etcd.log 2>&1 &
+"$1" --data-dir etcd --listen-client-urls "http://$2:12379" --advertise-client-urls "http://$2:12379" \
+  --listen-peer-urls "http://$2:12380" --quota-backend-bytes 8000000000 >etcd.log 2>&1 &
 etcd=$!
-"$2" --etcd-servers "http://$3:12379" --bind-address "$3" --advertise-address "$3" --secure-port 16443 --cert-dir . \
-  --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 --token-auth-file tokens.csv \
-  --authorization-mode RBAC --disable-admission-plugins ServiceAccount,TaintNodesByCondition \
-  --service-account-key-file sa.pub --service-account-signing-key-file sa.key --service-account-issuer https://test \
-  --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 10000 >apiserver.log 2>&1 &
+shift 2
+"$@" >apiserver.log 2>&1 &
 server=$!
 read -r _
 kill -9 "$server" "$etcd"
@@ -25,8 +23,22 @@ wait
 rm -rf "$PWD"
 "#;
 
+const PORT: u16 = 16443;
+
+fn server_flags(host: &str, port: u16) -> Vec<String> {
+    let flags = format!(
+        "--etcd-servers http://{host}:12379 --bind-address {host} --advertise-address {host} --secure-port {port} \
+         --cert-dir . --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 \
+         --token-auth-file tokens.csv --authorization-mode RBAC \
+         --disable-admission-plugins ServiceAccount,TaintNodesByCondition --service-account-key-file sa.pub \
+         --service-account-signing-key-file sa.key --service-account-issuer https://test"
+    );
+    flags.split(' ').map(str::to_owned).collect()
+}
+
 pub struct ControlPlane {
     pub folder: PathBuf,
+    host: String,
     supervisor: Child,
 }
 
@@ -47,18 +59,34 @@ impl ControlPlane {
             ("sa.pub", key.public_key_pem()),
             ("tokens.csv", format!("{token},admin,1,system:masters\n")),
             ("audit.json", audit.to_string()),
-            ("kubeconfig", kubeconfig(&format!("https://{address}:16443"), &token)),
+            ("kubeconfig", kubeconfig(&format!("https://{address}:{PORT}"), &token)),
         ] {
             fs::write(folder.join(name), content).unwrap();
         }
         let mut command = Command::new("sh");
-        command.args(["-c", SUPERVISOR, "sh"]).args([tool("etcd"), tool("kube-apiserver")]).arg(&address);
+        command.args(["-c", SUPERVISOR, "sh"]).arg(tool("etcd")).arg(&address).arg(tool("kube-apiserver"));
+        command.args(server_flags(&address, PORT));
+        command.args("--audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 10000".split(' '));
         command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let plane = Self { supervisor: command.spawn().unwrap(), folder };
+        let plane = Self { supervisor: command.spawn().unwrap(), folder, host: address };
         plane.wait_for_kubectl(&["get", "--raw", "/readyz"]);
         plane.wait_for_kubectl(&["get", "namespace", "default"]);
         plane.install_crd();
         plane
+    }
+
+    /// Host and port.
+    pub fn address(&self) -> String {
+        format!("{}:{PORT}", self.host)
+    }
+
+    /// Another API server on the same etcd, which a test may stop, and a kubeconfig for it. It may not be ready yet.
+    pub fn second_server(&self) -> (Process, PathBuf) {
+        let (first, second) = (self.folder.join("kubeconfig"), self.folder.join("second.kubeconfig"));
+        let address = format!("{}:{}", self.host, PORT + 1);
+        fs::write(&second, fs::read_to_string(first).unwrap().replace(&self.address(), &address)).unwrap();
+        let mut command = Command::new(tool("kube-apiserver"));
+        (Process::start(command.args(server_flags(&self.host, PORT + 1)).current_dir(&self.folder)), second)
     }
 
     pub fn install_crd(&self) {

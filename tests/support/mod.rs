@@ -9,6 +9,7 @@ pub mod http;
 pub mod logs;
 pub mod process;
 pub mod proxy;
+pub mod relay;
 pub mod systemd;
 
 use std::fmt::Debug;

@@ -12,6 +12,7 @@ use super::{http, wait_for};
 pub struct Process {
     child: Child,
     log: NamedTempFile,
+    reaped: bool,
 }
 
 impl Process {
@@ -19,7 +20,7 @@ impl Process {
         let log = NamedTempFile::new().unwrap();
         let output = File::options().append(true).open(log.path()).unwrap();
         let child = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
-        Self { child, log }
+        Self { child, log, reaped: false }
     }
 
     pub fn id(&self) -> u32 {
@@ -39,10 +40,29 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn signal_if_running(&self, signal: Signal) {
+        // Once it has been waited for, its ID may be another's.
+        if !self.reaped {
+            self.signal(signal);
+        }
+    }
+
+    /// Whether the test has ended it.
+    pub fn has_ended(&self) -> bool {
+        self.reaped
+    }
+
+    /// A figure of /proc/PID/status, such as `VmRSS`.
+    pub fn memory_kib(&self, figure: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        status.split(figure).nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
     /// As `kill -9` does.
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
+        self.reaped = true;
     }
 
     #[track_caller]
@@ -53,7 +73,9 @@ impl Process {
 
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        wait_for(|| self.child.try_wait().unwrap(), Option::is_some).unwrap()
+        let status = wait_for(|| self.child.try_wait().unwrap(), Option::is_some).unwrap();
+        self.reaped = true;
+        status
     }
 
     /// Asks nodepulse's own server, at the address that it logged.

@@ -1,14 +1,15 @@
 //! A loopback proxy to the API server that can be told to misbehave.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
-use hyper::body::{Bytes, Incoming};
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -43,6 +44,8 @@ struct Shared {
     /// Watches whose URI has this deliver nothing.
     held: watch::Sender<Option<String>>,
     cuts: watch::Sender<()>,
+    expiries: watch::Sender<()>,
+    mended: watch::Sender<()>,
 }
 
 pub struct Proxy {
@@ -53,15 +56,21 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(cluster: &Cluster) -> Self {
+        Self::to(cluster.client.clone())
+    }
+
+    pub fn to(client: kube::Client) -> Self {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let file = NamedTempFile::new().unwrap();
         std::fs::write(&file, kubeconfig(&format!("http://{}", listener.local_addr().unwrap()), "none")).unwrap();
         let shared = Arc::new(Shared {
-            client: cluster.client.clone(),
+            client,
             rule: Mutex::new(Box::new(|_| Fault::None)),
             requests: Mutex::default(),
             held: watch::Sender::new(None),
             cuts: watch::Sender::new(()),
+            expiries: watch::Sender::new(()),
+            mended: watch::Sender::new(()),
         });
         Self { task: RUNTIME.spawn(serve(listener, Arc::clone(&shared))), shared, kubeconfig: file }
     }
@@ -90,7 +99,14 @@ impl Proxy {
         self.shared.held.send_replace(Some(part.to_owned()));
     }
 
+    /// Ends every open watch as the server does when it has fallen too far behind. What was held back is lost.
+    pub fn expire_watches(&self) {
+        self.shared.expiries.send_replace(());
+    }
+
+    /// Also closes the connections that hang.
     pub fn mend(&self) {
+        self.shared.mended.send_replace(());
         self.set_rule(|_| Fault::None);
         self.shared.held.send_replace(None);
     }
@@ -127,13 +143,14 @@ async fn forward(
     request: Request<Incoming>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Error>>, Error> {
     let line = format!("{} {}", request.method(), request.uri());
+    let (mut mended, expiries) = (shared.mended.subscribe(), shared.expiries.subscribe());
     let fault = shared.rule.lock().unwrap()(&line);
     shared.requests.lock().unwrap().push(line.clone());
     let (mut head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes().to_vec();
     match fault {
         Fault::Drop => return Err("dropped".into()),
-        Fault::Hang => std::future::pending().await,
+        Fault::Hang => return Err(format!("hung until {:?}", mended.changed().await).into()),
         Fault::Delay(delay) => tokio::time::sleep(delay).await,
         Fault::Answer(code) => return Ok(refusal(code)),
         _ => {}
@@ -144,18 +161,35 @@ async fn forward(
     match fault {
         Fault::DropAfter => Err("dropped".into()),
         Fault::AnswerAfter(code) => Ok(refusal(code)),
-        _ => Ok(response.map(|body| {
-            let frames = BodyStream::new(body).then(move |frame| {
-                let (mut held, line) = (shared.held.subscribe(), line.clone());
-                async move {
-                    let is_held = |part: &String| line.contains("watch=true") && line.contains(part);
-                    held.wait_for(|part| !part.as_ref().is_some_and(is_held)).await?;
-                    Ok(frame?)
-                }
-            });
-            StreamBody::new(frames).boxed_unsync()
-        })),
+        _ if line.contains("watch=true") => {
+            Ok(response.map(|body| watched(body, line, shared.held.subscribe(), expiries)))
+        }
+        _ => Ok(response.map(|body| body.map_err(Error::from).boxed_unsync())),
     }
+}
+
+/// Passes a watch on line by line, except while it is held, and until it expires.
+fn watched(
+    body: kube::client::Body,
+    request: String,
+    held: watch::Receiver<Option<String>>,
+    mut expiries: watch::Receiver<()>,
+) -> UnsyncBoxBody<Bytes, Error> {
+    let lines = body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+    let lines = lines.then(move |line| {
+        let (mut held, request) = (held.clone(), request.clone());
+        async move {
+            held.wait_for(|part| !part.as_ref().is_some_and(|part| request.contains(part))).await?;
+            Ok::<_, Error>(line?)
+        }
+    });
+    let expired = Arc::new(AtomicBool::new(false));
+    let noted = Arc::clone(&expired);
+    let lines = lines.take_until(async move { noted.store(expiries.changed().await.is_ok(), Ordering::Relaxed) });
+    let gone =
+        json!({"type": "ERROR", "object": {"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}});
+    let end = stream::iter([Ok(gone.to_string())]).filter(move |_| std::future::ready(expired.load(Ordering::Relaxed)));
+    StreamBody::new(lines.chain(end).map_ok(|line| Frame::data(Bytes::from(line + "\n")))).boxed_unsync()
 }
 
 fn refusal(code: u16) -> Response<UnsyncBoxBody<Bytes, Error>> {

@@ -1,0 +1,14 @@
+//! The real binaries against a real API server, while everything around them fails. `docs/reliability.md` maps each
+//! guarantee to its test.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
+
+mod api;
+mod checker;
+mod checker_tests;
+mod nodes;
+mod random;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+mod targets;
