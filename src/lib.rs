@@ -9,6 +9,9 @@ mod cli;
 mod cluster;
 mod controller;
 mod engine;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod import;
 pub mod node;
 mod policy;

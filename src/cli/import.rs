@@ -140,7 +140,7 @@ fn chart_values(drafts: &[Draft]) -> String {
 }
 
 /// The policies as YAML. One that the cluster would refuse is an error.
-fn render(drafts: &[Draft], findings: &mut Findings) -> Result<String, String> {
+pub(super) fn render(drafts: &[Draft], findings: &mut Findings) -> Result<String, String> {
     let comment = |text: &str| format!("# {}\n", one_line(text, MESSAGE_LIMIT));
     let (mut text, mut names, kinds) = (comment(&chart_values(drafts)), BTreeSet::new(), probe::kinds());
     for draft in drafts {

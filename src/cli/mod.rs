@@ -4,6 +4,8 @@ mod ack;
 mod check;
 mod cleanup;
 mod crd;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod import;
 mod input;
 mod output;

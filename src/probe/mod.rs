@@ -25,6 +25,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use host::Host;
+#[cfg(any(test, fuzzing))]
+pub use kinds::metric::exposition::fuzz as fuzz_exposition;
 pub use pods::{PodView, Pods};
 use root::Root;
 

@@ -75,6 +75,11 @@ impl ControlPlane {
         plane
     }
 
+    pub fn etcd_metric(&self, name: &str) -> f64 {
+        let (_, text) = super::http::get_from((&*self.host, 12379), "/metrics");
+        text.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
+    }
+
     /// Host and port.
     pub fn address(&self) -> String {
         format!("{}:{PORT}", self.host)

@@ -5,7 +5,11 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
 pub fn get(port: u16, path: &str) -> (u16, String) {
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    get_from(("127.0.0.1", port), path)
+}
+
+pub fn get_from(address: (&str, u16), path: &str) -> (u16, String) {
+    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())

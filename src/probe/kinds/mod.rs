@@ -7,7 +7,7 @@ mod filesystem;
 mod grpc;
 mod http_get;
 pub(super) mod log;
-mod metric;
+pub(super) mod metric;
 mod node;
 mod pod;
 mod system;

@@ -72,7 +72,7 @@ impl Kernel {
         Ok(more)
     }
 
-    fn take(&mut self, bytes: &[u8], batch: &mut Batch) {
+    pub(super) fn take(&mut self, bytes: &[u8], batch: &mut Batch) {
         self.unparsed.extend_from_slice(bytes);
         let mut rest = self.unparsed.as_slice();
         while let Some(newline) = memchr(b'\n', rest) {

@@ -7,6 +7,8 @@
 mod cursor;
 mod feed;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod journal;
 mod journal_file;

@@ -125,6 +125,20 @@ fn quoted(text: &str) -> Option<(String, &str)> {
     }
 }
 
+/// For the fuzzer: it makes no difference where one chunk ends and the next begins.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(input: &[u8]) -> bool {
+    let wanted = Labels::new();
+    let scan = |size: usize| {
+        let mut scan = Scan::new("up", &wanted);
+        input.chunks(size).try_for_each(|chunk| scan.push(chunk)).and_then(|()| scan.finish())
+    };
+    let whole = scan(usize::MAX);
+    // As text, since NaN differs from itself.
+    assert_eq!(format!("{whole:?}"), format!("{:?}", scan(3)));
+    whole.is_ok_and(|series| !series.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};

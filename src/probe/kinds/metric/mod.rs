@@ -1,4 +1,4 @@
-mod exposition;
+pub mod exposition;
 
 use std::collections::BTreeMap;
 

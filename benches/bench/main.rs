@@ -1,0 +1,103 @@
+//! Measures a release build beside its peers, on a real API server. `scripts/bench` runs it.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper ends the run")]
+#![allow(clippy::cast_precision_loss, reason = "counts are small")]
+
+mod agent;
+mod agreement;
+mod controller;
+mod fleet;
+mod measure;
+mod monitor;
+mod plot;
+mod scale;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::{Parser, ValueEnum};
+
+use crate::support::cluster::Cluster;
+use crate::support::process::{Machine, Process};
+
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Options {
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+    /// The nodepulse to measure [default: a static release build]
+    #[arg(long, env = "NODEPULSE", value_name = "FILE", value_parser = existing, hide_env = true)]
+    nodepulse: PathBuf,
+    /// A node-problem-detector binary to compare with
+    #[arg(long, value_name = "FILE", value_parser = existing, requires = "npd_config")]
+    npd: Option<PathBuf>,
+    /// Its folder of configurations, for the rules that both get
+    #[arg(long, value_name = "DIR", value_parser = existing)]
+    npd_config: Option<PathBuf>,
+    /// The size of the largest fleet
+    #[arg(long, value_name = "N", default_value_t = 5000, value_parser = clap::value_parser!(u16).range(100..))]
+    nodes: u16,
+    /// Where to draw cost against fleet size, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Whether imported policies give node-problem-detector's answers
+    Agreement,
+    /// The agent beside node-problem-detector
+    Agent,
+    /// One agent with up to 500 probes
+    Probes,
+    /// The controller beside node-lifecycle-controller
+    Controller,
+    /// A whole fleet under 20 policies
+    Scale,
+}
+
+fn existing(path: &str) -> Result<PathBuf, String> {
+    Path::new(path).canonicalize().map_err(|error| error.to_string())
+}
+
+impl Options {
+    fn agent(&self, cluster: &Cluster, node: &str, machine: &Machine, host_root: &Path) -> Process {
+        let mut command = Command::new(&self.nodepulse);
+        command.args(["agent", "--allow-exec", "--node-name", node]).env("KUBECONFIG", cluster.kubeconfig());
+        Process::start(command.arg("--host-root").arg(host_root).arg("--state-dir").arg(machine.state_dir()))
+    }
+
+    fn controller(&self, cluster: &Cluster) -> Process {
+        Process::start(Command::new(&self.nodepulse).arg("controller").env("KUBECONFIG", cluster.kubeconfig()))
+    }
+}
+
+fn main() {
+    let options = Options::parse();
+    let version = |program: &Path| {
+        let output = Command::new(program).arg("--version").output().unwrap();
+        String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned()
+    };
+    let programs = [options.nodepulse.clone(), support::tool("kube-apiserver"), support::tool("etcd")];
+    let cores = std::thread::available_parallelism().unwrap();
+    println!("{}; {cores} cores", programs.map(|program| version(&program)).join("; "));
+    match &options.npd {
+        Some(npd) => println!("node-problem-detector {}", version(npd)),
+        None => println!("no node-problem-detector to compare with: pass --npd and --npd-config"),
+    }
+    for part in Part::value_variants().iter().filter(|part| options.parts.is_empty() || options.parts.contains(part)) {
+        println!("\n{}", part.to_possible_value().unwrap().get_help().unwrap());
+        match part {
+            Part::Agreement => agreement::run(&options),
+            Part::Agent => agent::beside_the_peer(&options),
+            Part::Probes => agent::with_many_probes(&options),
+            Part::Controller => controller::beside_the_peer(&options),
+            Part::Scale => scale::run(&options),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Clocks, and the lines of the report.
+
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use crate::support::PATIENCE;
+use crate::support::cluster::{Cluster, RUNTIME};
+use crate::support::process::Process;
+
+pub const SAMPLES: usize = 20;
+
+pub fn millis(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
+}
+
+pub fn mebibytes(process: &Process, figure: &str) -> f64 {
+    process.memory_kib(figure) as f64 / 1024.0
+}
+
+/// Of all its threads, past and present, and none of its children. /proc has that only in steps of 10 ms.
+#[expect(unsafe_code, reason = "no safe crate reads another process's CPU clock")]
+pub fn cpu_millis(process: &Process) -> f64 {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to the local that it is handed.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(process.id().cast_signed(), &raw mut clock) != 0
+            || libc::clock_gettime(clock, &raw mut time) != 0
+    };
+    assert!(!failed, "the process has ended");
+    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    f64::midpoint(samples[(samples.len() - 1) / 2], samples[samples.len() / 2])
+}
+
+pub fn largest(samples: impl IntoIterator<Item = f64>) -> f64 {
+    samples.into_iter().fold(0.0, f64::max)
+}
+
+pub fn report(what: &str, figure: &str) {
+    println!("  {what:<58} {figure}");
+}
+
+/// `figures` are nodepulse's and, if there is one, the peer's.
+pub fn compare(what: &str, unit: &str, figures: &[f64]) {
+    match *figures {
+        [ours, theirs] => {
+            report(what, &format!("{ours:.1} {unit}, peer {theirs:.1} {unit}, ratio 1/{:.1}", theirs / ours))
+        }
+        _ => report(what, &format!("{:.1} {unit}, no peer", figures[0])),
+    }
+}
+
+/// A watch of one object that notes when each version arrives.
+pub struct Lookout {
+    versions: Receiver<(Instant, String)>,
+    task: JoinHandle<()>,
+}
+
+impl Lookout {
+    pub fn new(cluster: &Cluster, collection: &str, name: &str) -> Self {
+        let from = cluster.get(&format!("{collection}/{name}"))["metadata"]["resourceVersion"].take();
+        let uri = format!("{collection}?watch=1&resourceVersion=0&fieldSelector=metadata.name={name}");
+        let stream = RUNTIME.block_on(cluster.client.request_stream(http::Request::get(uri).body(vec![]).unwrap()));
+        let ((sender, versions), lines) = (channel(), stream.unwrap().lines());
+        let task = RUNTIME.spawn(lines.for_each(move |line| {
+            let _ = sender.send((Instant::now(), line.unwrap_or_default()));
+            std::future::ready(())
+        }));
+        let lookout = Self { versions, task };
+        let number = |version: &Value| version.as_str().unwrap().parse::<u64>().unwrap();
+        lookout.time(|| (), |object| number(&object["metadata"]["resourceVersion"]) >= number(&from));
+        lookout
+    }
+
+    /// Milliseconds from the start of `act` to the arrival of a version that is accepted.
+    pub fn time<T>(&self, act: impl FnOnce() -> T, accept: impl Fn(&Value) -> bool) -> (f64, T) {
+        let (started, made) = (Instant::now(), act());
+        loop {
+            let (arrived, line) = self.versions.recv_timeout(PATIENCE).unwrap();
+            if accept(&line.parse::<Value>().unwrap()["object"]) {
+                return (millis(arrived.saturating_duration_since(started)), made);
+            }
+        }
+    }
+
+    /// The floor for anything that writes to this Node: the median time until a status patch of our own is seen.
+    pub fn bare_patch(&self, cluster: &Cluster, node: &str) -> f64 {
+        let sample = |number: usize| {
+            // As far apart as the real ones, so that the server is no warmer.
+            std::thread::sleep(Duration::from_millis(200));
+            let patch =
+                json!({"status": {"conditions": [{"type": "Bare", "status": "True", "reason": format!("R{number}")}]}});
+            let is_seen = |node: &Value| crate::support::condition_of(node, "Bare")["reason"] == format!("R{number}");
+            self.time(|| cluster.patch_node(node, &patch), is_seen).0
+        };
+        median((0..SAMPLES).map(sample).collect())
+    }
+}
+
+impl Drop for Lookout {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

@@ -1,0 +1,39 @@
+//! The fuzzer's ways into the readers of users' files.
+
+use super::input::{Findings, Object, Source, objects, tidy};
+use crate::import::npd;
+use crate::policy::compile::compile;
+use crate::probe;
+
+fn read(input: &[u8]) -> Vec<Object> {
+    objects(&Source { name: "input".into(), text: tidy(&String::from_utf8_lossy(input)) }, &mut Findings::default())
+}
+
+/// What the importer prints without an error reads back as valid policies.
+pub fn import(input: &[u8]) -> bool {
+    let convert =
+        |object: &Object| npd::convert("input", "input", &object.value, &|_| Some("#!/bin/sh\ntrue\n".into())).ok();
+    let (mut drafts, mut findings): (Vec<_>, _) =
+        (read(input).iter().filter_map(convert).collect(), Findings::default());
+    npd::reconcile(&mut drafts);
+    let Ok(text) = super::import::render(&drafts, &mut findings) else { return false };
+    if !findings.errors.is_empty() {
+        return false;
+    }
+    let (mut names, printed) = (std::collections::BTreeSet::new(), read(text.as_bytes()));
+    let meant = drafts.iter().flat_map(|draft| draft.policies(&mut names)).map(|policy| serde_json::json!(policy));
+    assert_eq!(printed.iter().map(|object| object.value.clone()).collect::<Vec<_>>(), meant.collect::<Vec<_>>());
+    !printed.is_empty()
+}
+
+/// Each problem of a policy has a line, and is inert text.
+pub fn policy(input: &[u8]) -> bool {
+    let is_valid = |object: &Object| {
+        let policy = compile(&object.value, &probe::kinds());
+        for problem in &policy.problems {
+            assert!(object.line(&problem.path) > 0 && !problem.to_string().contains(char::is_control));
+        }
+        policy.is_valid() && !policy.probes.is_empty()
+    };
+    read(input).iter().filter(|object| is_valid(object)).count() > 0
+}

@@ -1,0 +1,172 @@
+//! The fuzzer's ways into each parser of ours. It exists only in tests and under `scripts/fuzz`.
+//!
+//! Besides not panicking, each holds its parser to a property, and returns whether the input got past the parser.
+
+#![allow(missing_docs, clippy::unwrap_used, reason = "a panic is a finding")]
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::Amount;
+use crate::policy::action::{self, History, Limits, Observed, Subject, World};
+use crate::policy::compile::compile;
+use crate::policy::expression::{Expression, Yields};
+use crate::policy::ownership::owners;
+use crate::policy::record::{self, Stored};
+use crate::policy::sweep::{self, Pulse};
+use crate::policy::{NodeView, Policies, Timestamp};
+use crate::{cli, probe};
+
+pub struct Target {
+    pub name: &'static str,
+    pub run: fn(&[u8]) -> bool,
+    /// Sound inputs to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {
+    seeds.iter().map(|seed| seed.as_bytes().to_vec()).collect()
+}
+
+pub static TARGETS: [Target; 7] = [
+    Target {
+        name: "kernel",
+        run: probe::log::fuzz::kernel,
+        seeds: || texts(&["6,1,5,-;one \\x5c\n SUBSYSTEM=pci\n3,7,9,c,caller=T1;two\\x0alines\n"]),
+    },
+    Target { name: "journal", run: probe::log::fuzz::journal, seeds: || vec![probe::log::fuzz::small_journal()] },
+    Target {
+        name: "metrics",
+        run: probe::fuzz_exposition,
+        seeds: || {
+            texts(&[
+                "# TYPE up gauge\nup{a=\"b,}\\\"\\n\",c=\"d\"} 1e3 17 # {id=\"1\"} 2\n{\"up\",\"e.f\"=\"g\"} +Inf\nup NaN\n# EOF\n",
+            ])
+        },
+    },
+    Target {
+        name: "annotations",
+        run: annotations,
+        seeds: || {
+            texts(&[
+                r#"{"version":1,"nodeUID":"u","bootID":"b","kubeletBootID":"k","policies":{"p":{"uid":"","generation":1,"types":["C","Theirs","Ready"]}}}"#,
+                r#"{"version":1,"nodeUID":"u","policies":{"p":{"act":{"since":"s","reason":"r","effects":[{"kind":"Taint","key":"t:NoSchedule"},{"kind":"Cordon"}],"skipped":[{"kind":"Label","key":"l","value":"v"}],"lifted":[{"kind":"ExtendedResource","key":"x/y"}],"cleared":true,"ack":"1","drain":{"state":"TimedOut","message":"m"}}}},"removedTaints":{"q":{"a":{"key":"k","time":"t","reason":"r","bootID":"b"}}}}"#,
+            ])
+        },
+    },
+    Target {
+        name: "import",
+        run: cli::fuzz::import,
+        seeds: || {
+            texts(&[
+                r#"{"plugin":"filelog","source":"s","logPath":"/l","lookback":"1h5m","bufferSize":3,"skipList":["a["],"pluginConfig":{"message":"k: (.*)"},"conditions":[{"type":"C","reason":"R","message":"m"}],"rules":[{"type":"permanent","condition":"C","reason":"F","pattern":"(?i)a.\\Q[\\E\\d{1,2}[[:alpha:]\\pL]\\n(?P<n>b)|\\z","patternGeneratedMessageSuffix":"s"}]}"#,
+                r#"{"plugin":"custom","source":"s","pluginConfig":{"invoke_interval":"1.5s","timeout":"3s"},"conditions":[{"type":"C","reason":"R"}],"rules":[{"type":"permanent","condition":"C","reason":"A","path":"/log-counter","args":["--journald-source=k","--lookback=20m","--count","2","--pattern=x","--revert-pattern=y"]},{"type":"temporary","reason":"B","path":"/health-checker","args":["--component=kubelet","--log-pattern=2:z","--enable-repair"]},{"type":"temporary","reason":"C","path":"/a.sh","timeout":"1m"}]}"#,
+            ])
+        },
+    },
+    Target {
+        name: "expression",
+        run: expression,
+        seeds: || {
+            texts(&[
+                "self.json.n / 3 + 1 > 0.9 && self.status in [200, 404] ? has(self.json.s) : !self.body.matches('^a+[b-d]{2}$')",
+                "self.json.l.filter(x, x % 2 == 1).map(x, -x * 2).sort().sum() <= math.abs(size(self.headers[?'a'].orValue('')))",
+                "'%d %.2f %s'.format([1, 2.5, self.body.trim().replace('a', 'b').split(' ').join('-').substring(1, 2)]) != string(int('7'))",
+            ])
+        },
+    },
+    Target {
+        name: "policy",
+        run: cli::fuzz::policy,
+        seeds: || {
+            texts(&[
+                "spec:\n  nodeSelector: {matchExpressions: [{key: a/b, operator: In, values: [c]}]}\n  probes:\n  - &p {name: a, httpGet: {port: 80, path: /x}, expect: self.status == 200}\n  - {<<: *p, name: b}\n  - {name: c, log: {source: File, path: /l, pattern: 'x+'}}\n  conditions: [{type: C, trueWhen: Failing, probes: [a, b], minPassing: 1}]\n  actions: [{name: d, when: {anyOf: [{type: C, status: 'True'}]}, cordon: true, extendedResources: {a.b/c: 1Ki}}]\n  budget: {maxDisrupted: 10%}\n",
+            ])
+        },
+    },
+];
+
+/// Whatever the agent's record says, another tool's conditions stay. Whatever the controller's says, planning settles.
+fn annotations(input: &[u8]) -> bool {
+    static POLICIES: LazyLock<Policies> = LazyLock::new(|| {
+        let spec = json!({
+            "nodeSelector": {"matchLabels": {"pool": "a"}},
+            "probes": [{"name": "a", "file": {"path": "/a"}}],
+            "conditions": [{"type": "C", "trueWhen": "Failing", "probes": ["a"]}],
+            "actions": [{"name": "act", "when": {"anyOf": [{"type": "C", "status": "True"}]}, "drain": {}, "labels": {"l": "v"}}],
+        });
+        [("p".into(), Arc::new(compile(&json!({"metadata": {"name": "p"}, "spec": spec}), &probe::kinds())))].into()
+    });
+    let text = String::from_utf8_lossy(input);
+    let theirs =
+        json!({"manager": "other", "fieldsV1": {"f:status": {"f:conditions": {r#"k:{"type":"Theirs"}"#: {}}}}});
+    let mut node = NodeView::deserialize(json!({
+        "metadata": {
+            "name": "n", "uid": "u", "labels": {"pool": "a"}, "managedFields": [theirs],
+            "annotations": {record::ANNOTATION: text, action::record::ANNOTATION: text},
+        },
+        "spec": {"unschedulable": true, "taints": [{"key": "t", "effect": "NoSchedule"}]},
+        "status": {"conditions": (["Ready", "Theirs", "C"].map(|type_| json!({"type": type_, "status": "True"})))},
+    }))
+    .unwrap();
+    let is_valid = matches!(node.record, Stored::Valid(_)) || matches!(node.actions, Stored::Valid(_));
+
+    let (mut pulse, late) = (Pulse::default(), Duration::from_secs(1 << 20));
+    pulse.observe(None, &node, Duration::ZERO);
+    let marked = sweep::marked(&POLICIES, &node, &pulse, late, Timestamp::UNIX_EPOCH);
+    let tidied = sweep::without_leftovers(&POLICIES, &owners(&POLICIES, &node), &node);
+    for after in tidied.iter().chain([&marked]) {
+        assert_eq!(after.conditions[..2], node.conditions[..2]);
+    }
+    for explanation in action::explain(&POLICIES, &node) {
+        assert!(!serde_json::to_string(&explanation).unwrap().contains("\\u001b["));
+    }
+    let settles = (0..4).any(|_| {
+        let mut observed = Observed::default();
+        observed.observe(None, &node, Duration::ZERO);
+        observed.recover(&POLICIES, &node);
+        let plan = action::plan(&World {
+            policies: &POLICIES,
+            subjects: vec![Subject { node: &node, observed: &observed, pending: &[], resting: false, drains: vec![] }],
+            nodes: 1,
+            matched: &|_| 1,
+            history: &History::default(),
+            limits: Limits { max_disrupted: Amount::Nodes(1), orphan_grace: Duration::ZERO },
+            now: late,
+            wall_clock: Timestamp::UNIX_EPOCH,
+        });
+        plan.edits.into_iter().next().map(|edit| node = edit).is_none()
+    });
+    assert!(settles);
+    is_valid
+}
+
+/// What compiles can be evaluated. The fuzzer sees even the panics that the interpreter is guarded against.
+fn expression(input: &[u8]) -> bool {
+    static SCHEMA: LazyLock<Value> =
+        LazyLock::new(|| (probe::kinds().into_iter().find(|kind| kind.name == "httpGet").unwrap().self_schema)());
+    let Some(source) = str::from_utf8(input).ok().filter(|source| source.len() <= 2048) else { return false };
+    let headers = BTreeMap::from([("a", "b")]);
+    let this =
+        json!({"status": 200, "headers": headers, "body": "aé bc", "json": {"n": 2.5, "s": null, "l": [1, 2, 3]}});
+    let compiled = [Yields::Bool, Yields::Text].map(|yields| Expression::compile(source, &SCHEMA, yields));
+    compiled.iter().flatten().for_each(|expression| _ = (expression.holds(&this), expression.text(&this)));
+    compiled.iter().any(Result::is_ok)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_seed_gets_past_its_parser_and_noise_does_not() {
+        for target in &super::TARGETS {
+            for seed in (target.seeds)() {
+                assert!((target.run)(&seed), "{}: {}", target.name, String::from_utf8_lossy(&seed));
+            }
+            assert!(!(target.run)(b"\xff{"), "{}", target.name);
+        }
+    }
+}
