@@ -1,7 +1,7 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo rustc --locked --release --bin nodepulse -- -C target-feature=+crt-static
+RUN scripts/build
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

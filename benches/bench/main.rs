@@ -23,7 +23,7 @@ use crate::support::cluster::Cluster;
 use crate::support::process::{Machine, Process};
 
 #[derive(Parser)]
-#[command(bin_name = "scripts/bench")]
+#[command(override_usage = "scripts/bench [OPTIONS] [PARTS]...")]
 struct Options {
     /// What to measure [default: all]
     parts: Vec<Part>,

@@ -1,17 +1,14 @@
 //! `nodepulse ack`.
 
-use std::time::Duration;
-
 use chrono::{SecondsFormat, Utc};
-use k8s_openapi::api::core::v1::Node;
 
 use super::{output, remote};
-use crate::cluster::{CallError, Location};
-use crate::node::{Error, Writer};
+use crate::cluster::{Backoff, CallError, Location};
+use crate::node::{Attempt, Writer};
+use crate::policy::NodeView;
+use crate::policy::action::ACK;
 
-const ANNOTATION: &str = "nodepulse.io/ack";
-/// The writer itself would wait out any outage.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TRIES: usize = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -27,21 +24,29 @@ pub async fn run(options: Options) -> Result<(), String> {
     // All are read first, so that a misspelt name changes nothing.
     let mut nodes = Vec::new();
     for name in &options.nodes {
-        nodes.push((name, remote::node::<Node>(&client, name).await?));
+        nodes.push((name, remote::node::<NodeView>(&client, name).await?));
     }
     let writer = Writer::new(client, "nodepulse-ack");
     let value = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
-    let edit = |node: &mut Node| {
-        node.metadata.annotations.get_or_insert_default().insert(ANNOTATION.into(), value.clone());
-    };
     for (name, node) in nodes {
         let failed = |error| remote::explain(&error, &format!("annotate node {name}"), "patch nodes");
-        match tokio::time::timeout(PATIENCE, writer.edit_cached(&node, edit)).await {
-            Ok(Ok(_)) => output::print(&format!("node/{name} acknowledged\n"))?,
-            Ok(Err(Error::Refused { code, message, .. })) => return Err(failed(CallError::Answer { code, message })),
-            Ok(Err(other)) => return Err(other.to_string()),
-            Err(_) => return Err(failed(CallError::TimedOut)),
-        }
+        annotate(&writer, node, &value).await.map_err(failed)?;
+        output::print(&format!("node/{name} acknowledged\n"))?;
     }
     Ok(())
+}
+
+async fn annotate(writer: &Writer, mut node: NodeView, value: &str) -> Result<(), CallError> {
+    let mut backoff = Backoff::default();
+    for _ in 0..TRIES {
+        let mut after = node.clone();
+        after.annotations.retain(|(key, _)| **key != *ACK);
+        after.annotations.push((ACK.into(), value.into()));
+        match writer.clone().apply(node, after).await.result? {
+            Attempt::Outdated(fresh) => node = fresh,
+            Attempt::Written(_) | Attempt::NotSent => return Ok(()),
+        }
+        tokio::time::sleep(backoff.next_wait_after_conflict()).await;
+    }
+    Err(CallError::Answer { code: 409, message: "it keeps changing: try again".into() })
 }

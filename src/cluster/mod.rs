@@ -2,6 +2,7 @@
 
 mod backoff;
 mod call;
+mod client;
 mod policies;
 mod watch;
 
@@ -39,9 +40,7 @@ impl Location {
             (Err(error), _) => Err(error),
         };
         let remedy = "pass --kubeconfig and --context, or set KUBECONFIG";
-        let mut config = config.map_err(|error| format!("cannot find a cluster: {error}; {remedy}"))?;
-        // The library would repeat a refused call for minutes, long after the decision behind it has expired.
-        config.default_retry = false;
-        Client::try_from(config).map_err(|error| format!("cannot use the cluster's credentials: {error}; {remedy}"))
+        let config = config.map_err(|error| format!("cannot find a cluster: {error}; {remedy}"))?;
+        client::build(&config).map_err(|error| format!("cannot use the cluster's settings: {error}; {remedy}"))
     }
 }

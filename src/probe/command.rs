@@ -145,7 +145,7 @@ impl Drop for Group {
 
 /// Reads on past the cap, so that the command never blocks on a full pipe.
 async fn read_all(pipe: &mut (impl AsyncRead + Unpin), content: &mut Content) {
-    let mut buffer = vec![0; 16 * 1024];
+    let mut buffer = vec![0; 4096];
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
         content.push(&buffer[..length]);
     }

@@ -62,6 +62,8 @@ impl Endpoint {
         let action = format!("connect to {}", self.name(run)?);
         let addresses = resolve(run, self.host(run)?, self.port.unwrap_or(0)).await?;
         let stream = TcpStream::connect(addresses.as_slice()).await.map_err(|error| miss(&action, error))?;
+        // Or a request that follows a handshake would wait 40 ms, and count it as the target's.
+        let _ = stream.set_nodelay(true);
         Ok(Box::new(stream))
     }
 }

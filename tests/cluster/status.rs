@@ -237,3 +237,30 @@ fn each_obstacle_gets_one_line_with_its_remedy() {
     wait_for(|| ask(&cluster, "status").code, |code| *code == 1);
     fails("status", "no NodeConditionPolicy CRD", "nodepulse crd --apply");
 }
+
+#[test]
+fn the_cluster_is_reached_through_the_kubeconfigs_proxy() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    cluster.add_node("behind-the-proxy");
+    let server = cluster.plane().address();
+    let port = crate::support::http::serve_raw(move |request, near| {
+        assert!(
+            request.starts_with("CONNECT cluster.invalid:443") && request.contains("Basic dXNlcjpzZWNyZXQ="),
+            "{request}"
+        );
+        let mut far = std::net::TcpStream::connect(&server).unwrap();
+        std::io::Write::write_all(near, b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        let (mut from, mut to) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+        let _ = std::io::copy(&mut far, near);
+    });
+    let mut config: Value = fs::read_to_string(cluster.kubeconfig()).unwrap().parse().unwrap();
+    config["clusters"][0]["cluster"]["server"] = "https://cluster.invalid".into();
+    let mut through = |scheme: &str| {
+        config["clusters"][0]["cluster"]["proxy-url"] = format!("{scheme}://user:secret@127.0.0.1:{port}").into();
+        machine.write("kubeconfig", config.to_string());
+        run(command(&cluster, "status").env("KUBECONFIG", machine.path("kubeconfig")), "")
+    };
+    assert_contains(through("http").succeeded(), "behind-the-proxy");
+    assert_contains(through("ftp").stderr, "must start with http:// or socks5://");
+}

@@ -236,7 +236,9 @@ impl Tail {
     /// Returns whether it moved.
     fn read(&mut self, batch: &mut Batch) -> io::Result<bool> {
         let (before, text) = (checked(self.offset), &mut batch.text);
-        text.resize(before + LINE_LIMIT, 0);
+        // Most reads find nothing new, and need no room for it.
+        let unread = usize::try_from(self.file.metadata()?.len().saturating_sub(self.offset)).unwrap_or(LINE_LIMIT);
+        text.resize(before + unread.min(LINE_LIMIT), 0);
         let length = self.file.read_at(text, self.offset.saturating_sub(CHECKED)).inspect_err(|_| text.clear())?;
         if length < before || hash(&text[..before]) != self.hash {
             (self.offset, self.hash, self.backlog) = (0, hash(&[]), None);

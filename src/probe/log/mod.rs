@@ -91,7 +91,8 @@ impl Logs {
     /// Takes note of a new ack, or of a new Node.
     pub fn see_node(&self, node: &Value) {
         let metadata = &node["metadata"];
-        let (uid, ack) = (metadata["uid"].as_str().unwrap_or_default(), &metadata["annotations"]["nodepulse.io/ack"]);
+        let (uid, ack) =
+            (metadata["uid"].as_str().unwrap_or_default(), &metadata["annotations"][crate::policy::action::ACK]);
         if self.shared.store.ledger().see_node(uid, ack.as_str()) {
             self.shared.store.save_soon();
             self.feeds.iter().for_each(|feed| feed.wake());

@@ -14,8 +14,8 @@ use super::wake::Wake;
 use super::{Feed, Shared};
 
 /// How often an idle reader shows that it is alive. It also looks then, for changes that raise no event, as on NFS.
-pub const TICK: Duration = Duration::from_secs(10);
-/// The rest after each round, so that a busy log is read in batches instead of waking the thread for each line.
+pub const TICK: Duration = Duration::from_secs(30);
+/// The rest after a round that read something, so that a busy log is read in batches instead of waking the thread for each line.
 const REST: Duration = Duration::from_millis(2);
 
 /// The thread ends when this is dropped.
@@ -56,7 +56,7 @@ impl Reader {
 
 fn follow(shared: &Arc<Shared>, orders: &mpsc::Receiver<Vec<Arc<Feed>>>, bell: &OwnedFd) {
     let (mut groups, mut batch, wake) = (Vec::<Group>::new(), Batch::default(), Wake::new());
-    let mut tick_at = Instant::now() + TICK;
+    let (mut tick_at, mut has_read) = (Instant::now() + TICK, false);
     loop {
         let _ = rustix::io::read(bell, &mut [0; 8]);
         loop {
@@ -71,14 +71,20 @@ fn follow(shared: &Arc<Shared>, orders: &mpsc::Receiver<Vec<Arc<Feed>>>, bell: &
             }
         }
         // One batch each, so that a long lookback holds up no probe that has caught up.
-        let busy = groups.iter_mut().fold(false, |busy, group| group.step(&mut batch, &wake) | busy);
+        let busy = groups.iter_mut().fold(false, |busy, group| {
+            let more = group.step(&mut batch, &wake);
+            has_read |= !batch.text.is_empty();
+            more | busy
+        });
         Group::merge(&mut groups);
         if Instant::now() >= tick_at {
             tick_at = Instant::now() + TICK;
             groups.iter().for_each(Group::show_life);
         }
         if !busy {
-            std::thread::sleep(REST);
+            if std::mem::take(&mut has_read) {
+                std::thread::sleep(REST);
+            }
             let until_tick = tick_at.saturating_duration_since(Instant::now());
             let timeout = groups.iter().filter_map(Group::retry_in).fold(until_tick, Duration::min);
             wake.wait(groups.iter().filter_map(Group::descriptor).chain([bell.as_fd()]), timeout);

@@ -17,7 +17,9 @@ libfuzzer_sys::fuzz_target!(
             std::fs::write(corpus.join(format!("seed-{number}")), seed).unwrap();
         }
     },
-    |input: &[u8]| _ = (TARGET.run)(input)
+    |input: &[u8]| {
+        (TARGET.run)(input);
+    }
 );
 
 #[cfg(not(fuzzing))]
