@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use crate::Options;
 use crate::measure::report;
 use crate::monitor::{Monitor, peer_config};
@@ -13,16 +15,20 @@ use crate::support::{items, state_of};
 const SETTLING: Duration = Duration::from_secs(4);
 
 enum Step {
+    /// Lines that must change nothing.
+    Harmless(&'static [&'static str]),
     Log(&'static [&'static str]),
     Script(&'static str),
 }
 
-const STEPS: [(&str, Step); 14] = [
-    ("ordinary lines", Step::Log(&["cni0: port 3(veth8d2f) entered blocking state"])),
+const STEPS: [(&str, Step); 16] = [
+    ("ordinary lines", Step::Harmless(&["cni0: port 3(veth8d2f) entered blocking state"])),
     (
         "a rule's text that does not end the line",
-        Step::Log(&["task docker:77 blocked for more than 120 seconds. Not really"]),
+        Step::Harmless(&["task docker:77 blocked for more than 120 seconds. Not really"]),
     ),
+    ("a line on the skip list", Step::Harmless(&["first half", "skip: second half"])),
+    ("a match over two lines", Step::Log(&["first half", "second half"])),
     (
         "an out-of-memory kill",
         Step::Log(&["Killed process 4711 (stress) total-vm:8392kB, anon-rss:7340kB, file-rss:4kB, shmem-rss:0kB"]),
@@ -48,6 +54,9 @@ fn answers(cluster: &Cluster, node: &str, event_reasons: &BTreeSet<String>) -> B
     let (object, events) = (cluster.node(node), cluster.events(node));
     let conditions = items(&object["status"]["conditions"]).iter();
     let conditions = conditions.map(|found| format!("{}={}", found["type"].as_str().unwrap(), state_of(found)));
+    // The one deliberate difference here: an Unknown has the reason ProbeError, where the peer keeps the healthy one.
+    let conditions = conditions
+        .map(|state| state.replace("Unknown/ProbeError", "Unknown").replace("Unknown/ScriptPasses", "Unknown"));
     let raised = event_reasons
         .iter()
         .filter(|reason| events.iter().any(|event| event.starts_with(&format!("Warning {reason}:"))));
@@ -68,6 +77,10 @@ pub fn run(options: &Options) {
         for config in &configs {
             monitor.add_rules(config.clone());
         }
+        monitor.add_rules(json!({
+"source": "own", "bufferSize": 5, "skipList": ["skip:"], "conditions": [{"type": "Spanning", "reason": "None", "message": "none"}],
+"rules": [{"type": "permanent", "condition": "Spanning", "reason": "BothHalves", "pattern": "first half\\n.*second half"}],
+}));
         monitor.machine.write("result", "exit 0");
         monitor.add_script(&format!(". {}", monitor.machine.path("result").display()), "1s");
         monitor.install();
@@ -75,27 +88,25 @@ pub fn run(options: &Options) {
     }
     let _processes: Vec<_> = monitors.iter().map(Monitor::start).collect();
     let look = |node| answers(&cluster, node, &event_reasons);
+    std::thread::sleep(SETTLING);
     let mut earlier = look("theirs");
     for (what, step) in STEPS {
         for monitor in &monitors {
             match step {
-                Step::Log(lines) => monitor.log(lines.iter().copied()),
+                Step::Harmless(lines) | Step::Log(lines) => monitor.log(lines.iter().copied()),
                 Step::Script(result) => monitor.machine.write("result", result),
             }
         }
+        let has_effect = !matches!(step, Step::Harmless(_));
         let started = Instant::now();
         while started.elapsed() < SETTLING || (look("ours") != look("theirs") && started.elapsed() < SETTLING * 2) {
             std::thread::sleep(Duration::from_millis(200));
         }
         let (ours, theirs) = (look("ours"), look("theirs"));
-        let beyond = |set: &BTreeSet<String>, other| set.difference(other).cloned().collect::<Vec<_>>().join(", ");
-        match beyond(&theirs, &earlier) {
-            _ if ours != theirs => {
-                report(what, &format!("DIFFERS: {}; peer {}", beyond(&ours, &theirs), beyond(&theirs, &ours)))
-            }
-            news if news.is_empty() => report(what, "the same: nothing"),
-            news => report(what, &format!("the same: {news}")),
-        }
+        let news = theirs.difference(&earlier).cloned().collect::<Vec<_>>().join(", ");
+        assert_eq!(ours, theirs, "{what}");
+        assert_eq!(!news.is_empty(), has_effect, "{what}: {news}");
+        report(what, &format!("the same: {}", if has_effect { &news } else { "nothing" }));
         earlier = theirs;
     }
 }

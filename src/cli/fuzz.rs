@@ -12,7 +12,7 @@ fn read(input: &[u8]) -> Vec<Object> {
 /// What the importer prints without an error reads back as valid policies.
 pub fn import(input: &[u8]) -> bool {
     let convert =
-        |object: &Object| npd::convert("input", "input", &object.value, &|_| Some("#!/bin/sh\ntrue\n".into())).ok();
+        |object: &Object| npd::convert("input", "input", &object.value, &|_| Ok("#!/bin/sh\ntrue\n".into())).ok();
     let (mut drafts, mut findings): (Vec<_>, _) =
         (read(input).iter().filter_map(convert).collect(), Findings::default());
     npd::reconcile(&mut drafts);

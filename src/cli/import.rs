@@ -1,7 +1,11 @@
 //! `nodepulse import`.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+
+use k8s_openapi::ByteString;
+use serde::Deserialize;
 
 use super::input::{self, Finding, Findings, Object, Source};
 use super::output;
@@ -18,6 +22,9 @@ pub enum Tool {
         /// JSON configurations, ConfigMaps that hold them, folders of either, or - for standard input
         #[arg(value_name = "FILE", required = true)]
         paths: Vec<PathBuf>,
+        /// Also read the folders inside a folder
+        #[arg(short = 'R', long)]
+        recursive: bool,
     },
 }
 
@@ -38,11 +45,13 @@ struct Input {
     configs: Vec<Config>,
     /// Those that were named as files or are in any ConfigMap.
     scripts: Vec<Source>,
+    /// The names of those that a rule runs.
+    used: RefCell<BTreeSet<String>>,
 }
 
-pub fn run(Tool::Npd { paths }: &Tool) -> Result<(), String> {
+pub fn run(Tool::Npd { paths, recursive }: &Tool) -> Result<(), String> {
     let (mut findings, mut input, mut drafts) = (Findings::default(), Input::default(), Vec::new());
-    for path in input::expand(paths, false, &mut findings) {
+    for path in input::expand(paths, *recursive, &mut findings) {
         input.read(&path, &mut findings);
     }
     for config in &input.configs {
@@ -56,6 +65,14 @@ pub fn run(Tool::Npd { paths }: &Tool) -> Result<(), String> {
     }
     if drafts.is_empty() {
         findings.nothing_found("found no node-problem-detector configuration: give its JSON files, or its ConfigMap");
+    }
+    for script in input.scripts.iter().filter(|script| !input.used.borrow().contains(&script.name)) {
+        if let Some(draft) = drafts.first_mut() {
+            draft.note(format!(
+                "{} is not carried over, since no rule runs it directly: if one needs it, put it on each node",
+                script.name
+            ));
+        }
     }
     npd::reconcile(&mut drafts);
     let text = render(&drafts, &mut findings)?;
@@ -90,9 +107,13 @@ impl Input {
 
     fn open(&mut self, map: &Object, folder: Option<&Path>, findings: &mut Findings) {
         let owner = map.value["metadata"]["name"].as_str().unwrap_or_default();
-        let entries = map.value["data"].as_object().into_iter().flatten().filter_map(|(key, text)| {
-            Some(Source { name: format!("configmap/{owner}/{key}"), text: input::tidy(text.as_str()?) })
-        });
+        let field = |name: &str| map.value[name].as_object().into_iter().flatten();
+        let texts = field("data").filter_map(|(key, text)| Some((key, input::tidy(text.as_str()?))));
+        // kubectl puts a file there if it has one byte that is not UTF-8.
+        let decoded = |bytes| input::decode(&ByteString::deserialize(bytes).ok()?.0).ok();
+        let binaries = field("binaryData").map(|(key, bytes)| (key, decoded(bytes).unwrap_or_default()));
+        let entries =
+            texts.chain(binaries).map(|(key, text)| Source { name: format!("configmap/{owner}/{key}"), text });
         let is_config = |entry: &Source| {
             Path::new(&entry.name).extension().is_some_and(|end| end == "json")
                 || entry.text.trim_start().starts_with('{')
@@ -110,20 +131,30 @@ impl Input {
 
     /// For `/config/plugin/a.sh`: an `a.sh` in the same ConfigMap; `config/plugin/a.sh`, `plugin/a.sh` or `a.sh` in the
     /// configuration's folder; or an `a.sh` elsewhere in the input.
-    fn script(&self, config: &Config, path: &str) -> Option<String> {
+    fn script(&self, config: &Config, path: &str) -> Result<String, &'static str> {
         let named = |scripts: &[Source]| {
-            let found =
-                scripts.iter().find(|script| Path::new(&script.name).file_name() == Path::new(path).file_name());
-            found.map(|script| script.text.clone())
+            let shared_steps =
+                |script: &Source| script.name.rsplit('/').zip(path.rsplit('/')).take_while(|(a, b)| a == b).count();
+            let most = scripts.iter().map(shared_steps).max().filter(|most| *most > 0)?;
+            let best: Vec<_> = scripts.iter().filter(|script| shared_steps(script) == most).collect();
+            self.used.borrow_mut().extend(best.iter().map(|script| script.name.clone()));
+            let is_one = best.iter().all(|script| script.text == best[0].text);
+            Some(if is_one { Ok(best[0].text.clone()) } else { Err("could be any of several files with that name") })
         };
         let in_folder = || {
             let steps: Vec<_> = path.split('/').filter(|step| !matches!(*step, "" | "." | "..")).collect();
             let folder = config.folder.as_ref()?;
             let file = (0..steps.len()).map(|skip| folder.join(steps[skip..].join("/"))).find(|file| file.is_file())?;
+            let text = input::read(&file, &mut Findings::default()).map(|source| source.text);
+            let same = self.scripts.iter().filter(|script| Some(&script.text) == text.as_ref());
+            self.used.borrow_mut().extend(same.map(|script| script.name.clone()));
             // A program that is not text counts as a script with no #! line.
-            Some(input::read(&file, &mut Findings::default()).map(|source| source.text).unwrap_or_default())
+            Some(Ok(text.unwrap_or_default()))
         };
-        named(&config.beside).or_else(in_folder).or_else(|| named(&self.scripts))
+        named(&config.beside)
+            .or_else(in_folder)
+            .or_else(|| named(&self.scripts))
+            .unwrap_or(Err("was not found among the files"))
     }
 }
 
@@ -132,7 +163,11 @@ fn stem(path: &Path) -> String {
 }
 
 fn chart_values(drafts: &[Draft]) -> String {
-    let values: BTreeSet<_> = drafts.iter().flat_map(Draft::chart_values).collect();
+    let mut values: BTreeSet<_> = drafts.iter().flat_map(Draft::chart_values).collect();
+    // node-problem-detector's plugins run privileged, and one that cannot look may well exit with 0.
+    if values.contains("agent.allowExec=true") {
+        values.insert("agent.privileged=true");
+    }
     if values.is_empty() {
         return "These policies need no chart values.".into();
     }

@@ -294,3 +294,40 @@ fn a_broken_configuration_gets_its_place_and_no_output() {
         assert_contains(finished.stderr, cause);
     }
 }
+
+#[test]
+fn a_script_that_cannot_be_carried_faithfully_is_named() {
+    let with =
+        |rule: Value, script: &str| import(config_map(json!({"a.json": custom(rule).to_string(), "a.sh": script})));
+    let guarded = with(json!({"path": "/no/a.sh"}), "#!/bin/bash\n[[ $BASH_SOURCE != $0 ]] || exit 1");
+    assert_noted(&guarded, "/no/a.sh looks at its own file");
+    assert_noted(&guarded, "--set agent.allowExec=true --set agent.privileged=true");
+    assert_eq!(conditions(&run(&guarded)), ["Broken=Unknown/ProbeError"]);
+    assert_noted(&with(json!({"path": "bash", "args": ["-c", "/no/a.sh"]}), "exit 1"), "a.sh is not carried over");
+    let python = with(json!({"path": "python3", "args": ["/no/a.sh", "x"]}), "exit(1)");
+    assert_eq!(policies(&python)[0]["spec"]["probes"][0]["exec"]["command"], json!(["python3", "-c", "exit(1)", "x"]));
+}
+
+#[test]
+fn scripts_with_one_name_are_told_apart_by_their_folders() {
+    let machine = Machine::new();
+    machine.write("a/check.sh", "#!/bin/sh\nexit 0");
+    machine.write("b/check.sh", "#!/bin/sh\nexit 1");
+    let [a, b] = ["a", "b"].map(|folder| machine.path(folder).join("check.sh").display().to_string());
+    let calling = |path| nodepulse(&["import", "npd", "-", &a, &b], custom(json!({"path": path})).to_string());
+    assert_eq!(conditions(&run(&calling("/x/b/check.sh"))), ["Broken=True/ItBroke"]);
+    assert_noted(&calling("/x/check.sh"), "could be any of several files");
+}
+
+#[test]
+fn binary_data_is_read_and_times_that_cannot_be_read_give_no_lookback() {
+    for (layout, lookback) in [("Jan _2 15:04:05", 300), ("02/Jan/2006:15:04:05 -0700", 0)] {
+        let settings = json!({"message": "(.*)", "timestampFormat": layout});
+        let fields = json!({"logPath": "/var/log/a", "lookback": "5m", "pluginConfig": settings});
+        let config = monitor("filelog", fields, [json!({"pattern": "x"})]).to_string();
+        let binary = json!({"binaryData": {"a.json": k8s_openapi::ByteString(config.into())}});
+        let imported = import(merged(config_map(json!({})), binary));
+        assert_eq!(policies(&imported)[0]["spec"]["probes"][0]["log"]["lookbackSeconds"], lookback);
+        assert_eq!(imported.stderr.contains("lookback is not carried over"), lookback == 0);
+    }
+}

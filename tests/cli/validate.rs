@@ -42,13 +42,17 @@ fn all_errors_come_at_once_each_with_its_place_and_remedy() {
     assert_eq!((finished.code, finished.stdout.as_str()), (2, ""));
     let expected = [
         (6, "policy \"first\": metadata.labels.example.com/tier: must be a string", "put it in quotes"),
-        (7, "policy \"first\": spec: a condition names the unknown probe \"disc\"", "use the name of"),
         (8, "policy \"first\": spec.heartbeatSecond: unknown field", "did you mean \"heartbeatSeconds\"?"),
         (12, "policy \"first\": spec.probes[0].periodSeconds: must be a whole number", "no unit"),
         (13, "policy \"first\": spec.probes[0].expect: ", "did you mean \"availablePercent\"?"),
         (15, "policy \"first\": spec.probes[1].fille: unknown field", "did you mean \"file\"?"),
         (17, "policy \"first\": spec.conditions[0].type: this type is reserved", "choose a name"),
         (18, "policy \"first\": spec.conditions[0].trueWhen: ", "did you mean \"Failing\"?"),
+        (
+            19,
+            "policy \"first\": spec.conditions[0].probes[0]: a condition names the unknown probe \"disc\"",
+            "did you mean",
+        ),
         (21, "is not valid YAML", "close the bracket"),
         (23, "policy \"second\": apiVersion: ", "must be nodepulse.io/v1alpha1"),
         (28, "policy \"second\": spec.probes[0].nmae: unknown field", "did you mean \"name\"?"),
@@ -70,7 +74,7 @@ fn json_gives_the_parts_apart() {
         "file": "standard input", "line": 8, "policy": "first", "field": "spec.heartbeatSecond",
         "message": "unknown field: did you mean \"heartbeatSeconds\"?",
     });
-    assert_eq!(report["errors"][2], expected);
+    assert_eq!(report["errors"][1], expected);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
         (probe(json!({"file": null})), same("a probe needs exactly one kind: set one of")),
         (probe(json!({"tcpSocket": {"port": 1}})), same("a probe needs exactly one kind")),
         (json!({"probes": [flag_probe("flag", "a"), flag_probe("flag", "b")]}), same("duplicate probe name \"flag\"")),
-        (condition(json!({"probes": ["flag", "falg"]})), same("unknown probe \"falg\": use the name of")),
+        (condition(json!({"probes": ["flag", "falg"]})), same("unknown probe \"falg\": ")),
         (condition(json!({"probes": ["flag", "flag"]})), same("named twice")),
         (json!({"conditions": [one, one]}), same("duplicate condition type \"C\": give each")),
         (condition(json!({"type": "Ready"})), same("reserved for Kubernetes itself: choose a name other than")),

@@ -124,6 +124,9 @@ fn the_story_says_why_a_node_is_tainted_and_what_would_release_it() {
     let story = ask(&cluster, "status --node a").succeeded();
     assert_contains(&story, &format!("{applied}C being False for 30 seconds, and `nodepulse ack a`\n"));
     assert_contains(&story, "Action later is triggered\n    would do: cordon\n");
+    assert_contains(timeless(&ask(&cluster, "status -o wide").succeeded()), "a p action/fence Applied");
+    cluster.patch_node("a", &json!({"spec": {"unschedulable": true}}));
+    assert!(ask(&cluster, "status --node a").succeeded().ends_with("\nNot from nodepulse: cordon\n"));
     cluster.delete_policy("p");
     let story = ask(&cluster, "status --node a").succeeded();
     assert_contains(&story, "Policy p: deleted");

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use super::{Files, Finding, Findings, expand, header, objects, read};
 use crate::policy::compile::compile;
+use crate::policy::text::suggest;
 use crate::policy::{Policy, Problem};
 use crate::probe;
 
@@ -30,7 +33,7 @@ pub fn policies(files: &Files, findings: &mut Findings) -> Vec<Policy> {
             };
             findings
                 .errors
-                .extend(header::problems(&object.value).into_iter().chain(policy.problems.clone()).map(finding));
+                .extend(header::problems(&object.value).into_iter().chain(placed(&policy, &object.value)).map(finding));
             if header::needs_server_side_apply(&object.value) {
                 let message = "is larger than 256 KiB, which only `kubectl apply --server-side` takes";
                 findings.warnings.push(finding(Problem::new("spec", message)));
@@ -49,4 +52,30 @@ pub fn policies(files: &Files, findings: &mut Findings) -> Vec<Policy> {
             .nothing_found("found no object of kind NodeConditionPolicy: check the file's name and its `kind` line");
     }
     policies
+}
+
+/// The CRD's rule on probe names is over the whole spec, and names only the first that is unknown. This finds each.
+fn placed(policy: &Policy, object: &Value) -> Vec<Problem> {
+    fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
+        list.as_array().into_iter().flatten().enumerate()
+    }
+    let (vague, mut problems): (Vec<_>, _) = policy
+        .problems
+        .iter()
+        .cloned()
+        .partition(|problem| problem.message.starts_with("a condition names the unknown probe"));
+    if vague.is_empty() {
+        return problems;
+    }
+    let names: Vec<_> = items(&object["spec"]["probes"]).filter_map(|(_, probe)| probe["name"].as_str()).collect();
+    for (index, condition) in items(&object["spec"]["conditions"]) {
+        for (place, name) in items(&condition["probes"]) {
+            if !name.as_str().is_some_and(|name| names.contains(&name)) {
+                let remedy = suggest(name.as_str().unwrap_or_default(), names.iter().copied());
+                let path = format!("spec.conditions[{index}].probes[{place}]");
+                problems.push(Problem::new(&path, format!("a condition names the unknown probe {name}: {remedy}")));
+            }
+        }
+    }
+    problems
 }

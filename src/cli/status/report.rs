@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::api::{ConditionSpec, Status};
-use crate::policy::action::{Explanation, explain};
+use crate::policy::action::{Explanation, explain, set_by_others};
 use crate::policy::assess::{FailingProbe, Health, failing_probes};
 use crate::policy::ownership::{Owners, conflict, owners};
 use crate::policy::tally::{Share, Standing, standing};
@@ -21,6 +21,8 @@ pub struct NodeReport {
     pub policies: Vec<PolicyReport>,
     /// Also those that a deleted policy has left.
     pub actions: Vec<Explanation>,
+    /// The taints and the cordon that nodepulse did not set.
+    pub set_by_others: Vec<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -73,6 +75,7 @@ pub fn of(node: &NodeView, policies: &Policies, only: Option<&str>, now: Timesta
         name: node.name.to_string(),
         state: policies.iter().filter_map(|policy| policy.state).reduce(|a, b| Health::worst([a, b])),
         actions,
+        set_by_others: set_by_others(node),
         heartbeat_age_seconds: conditions.filter_map(|condition| condition.heartbeat_age_seconds).max(),
         policies,
     }

@@ -93,8 +93,20 @@ impl Printer {
                 plain(&condition.message),
             ]
         };
-        let policies = nodes.iter().flat_map(|node| node.policies.iter().map(move |policy| (node, policy)));
-        let rows = policies.flat_map(|(node, policy)| policy.conditions.iter().map(move |one| row(node, policy, one)));
+        let action_row = |node: &NodeReport, action: &Explanation| {
+            let (name, reason) = (format!("action/{}", action.action), action.reason.as_deref().unwrap_or_default());
+            let message = format!("{}, because {reason}", action.effects.join(", "));
+            [&*node.name, &action.policy, &name, action.state, NONE, NONE, NONE, NONE, &message].map(plain).into()
+        };
+        let rows = nodes.iter().flat_map(|node| {
+            let conditions = node
+                .policies
+                .iter()
+                .flat_map(move |policy| policy.conditions.iter().map(move |one| row(node, policy, one)));
+            conditions.chain(
+                node.actions.iter().filter(|action| action.state != "Idle").map(move |action| action_row(node, action)),
+            )
+        });
         self.table("NODE POLICY CONDITION STATUS STATE REASON SINCE HEARTBEAT MESSAGE", rows)
     }
 
@@ -141,6 +153,9 @@ impl Printer {
         {
             lines.push(format!("\nPolicy {}: deleted, or no longer selects this node", actions[0].policy));
             lines.extend(actions.iter().copied().flat_map(action_story));
+        }
+        if !node.set_by_others.is_empty() {
+            lines.push(format!("\nNot from nodepulse: {}", node.set_by_others.join(", ")));
         }
         lines.join("\n") + "\n"
     }

@@ -8,6 +8,17 @@ use crate::import::draft::{Draft, Ordered, Probe};
 
 pub const MOST_BUFFER_LINES: u32 = 100;
 
+/// How Go's layouts start for the times that a `log` probe can read.
+const KNOWN_LAYOUTS: [&str; 7] = [
+    "2006-01-02T15:04:05",
+    "2006-01-02 15:04:05",
+    "2006/01/02 15:04:05",
+    "Jan _2 15:04:05",
+    "Jan 2 15:04:05",
+    "Jan 02 15:04:05",
+    "0102 15:04:05",
+];
+
 pub struct Monitor {
     /// Where the lines come from.
     source: Ordered,
@@ -20,6 +31,8 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn read(plugin: &str, config: &mut Fields, settings: &mut Fields, draft: &mut Draft) -> Result<Self, Fault> {
+        let layout = if plugin == "filelog" { settings.text("timestampFormat")? } else { "" };
+        let is_dated = layout.is_empty() || KNOWN_LAYOUTS.iter().any(|known| layout.starts_with(known));
         let source = match plugin {
             "kmsg" => {
                 // node-problem-detector reads /dev/kmsg whatever this says.
@@ -27,14 +40,19 @@ impl Monitor {
                 Ordered::default().with("source", "Kernel")
             }
             "journald" => journal(config.text("logPath")?, settings.required("source")?, draft),
-            _ => file(config, settings, draft)?,
+            _ => file(config, settings, !layout.is_empty(), draft)?,
         };
+        let mut lookback = within("lookbackSeconds", config.seconds("lookback")?.unwrap_or(0), 0, 365 * 86400, draft);
+        if lookback > 0 && !is_dated {
+            draft.note("lookback is not carried over: nodepulse cannot read this timestampFormat, and would take old lines for new".into());
+            lookback = 0;
+        }
         let lines = config.count("bufferSize")?.filter(|lines| *lines > 0).unwrap_or(10);
         Ok(Self {
             source,
             trims: plugin != "filelog",
             buffer_lines: within("bufferLines", lines.try_into().unwrap_or(u32::MAX), 1, MOST_BUFFER_LINES, draft),
-            lookback: within("lookbackSeconds", config.seconds("lookback")?.unwrap_or(0), 0, 365 * 86400, draft),
+            lookback,
             needs: (plugin == "kmsg").then_some("agent.privileged=true"),
         })
     }
@@ -63,13 +81,13 @@ pub fn journal(folder: &str, identifier: &str, draft: &mut Draft) -> Ordered {
     Ordered::default().with("source", "Journal").with("path", path).with("identifiers", [identifier])
 }
 
-fn file(config: &mut Fields, settings: &mut Fields, draft: &mut Draft) -> Result<Ordered, Fault> {
+fn file(config: &mut Fields, settings: &mut Fields, has_layout: bool, draft: &mut Draft) -> Result<Ordered, Fault> {
     let path = config.required("logPath")?;
     if !path.starts_with('/') {
         return Err(config.fault("logPath", "must be an absolute path on a Linux node"));
     }
     let skipped: Vec<_> = config.texts("skipList")?.into_iter().map(regex::escape).collect();
-    if [settings.take("timestamp"), settings.take("timestampFormat")].iter().any(|value| !value.is_null()) {
+    if !settings.take("timestamp").is_null() || has_layout {
         draft.note(
             "timestamp and timestampFormat are not carried over: nodepulse finds ISO 8601, syslog and klog times by itself, \
              and also matches a new line that has no time"

@@ -21,8 +21,8 @@ pub struct Fault {
     pub message: String,
 }
 
-/// Gives the text of the script that a rule's path stands for, if it is at hand.
-pub type Scripts<'a> = &'a dyn Fn(&str) -> Option<String>;
+/// Gives the text of the script that a rule's path stands for, or why it is not at hand.
+pub type Scripts<'a> = &'a dyn Fn(&str) -> Result<String, &'static str>;
 
 /// `name` is the configuration file's, without its folder and extension.
 pub fn convert(origin: &str, name: &str, config: &Value, scripts: Scripts) -> Result<Draft, Fault> {

@@ -11,6 +11,19 @@ pub const ALLOW_EXEC: &str = "agent.allowExec=true";
 const SCRIPT_LIMIT: usize = 65536;
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 
+/// With these a script asks for its own file, and inline it has none: it would skip its work, or fail on a sound node.
+const OWN_FILE: [&str; 9] = [
+    "BASH_SOURCE",
+    "dirname $0",
+    "dirname \"$0",
+    "dirname \"${0",
+    "${0%",
+    "__file__",
+    "__FILE__",
+    "__dir__",
+    "FindBin",
+];
+
 pub struct Monitor {
     interval: u32,
     timeout: u32,
@@ -72,16 +85,17 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+fn is_interpreter(name: &str) -> bool {
+    SHELLS.contains(&name) || name.starts_with("python") || matches!(name, "perl" | "ruby")
+}
+
 fn exec(path: &str, call: &Call, scripts: Scripts, draft: &mut Draft) -> Probe {
     // `bash /config/check.sh` stands for the script as much as `/config/check.sh` does.
     let (shell, file, args) = match call.args.split_first() {
-        Some((first, rest)) if SHELLS.contains(&file_name(path)) && !first.starts_with('-') => {
-            (Some(path), *first, rest)
-        }
+        Some((first, rest)) if is_interpreter(file_name(path)) && !first.starts_with('-') => (Some(path), *first, rest),
         _ => (None, path, call.args.as_slice()),
     };
-    let command = match scripts(file).ok_or("was not found among the files").and_then(|text| inline(shell, file, &text))
-    {
+    let command = match scripts(file).and_then(|text| inline(shell, file, &text)) {
         Ok(command) => command,
         Err(why) => {
             let from = if file.starts_with('/') { "" } else { ", counted from /" };
@@ -107,6 +121,9 @@ fn exec(path: &str, call: &Call, scripts: Scripts, draft: &mut Draft) -> Probe {
 fn inline(shell: Option<&str>, file: &str, script: &str) -> Result<Vec<String>, &'static str> {
     if script.chars().count() > SCRIPT_LIMIT {
         return Err("is longer than 65536 characters");
+    }
+    if OWN_FILE.iter().any(|part| script.contains(part)) {
+        return Err("looks at its own file or folder");
     }
     let first_line = script.lines().next().and_then(|line| line.strip_prefix("#!"));
     let mut command: Vec<_> = shell.or(first_line).ok_or("has no #! line")?.split_whitespace().collect();

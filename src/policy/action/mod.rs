@@ -21,7 +21,7 @@ mod trigger;
 pub use observed::{History, Observed};
 pub use plan::{DrainOrder, Finding, Limits, Pending, Plan, State, Subject, World, concerns, plan};
 pub use realize::release_all;
-pub use report::{Explanation, explain};
+pub use report::{Explanation, explain, set_by_others};
 
 use super::{NodeView, Policy, Problem, selector};
 use crate::api::{ActionSpec, LabelSelector, PolicySpec};

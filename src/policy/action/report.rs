@@ -205,6 +205,14 @@ pub fn explain(policies: &Policies, node: &NodeView) -> Vec<Explanation> {
     names.into_iter().map(explain).collect()
 }
 
+/// The node's taints and cordon that no action accounts for.
+pub fn set_by_others(node: &NodeView) -> Vec<String> {
+    let record = super::realize::as_found(node.action_record(), node);
+    let ours: Vec<_> = record.held().map(ToString::to_string).collect();
+    let taints = node.taints.iter().map(|taint| format!("taint {}:{}", taint.key, taint.effect));
+    taints.chain(node.cordoned_by.map(|_| "cordon".into())).filter(|found| !ours.contains(found)).collect()
+}
+
 fn is_triggered(action: &ActionSpec, node: &NodeView) -> bool {
     matching(&action.when, node).count() >= action.when.all_of.len().max(1)
 }

@@ -80,7 +80,10 @@ impl Feed {
             if let Some(seen) = self.look() {
                 let mut inbox = lock(&self.inbox);
                 let event = |sample: Sample| for_expressions(observation(1, &sample, false, sample.line.clone()));
-                let events = inbox.samples.drain(..).map(event).collect();
+                let is_too_few = self.settings.window_seconds.is_some()
+                    && self.min_matches() > 1
+                    && seen.as_ref().is_ok_and(|seen| seen.passes);
+                let events = inbox.samples.drain(..).filter(|_| !is_too_few).map(event).collect();
                 let matched = std::mem::take(&mut inbox.matched);
                 return News { seen: seen.and_then(for_expressions), heard_at: inbox.heard_at, matched, events };
             }

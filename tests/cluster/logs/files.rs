@@ -178,10 +178,12 @@ fn a_window_runs_on_whatever_the_wall_clock_says() {
 
 #[test]
 fn files_that_were_rotated_unseen_are_all_read_and_their_lines_keep_their_age() {
-    let scene = Scene::new(json!({"windowSeconds": 3600}));
+    let scene = Scene::new(json!({}));
     let mut agent = scene.healthy_agent();
     scene.counts_next_as(1);
     agent.terminate();
+    scene.machine.write("proc/sys/kernel/random/boot_id", "another-boot");
+    scene.machine.write("proc/uptime", "600.00 9.00");
     rename(&scene, "/log.2");
     let earlier = std::time::SystemTime::now() - std::time::Duration::from_secs(60);
     File::open(scene.machine.path("/log.2")).unwrap().set_modified(earlier).unwrap();
@@ -190,5 +192,5 @@ fn files_that_were_rotated_unseen_are_all_read_and_their_lines_keep_their_age() 
     scene.write(format!("2020-01-01T00:00:00Z fault of long ago\n{} fault of late\n", chrono::Utc::now().to_rfc3339()));
     let _agent = scene.agent();
     crate::support::wait_until(|| scene.cluster.condition("n", "C")["message"].to_string().contains("of late"));
-    scene.counts_next_as(4);
+    scene.counts_next_as(3);
 }

@@ -158,3 +158,18 @@ fn a_probe_that_no_condition_names_raises_an_event_for_each_match_and_never_latc
     scene.reaches(HEALTHY);
     scene.counts_next_as(1);
 }
+
+#[test]
+fn an_unnamed_probe_raises_no_event_below_its_count() {
+    let scene = Scene::new(json!({"minMatches": 2, "windowSeconds": 3600}));
+    let mut policy = scene.cluster.policy("p");
+    policy["spec"]["conditions"] = json!([]);
+    scene.cluster.apply(&policy);
+    let agent = scene.agent();
+    crate::support::wait_until(|| agent.metric("probe_runs_total") >= 1.0);
+    scene.write("fault one\n");
+    crate::support::wait_until(|| agent.metric("log_matches_total") >= 1.0);
+    scene.write("fault two\n");
+    let events = crate::support::wait_for(|| scene.cluster.events("n"), |events| !events.is_empty());
+    assert!(events[0].ends_with("fault two"), "{events:?}");
+}

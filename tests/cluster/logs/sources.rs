@@ -139,3 +139,20 @@ fn the_gpu_example_counts_the_advertised_gpus() {
     kernel_says(&machine, 1, "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.");
     cluster.wait_for_state("n", "GPUFault", "True/FatalXid");
 }
+
+#[test]
+fn an_imported_monitor_is_accepted_and_takes_over_its_condition() {
+    let scene = Scene::new(json!({}));
+    let config = json!({
+        "plugin": "filelog", "logPath": "/log", "source": "s", "skipList": ["test"], "pluginConfig": {"message": "k: (.*)"},
+        "conditions": [{"type": "Old", "reason": "AllWell", "message": "all is well"}],
+        "rules": [{"type": "permanent", "condition": "Old", "reason": "ItBroke", "pattern": "first\\nsecond \\d"}],
+    });
+    let imported = crate::support::check::nodepulse(&["import", "npd", "-"], config.to_string()).succeeded();
+    scene.cluster.kubectl(&["apply", "-f", "-"], imported).succeeded();
+    scene.cluster.set_condition("n", "Old", "False");
+    let _agent = scene.agent();
+    scene.cluster.wait_for_state("n", "Old", "False/AllWell");
+    scene.write("k: first\nk: test\nk: second 2\n");
+    scene.cluster.wait_for_state("n", "Old", "True/ItBroke");
+}
