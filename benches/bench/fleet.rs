@@ -26,7 +26,7 @@ pub fn node_of_10_kb(name: &str) -> Value {
         let repository = format!("registry.example.com/team/service-{number}");
         json!({"names": [format!("{repository}@sha256:{digest}"), format!("{repository}:v1.{number}")], "sizeBytes": 100_000_000})
     };
-    let images: Vec<_> = (0..33).map(|number| image(number, hex() + &hex())).collect();
+    let images: Vec<_> = (0..37).map(|number| image(number, hex() + &hex())).collect();
     let condition = |(type_, status)| {
         let then = "2026-01-01T00:00:00Z";
         json!({"type": type_, "status": status, "reason": format!("Kubelet{type_}"), "message": "as the kubelet words it", "lastHeartbeatTime": then, "lastTransitionTime": then})

@@ -115,6 +115,7 @@ pub async fn run(options: Options) -> Result<(), String> {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
+        let status_due = controller.statuses.next_due().filter(|_| controller.may_act());
         tokio::select! {
             // In this order, so that no write is polled after leadership has run out, as it may have in a pause.
             biased;
@@ -144,7 +145,8 @@ pub async fn run(options: Options) -> Result<(), String> {
                 if matches!(applied.result, Ok(Attempt::Outdated(_))) { node_watch.suspect(); }
                 controller.node_written(applied);
             }
-            () = controller.statuses.finished() => controller.write_status(),
+            () = controller.statuses.finished() => {}
+            () = sleep_until(status_due) => controller.write_status(),
             listed = confirmation(&mut controller.confirming) => controller.confirm(&listed),
             () = controller.actions.drains.round_finished() => controller.fleet.set_needs_plan(true),
             step = node_watch.step() => controller.nodes_changed(step),
@@ -270,6 +272,11 @@ impl Controller {
             && self.node_watch_state == WatchState::Live
     }
 
+    /// Actions and statuses also need the policies to be current.
+    fn may_act(&self) -> bool {
+        self.may_write() && self.policy_watch_state == WatchState::Live
+    }
+
     fn tick(&mut self) {
         if self.fleet.needs_plan() || (self.fleet.is_complete() && self.actions.is_timed()) {
             self.act();
@@ -281,7 +288,6 @@ impl Controller {
             return;
         }
         self.sweep();
-        self.write_status();
         // Leftovers are judged by a cache, which may lag behind the agent's. So it is checked before any is removed.
         let now = self.started.elapsed();
         let unconfirmed = self
@@ -296,12 +302,12 @@ impl Controller {
     }
 
     fn act(&mut self) {
-        let (now, enforce) = (self.clock().seen, self.may_write() && self.policy_watch_state == WatchState::Live);
+        let (now, enforce) = (self.clock().seen, self.may_act());
         self.actions.act(&mut self.fleet, &mut self.node_writes, enforce.then_some(&mut self.events), now);
     }
 
     fn write_status(&mut self) {
-        if self.may_write() && self.policy_watch_state == WatchState::Live {
+        if self.may_act() {
             self.statuses.write_next(self.fleet.len());
         }
     }

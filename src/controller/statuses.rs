@@ -118,6 +118,12 @@ impl Statuses {
         }
     }
 
+    /// When [`Self::write_next`] will have something to start.
+    pub fn next_due(&self) -> Option<Instant> {
+        let wanted = self.entries.values().filter(|entry| entry.wanted.is_some() && self.in_flight.is_none());
+        wanted.map(|entry| entry.write_at.max(self.write_at)).min()
+    }
+
     pub fn write_next(&mut self, nodes: usize) {
         let now = Instant::now();
         let due = self.entries.iter_mut().filter(|(_, entry)| entry.wanted.is_some() && entry.write_at <= now);
