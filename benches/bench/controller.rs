@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::fleet::{Fleet, name};
-use crate::measure::{Lookout, SAMPLES, compare, mebibytes, median, report};
+use crate::measure::{Lookout, SAMPLES, compare, cpu_millis, mebibytes, median, report};
 use crate::support::cluster::{Cluster, LEASES, NODES};
 use crate::support::process::Process;
 use crate::support::{items, policy, tool, wait_eq};
@@ -55,14 +55,29 @@ pub fn taint_times(cluster: &Cluster, type_: &str, nodes: std::ops::Range<usize>
     nodes.map(sample).collect()
 }
 
+/// In milliseconds of CPU. Each change leads to a write: a taint, or its release.
+pub fn cost_of_a_change(cluster: &Cluster, controller: &Process) -> f64 {
+    const CHANGES: usize = 400;
+    let before = cpu_millis(controller);
+    for change in 0..CHANGES {
+        cluster.set_condition(&name(change % 10), OURS, ["True", "False"][change / 10 % 2]);
+        sleep(Duration::from_millis(20));
+    }
+    (cpu_millis(controller) - before) / CHANGES as f64
+}
+
 pub fn beside_the_peer(options: &Options) {
     let (cluster, size) = (Cluster::disposable(), options.nodes.into());
     cluster.apply(&policy("p0", tainting()));
     Fleet::new(&cluster).grow_to(size);
     report("Nodes", &format!("{size} of {} bytes", cluster.node(&name(0)).to_string().len()));
     let measure = |process: Process, type_| {
-        // Time for whatever follows the start, such as the peer's first pass over all nodes.
-        sleep(Duration::from_secs(15));
+        // The peer follows its start with an Event for each node.
+        let created = || cluster.audited("create", &["/events"]).len();
+        let mut earlier = usize::MAX;
+        while std::mem::replace(&mut earlier, created()) != earlier {
+            sleep(Duration::from_secs(10));
+        }
         let time = median(taint_times(&cluster, type_, 1..1 + SAMPLES));
         (time, mebibytes(&process, "VmHWM"))
     };

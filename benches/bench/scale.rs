@@ -80,19 +80,12 @@ fn a_small_cluster(options: &Options, cluster: &Cluster, fleet: &Fleet) {
 }
 
 fn growth(options: &Options, cluster: &Cluster, fleet: &Fleet) {
-    const CHANGES: usize = 400;
     let sizes = [10, 4, 2, 1].map(|share| usize::from(options.nodes) / share);
     let (mut ours, mut theirs, mut costs) = (vec![], vec![], vec![]);
     for size in sizes {
         fleet.grow_to(size);
         let controller = controller::start(options, cluster);
-        let before = cpu_millis(&controller);
-        for change in 0..CHANGES {
-            // Each leads to a write: a taint, or its release.
-            cluster.set_condition(&name(change % 10), OURS, ["True", "False"][change / 10 % 2]);
-            sleep(Duration::from_millis(20));
-        }
-        costs.push((cpu_millis(&controller) - before) / CHANGES as f64);
+        costs.push(controller::cost_of_a_change(cluster, &controller));
         taint_times(cluster, OURS, 0..1);
         ours.push(mebibytes(&controller, "VmHWM"));
         drop(controller);
@@ -164,7 +157,8 @@ fn at_rest(cluster: &Cluster, controller: &Process, agents: &[Process]) {
         "their resident memory, median",
         &format!("{:.1} MiB", median(agents.iter().map(|agent| mebibytes(agent, "VmRSS")).collect())),
     );
-    let writes = requests(cluster, since, "patch", &["nodepulse-controller"]).len();
+    let writes = requests(cluster, since, "patch", &["nodepulse-controller"]).len()
+        + requests(cluster, since, "create", &["/events"]).len();
     report(
         "the controller",
         &format!(
@@ -197,10 +191,13 @@ fn after_a_mass_death(cluster: &Cluster, controller: &Process, size: usize) {
     while stale() < (size / 5) as f64 && Instant::now() < deadline {
         times.extend(live.next().into_iter().flat_map(|index| taint_times(cluster, OURS, index..index + 1)));
     }
-    let took = (Utc::now() - since).as_seconds_f64();
+    let ended = Utc::now();
+    let took = (ended - since).as_seconds_f64();
     report(&format!("{} agents die together", size / 5), &format!("{} nodes marked stale in {took:.0} s", stale()));
     let renewals = requests(cluster, since - Duration::from_secs(3), "update", &["/leases/nodepulse-controller"]);
-    let gap = largest(renewals.windows(2).map(|pair| (pair[1].0 - pair[0].0).as_seconds_f64()));
+    let mut moments: Vec<_> = renewals.iter().map(|(time, _)| *time).chain([since, ended]).collect();
+    moments.sort();
+    let gap = largest(moments.windows(2).map(|pair| (pair[1] - pair[0]).as_seconds_f64()));
     report("meanwhile, the longest gap between Lease renewals", &format!("{gap:.2} s"));
     if !times.is_empty() {
         report(

@@ -28,8 +28,8 @@ const CLOSE_WATCH_SECONDS: Range<u32> = 20..30;
 const SOUND_AFTER: Duration = Duration::from_secs(10);
 
 const SIGN_LIMIT: Duration = Duration::from_secs(2);
-/// A watch is not taken for silent before it is this old.
-const SUSPECTED_AFTER: Duration = Duration::from_secs(20);
+/// A watch is not taken for silent before it is this old. The age doubles each time that one is, up to the second.
+const SUSPECTED_AFTER: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(320)];
 /// A server that is starting may not know a CRD for a moment.
 const MISSING_AFTER: Duration = Duration::from_secs(15);
 
@@ -82,6 +82,7 @@ pub struct Watch<T> {
     /// While it is suspected of silence, the deadline for a sign of life.
     sign_due: Option<Instant>,
     began_at: Instant,
+    suspected_after: Duration,
     may_be_missing: bool,
     missing_since: Option<Instant>,
     starts_at: Instant,
@@ -104,6 +105,7 @@ impl<T: Versioned> Watch<T> {
             listed: Vec::new(),
             sign_due: None,
             began_at: Instant::now(),
+            suspected_after: SUSPECTED_AFTER[0],
             may_be_missing: false,
             missing_since: None,
             starts_at: Instant::now(),
@@ -132,7 +134,7 @@ impl<T: Versioned> Watch<T> {
     /// gets longer.
     pub fn suspect(&mut self) {
         if self.stream.is_some() && self.page_due.is_none() {
-            self.sign_due.get_or_insert((Instant::now() + SIGN_LIMIT).max(self.began_at + SUSPECTED_AFTER));
+            self.sign_due.get_or_insert((Instant::now() + SIGN_LIMIT).max(self.began_at + self.suspected_after));
         }
     }
 
@@ -168,6 +170,9 @@ impl<T: Versioned> Watch<T> {
                 None => next.await,
             };
             if self.sign_due.take().is_some() && event.is_none() {
+                let [shortest, longest] = SUSPECTED_AFTER;
+                let was_calm = self.began_at.elapsed() > longest * 2;
+                self.suspected_after = (if was_calm { shortest } else { self.suspected_after } * 2).min(longest);
                 self.restart();
                 continue;
             }

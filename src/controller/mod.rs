@@ -25,7 +25,7 @@ use self::lease::{Contact, Lease};
 use self::node_writes::{NodeWrites, SWEEP_CONCURRENCY};
 use self::statuses::Statuses;
 use crate::api::Amount;
-use crate::cluster::{self, CallError, Change, PolicyCache, Step, Watch, policy_path, watch_policies};
+use crate::cluster::{self, CallError, Change, PolicyCache, Step, Watch, is_older, policy_path, watch_policies};
 use crate::node::{Applied, Attempt, Writer};
 use crate::policy::action::{Limits, report};
 use crate::policy::compile::seconds;
@@ -142,7 +142,9 @@ pub async fn run(options: Options) -> Result<(), String> {
             change = policy_watch.next() => controller.policies_changed(&change),
             applied = controller.node_writes.finished() => {
                 // The Node has a version that the watch has not brought.
-                if matches!(applied.result, Ok(Attempt::Outdated(_))) { node_watch.suspect(); }
+                if let Ok(Attempt::Outdated(fresh)) = &applied.result
+                    && controller.fleet.node(&fresh.name).is_some_and(|known| is_older(&known.resource_version, &fresh.resource_version))
+                { node_watch.suspect(); }
                 controller.node_written(applied);
             }
             () = controller.statuses.finished() => {}
@@ -260,10 +262,10 @@ impl Controller {
         }
     }
 
-    /// Whether it sees the cluster, or lost sight of it less than `patience` ago.
+    /// Whether it sees the Nodes, or lost sight of them less than `patience` ago. Marks need no more than that.
     fn is_fit(&self, patience: Duration) -> bool {
-        let failed_long_ago = |state| matches!(state, WatchState::Failed(since) if since.elapsed() > patience);
-        self.fleet.is_complete() && ![self.policy_watch_state, self.node_watch_state].into_iter().any(failed_long_ago)
+        self.fleet.is_complete()
+            && !matches!(self.node_watch_state, WatchState::Failed(since) if since.elapsed() > patience)
     }
 
     fn may_write(&self) -> bool {

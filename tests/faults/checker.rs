@@ -94,17 +94,18 @@ struct Write<'a> {
 /// Each returns whether the write keeps it.
 type Rule = (&'static str, fn(&Write) -> bool);
 
-const RULES: [Rule; 12] = [
+const RULES: [Rule; 13] = [
     ("nothing foreign changes", |write| foreign(write.before) == foreign(write.after)),
     ("a verdict is true of the time of its heartbeat", |write| {
         let Some(sick) = write.verdict().filter(|_| write.was != write.is) else { return true };
         write.heartbeat().is_some_and(|time| write.facts.was(write.name, sick, &(time - OLDEST_EVIDENCE..time + 2)))
     }),
-    ("a verdict comes with a record of this Node", |write| {
-        let record = record(write.after, CONDITIONS);
-        let is_recorded =
-            record["nodeUID"] == write.after["metadata"]["uid"] && record["policies"]["p"]["types"][0] == "C";
-        write.verdict().is_none() || write.was == write.is || is_recorded
+    ("a verdict comes with a record of this Node and boot", |write| {
+        write.verdict().is_none() || write.was == write.is || is_recorded(write.after)
+    }),
+    ("a verdict of this Node and boot never turns Pending", |write| {
+        let blips = write.is["reason"] == "Pending" && write.was["status"] != "Unknown" && !write.starts_afresh();
+        !blips || !is_recorded(write.before) || write.lacks_policy()
     }),
     ("the transition time moves only with the status", |write| {
         write.starts_afresh() || write.was["status"] != write.is["status"] || !write.moves("lastTransitionTime")
@@ -145,6 +146,12 @@ const RULES: [Rule; 12] = [
     }),
     ("the budget holds", |write| !write.taints() || write.tainted <= BUDGET),
 ];
+
+fn is_recorded(node: &Value) -> bool {
+    let (record, boot) = (record(node, CONDITIONS), &node["status"]["nodeInfo"]["bootID"]);
+    let is_of_this_boot = boot.as_str().is_none_or(str::is_empty) || record["bootID"] == *boot;
+    is_of_this_boot && record["nodeUID"] == node["metadata"]["uid"] && record["policies"]["p"]["types"][0] == "C"
+}
 
 fn is_stale(condition: &Value) -> bool {
     condition["reason"] == "HeartbeatStale"

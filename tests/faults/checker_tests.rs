@@ -77,12 +77,18 @@ fn a_sound_history_passes() {
 fn each_rule_fails_a_history_that_breaks_it() {
     let three_tainted =
         ["a", "b", "c"].into_iter().flat_map(|name| [2, 3].map(|step| version(name, step, SOUND[step])));
+    let mut rebooted = saying(1, SOUND[1]);
+    for version in &mut rebooted {
+        version["status"]["nodeInfo"]["bootID"] = "later".into();
+    }
     let cases = [
         (edited(3, "/spec/taints", json!([{"key": TAINT}])), "nothing foreign changes"),
         (edited(1, "/status/conditions/1/status", json!("Unknown")), "nothing foreign changes"),
         (saying(1, ("False", "ProbesPassing", 120, 10, false)), "a verdict is true of the time of its heartbeat"),
         (saying(1, ("True", "FlagFailed", 50, 50, false)), "a verdict is true of the time of its heartbeat"),
-        (edited(1, "/metadata/annotations", json!({})), "a verdict comes with a record of this Node"),
+        (edited(1, "/metadata/annotations", json!({})), "a verdict comes with a record of this Node and boot"),
+        (rebooted, "a verdict comes with a record of this Node and boot"),
+        (saying(1, ("Unknown", "Pending", 99, 99, false)), "a verdict of this Node and boot never turns Pending"),
         (saying(1, ("False", "ProbesPassing", 99, 99, false)), "the transition time moves only with the status"),
         (saying(2, ("True", "FlagFailed", 101, 10, false)), "the transition time moves with the status"),
         (saying(5, ("Unknown", "HeartbeatStale", 111, 120, true)), "a stale mark leaves the heartbeat"),

@@ -14,7 +14,7 @@ use crate::rig::{Rig, STALE, libfaketime, name, the_policy};
 use crate::support::cluster::Cluster;
 use crate::support::process::Process;
 use crate::support::proxy::Fault;
-use crate::support::{condition_of, items};
+use crate::support::{condition_of, items, wait_until};
 
 const NODES_IN_FLEET: usize = 5;
 const FAULTS_IN_A_ROUND: usize = 10;
@@ -24,6 +24,7 @@ enum Kind {
     ToggleHealth,
     KillAgent,
     KillController,
+    KillLeader,
     Pause,
     Outage,
     OutageForAll,
@@ -41,7 +42,7 @@ enum Kind {
     ForeignWrite,
 }
 
-/// Each with its weight.
+/// Each with its weight. The leader is killed in rounds of its own.
 const KINDS: [(Kind, usize); 18] = [
     (Kind::ToggleHealth, 8),
     (Kind::KillAgent, 4),
@@ -79,7 +80,7 @@ impl Run<'_> {
             Kind::ToggleHealth => rig.toggle(node),
             Kind::KillAgent if coin => rig.agents[mortal].restart(),
             Kind::KillAgent => rig.agents[mortal].process.kill(),
-            Kind::KillController => rig.controllers[1].restart(),
+            Kind::KillController | Kind::KillLeader => rig.controllers[1].restart(),
             Kind::Pause => member.process.signal_if_running(Signal::STOP),
             Kind::Outage => member.proxy.go_down(),
             Kind::OutageForAll => rig.members().for_each(|member| member.proxy.go_down()),
@@ -156,6 +157,12 @@ impl Run<'_> {
         self.rig.policy_is_back();
     }
 
+    fn let_the_mortal_controller_lead(&self) {
+        self.rig.controllers[0].proxy.go_down();
+        wait_until(|| self.rig.controllers[1].leads());
+        self.rig.controllers[0].proxy.mend();
+    }
+
     /// Stale marks need a calm in which the controller's clock runs, and the rounds are too short for that.
     fn let_an_agent_go_stale(&mut self) {
         let node = self.rng.usize(..NODES_IN_FLEET);
@@ -182,13 +189,22 @@ fn run(seed: u64, rounds: usize) -> Vec<[[usize; 3]; 2]> {
         if round % 10 == 2 {
             run.let_an_agent_go_stale();
         }
-        let kinds: Vec<_> = (0..FAULTS_IN_A_ROUND).map(|_| weighted[run.rng.usize(..weighted.len())]).collect();
+        let mut kinds: Vec<_> = (0..FAULTS_IN_A_ROUND).map(|_| weighted[run.rng.usize(..weighted.len())]).collect();
+        if round % 5 == 3 {
+            run.let_the_mortal_controller_lead();
+            // Early, before the other faults can cost it the Lease.
+            kinds[..3].copy_from_slice(&[Kind::ToggleHealth, Kind::ToggleHealth, Kind::KillLeader]);
+        }
         println!("seed {seed}, round {round}: {kinds:?}");
         for kind in kinds {
             run.inject(kind);
             *counts.entry(kind).or_default() += 1;
             // Not a wait for anything: it is how long the faults so far get to work.
             std::thread::sleep(Duration::from_millis(run.rng.u64(..1200)));
+        }
+        if round % 10 == 2 {
+            // Longer than a call's time limit, and than the checker lets a verdict lag.
+            std::thread::sleep(Duration::from_secs(12));
         }
         run.mend();
         footprints.push([&run.rig.agents[0], &run.rig.controllers[0]].map(|member| footprint(&member.process)));

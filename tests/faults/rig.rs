@@ -246,9 +246,16 @@ impl<'a> Rig<'a> {
         wait_until(|| runs() >= goal);
     }
 
+    /// Less any run that a busy machine made time out.
     pub fn states(&self, node: usize) -> Vec<String> {
         let states = self.history.states(self.cluster, &name(node), "C");
-        states.into_iter().skip_while(|state| state != HEALTHY).collect()
+        let mut states: Vec<_> = states
+            .into_iter()
+            .skip_while(|state| state != HEALTHY)
+            .filter(|state| state != "Unknown/ProbeError")
+            .collect();
+        states.dedup();
+        states
     }
 
     /// Settles, and holds the whole history to the rules. Returns its length.

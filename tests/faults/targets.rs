@@ -68,7 +68,12 @@ fn each_ends_within_its_timeout_and_the_memory_cap_while_another_policy_beats() 
         json!({"source": "File", "path": "/log", "pattern": "a[ab]{999}[cd]|bc|ac", "lookbackSeconds": 600});
     let cases = [
         ("endless-body", get(flood), "True", "expect"),
-        ("endless-metrics", json!({"metric": {"port": flood, "name": "up"}, "expect": "true"}), "", ""),
+        (
+            "endless-metrics",
+            json!({"metric": {"port": flood, "name": "up"}, "expect": "true", "onUnreachable": "Error"}),
+            "Unknown",
+            "",
+        ),
         ("dripping-body", get(endless(b"x", Duration::from_millis(100))), "True", "timed out after 2s"),
         ("redirect-loop", get(serve(|_| response(302, "Location: /\r\n", ""))), "True", "redirect"),
         ("forks", shell("for i in 1 2 3 4 5 6 7 8; do sleep 1000 & done; wait"), "True", "timed out after 2s"),
@@ -85,6 +90,7 @@ fn each_ends_within_its_timeout_and_the_memory_cap_while_another_policy_beats() 
         ("huge-json", reading("/more-nested", "size(self.json) > 0"), "Unknown", "more than 10000 values"),
         ("costly-log", json!({"log": costly_log}), "True", "ab"),
     ];
+    // A run that overstays its timeout is thrown away, so a verdict shows that it did not.
     cluster.apply(&probing("hostile", cases.iter().map(|(name, probe, ..)| (*name, probe.clone()))));
     for (name, _, status, part) in cases {
         let is_decided = |found: &Value| !["none", "Unknown/Pending", HEALTHY].contains(&&*state_of(found));
