@@ -91,4 +91,16 @@ pub fn beside_the_peer(options: &Options) {
         "a bare status patch, median",
         &format!("{bare:.1} ms; the taint takes {:.2} times two", ours.0 / bare / 2.0),
     );
+
+    let controller = start(options, &cluster);
+    let calm = cost_of_a_change(&cluster, &controller);
+    for index in size - size / 20..size {
+        cluster.set_condition(&name(index), OURS, "True");
+    }
+    wait_eq(|| controller.metric("disrupted_nodes"), (size / 20) as f64);
+    let crowded = cost_of_a_change(&cluster, &controller);
+    report(
+        "CPU for one node's change",
+        &format!("{calm:.2} ms; {crowded:.2} ms while {} others are tainted", size / 20),
+    );
 }

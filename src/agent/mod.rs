@@ -130,6 +130,10 @@ impl Agent {
             // A list is believed even if it is older: the cluster may have been restored from a backup.
             Change::Listed(mut nodes) if !nodes.is_empty() => self.set_node(nodes.swap_remove(0), true),
             Change::Applied(node) => self.set_node(node, false),
+            // A write has already shown the Node that was made since.
+            Change::Deleted(gone) if self.node.as_ref().is_some_and(|known| gone["metadata"]["uid"] != known.uid) => {
+                return false;
+            }
             Change::Listed(_) | Change::Deleted(_) => {
                 tracing::warn!(
                     node = name,

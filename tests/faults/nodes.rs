@@ -42,6 +42,22 @@ fn a_node_that_reboots_or_is_made_again_keeps_no_verdict() {
 }
 
 #[test]
+fn a_lagging_watch_that_replays_an_earlier_node_does_not_upset_the_present_one() {
+    let cluster = Cluster::new();
+    let mut rig = Rig::new(&cluster, 1);
+    rig.agents[0].proxy.hold_watches("/nodes");
+    rig.delete(0);
+    rig.register(0);
+    rig.settle();
+    rig.toggle(0);
+    rig.settle();
+    rig.agents[0].proxy.mend();
+    cluster.wait_for_heartbeats("n0", "C", 2);
+    rig.check();
+    assert!(!rig.agents[0].process.log().contains("the Node does not exist"));
+}
+
+#[test]
 fn records_that_are_damaged_or_forged_while_nothing_runs_cost_nobody_anything() {
     let cluster = Cluster::new();
     let mut rig = Rig::new(&cluster, 2);

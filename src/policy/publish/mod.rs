@@ -225,7 +225,11 @@ impl Inputs<'_> {
 
     fn condition(&self, type_: &str, status: Status, reason: &str, message: &str, beats: bool) -> Condition {
         let last = self.last_word(type_);
-        let since = last.filter(|last| last.status == status).and_then(|last| last.transition);
+        // The Node may hold a later write of ours than we remember, whose answer was lost.
+        let later =
+            self.node.condition(type_).filter(|found| last.is_some_and(|last| found.transition >= last.transition));
+        let since =
+            last.into_iter().chain(later).find(|known| known.status == status).and_then(|known| known.transition);
         Condition {
             type_: type_.into(),
             status,

@@ -83,6 +83,17 @@ fn the_transition_time_moves_only_with_the_status() {
 }
 
 #[test]
+fn a_write_whose_answer_was_lost_keeps_its_transition_time() {
+    let mut agent = Agent::with_one_probe();
+    agent.write("P");
+    let before = agent.memory.clone();
+    agent.write("F");
+    agent.memory = before;
+    agent.write("F");
+    assert_eq!(agent.says(), "True AFailed 20 30");
+}
+
+#[test]
 fn a_new_message_alone_waits_for_the_heartbeat() {
     let failing = |message: &str| Fixed { outcomes: vec![Some(Outcome::Fail(message.into()))], ..Fixed::new("") };
     let mut agent = Agent::with_one_probe();
