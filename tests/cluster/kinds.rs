@@ -84,9 +84,11 @@ fn a_pod_probe_counts_the_matching_pods_of_this_node() {
 #[test]
 fn pods_are_watched_only_on_this_node_and_only_while_a_policy_needs_them() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
-    let watches = |stage: &str| {
+    // The server may end a watch at any time, and another then takes its place.
+    let open_watches = || {
         let entries = cluster.audited("watch", &["/pods?", "spec.nodeName%3Dn%2C"]);
-        entries.iter().filter(|entry| entry["stage"] == stage).count()
+        let (ended, started): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry["stage"] == "ResponseComplete");
+        started.iter().filter(|start| ended.iter().all(|end| end["auditID"] != start["auditID"])).count()
     };
     cluster.add_node("n");
     cluster.apply(&flag_policy("flag", "Flag", json!({})));
@@ -100,9 +102,9 @@ fn pods_are_watched_only_on_this_node_and_only_while_a_policy_needs_them() {
         add_pod(&cluster, &format!("pod-{round}"), "n", "web");
         cluster.patch_node("n", &json!({"metadata": {"labels": {"pool": "b"}}}));
         wait_to_show(&cluster, &round.to_string());
-        wait_eq(|| watches("ResponseStarted"), round);
+        wait_eq(open_watches, 1);
         cluster.patch_node("n", &json!({"metadata": {"labels": {"pool": "a"}}}));
-        wait_eq(|| watches("ResponseComplete"), round);
+        wait_eq(open_watches, 0);
     }
 }
 
