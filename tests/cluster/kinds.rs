@@ -11,6 +11,7 @@ use crate::support::check::probe;
 use crate::support::cluster::{Cluster, PODS, agent_command};
 use crate::support::control_plane::kubeconfig;
 use crate::support::process::{Machine, Process};
+use crate::support::proxy::Proxy;
 use crate::support::systemd::Systemd;
 use crate::support::{
     PATIENCE, assert_contains, flag_policy, http, merged, policy, repository, wait_eq, wait_for, wait_until,
@@ -84,17 +85,14 @@ fn a_pod_probe_counts_the_matching_pods_of_this_node() {
 #[test]
 fn pods_are_watched_only_on_this_node_and_only_while_a_policy_needs_them() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
-    // The server may end a watch at any time, and another then takes its place.
-    let open_watches = || {
-        let entries = cluster.audited("watch", &["/pods?", "spec.nodeName%3Dn%2C"]);
-        let (ended, started): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry["stage"] == "ResponseComplete");
-        started.iter().filter(|start| ended.iter().all(|end| end["auditID"] != start["auditID"])).count()
-    };
+    // The audit log of Kubernetes 1.30 calls each watch complete as soon as it starts.
+    let proxy = Proxy::start(&cluster);
+    let open_watches = || proxy.open_watches("/pods?");
     cluster.add_node("n");
     cluster.apply(&flag_policy("flag", "Flag", json!({})));
     let selector = json!({"spec": {"nodeSelector": {"matchLabels": {"pool": "b"}}}});
     cluster.apply(&merged(showing(json!({"pod": {}}), "self.count"), selector));
-    let _agent = cluster.agent("n", &machine);
+    let _agent = Process::start(&mut agent_command(proxy.kubeconfig(), "n", &machine));
     cluster.wait_for_heartbeats("n", "Flag", 2);
     assert_eq!(cluster.audited("list", &["/pods"]).len(), 0);
 
@@ -106,6 +104,7 @@ fn pods_are_watched_only_on_this_node_and_only_while_a_policy_needs_them() {
         cluster.patch_node("n", &json!({"metadata": {"labels": {"pool": "a"}}}));
         wait_eq(open_watches, 0);
     }
+    assert!(proxy.requests("GET /api/v1/pods").iter().all(|request| request.contains("spec.nodeName%3Dn%2C")));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
@@ -41,6 +41,8 @@ struct Shared {
     client: kube::Client,
     rule: Mutex<Rule>,
     requests: Mutex<Vec<String>>,
+    /// Each watch holds its request for as long as it is open.
+    watches: Mutex<Vec<Weak<str>>>,
     /// Watches whose URI has this deliver nothing.
     held: watch::Sender<Option<String>>,
     cuts: watch::Sender<()>,
@@ -67,6 +69,7 @@ impl Proxy {
             client,
             rule: Mutex::new(Box::new(|_| Fault::None)),
             requests: Mutex::default(),
+            watches: Mutex::default(),
             held: watch::Sender::new(None),
             cuts: watch::Sender::new(()),
             expiries: watch::Sender::new(()),
@@ -109,6 +112,17 @@ impl Proxy {
         self.shared.mended.send_replace(());
         self.set_rule(|_| Fault::None);
         self.shared.held.send_replace(None);
+    }
+
+    pub fn open_watches(&self, part: &str) -> usize {
+        self.shared
+            .watches
+            .lock()
+            .unwrap()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|request| request.contains(part))
+            .count()
     }
 
     /// The requests so far that start with `prefix`, as the rule sees them.
@@ -162,6 +176,8 @@ async fn forward(
         Fault::DropAfter => Err("dropped".into()),
         Fault::AnswerAfter(code) => Ok(refusal(code)),
         _ if line.contains("watch=true") => {
+            let line = Arc::<str>::from(line);
+            shared.watches.lock().unwrap().push(Arc::downgrade(&line));
             Ok(response.map(|body| watched(body, line, shared.held.subscribe(), expiries)))
         }
         _ => Ok(response.map(|body| body.map_err(Error::from).boxed_unsync())),
@@ -171,7 +187,7 @@ async fn forward(
 /// Passes a watch on line by line, except while it is held, and until it expires.
 fn watched(
     body: kube::client::Body,
-    request: String,
+    request: Arc<str>,
     held: watch::Receiver<Option<String>>,
     mut expiries: watch::Receiver<()>,
 ) -> UnsyncBoxBody<Bytes, Error> {
