@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use memchr::{memchr, memrchr};
+use rustix::buffer::spare_capacity;
 use rustix::fs::{FsWord, PROC_SUPER_MAGIC, fstatfs};
+use rustix::io::pread;
 
 use super::cursor::{Batch, Cursor, LINE_LIMIT, Start, unreadable};
 use super::stamp::Calendar;
@@ -236,10 +238,11 @@ impl Tail {
     /// Returns whether it moved.
     fn read(&mut self, batch: &mut Batch) -> io::Result<bool> {
         let (before, text) = (checked(self.offset), &mut batch.text);
-        // Most reads find nothing new, and need no room for it.
-        let unread = usize::try_from(self.file.metadata()?.len().saturating_sub(self.offset)).unwrap_or(LINE_LIMIT);
-        text.resize(before + unread.min(LINE_LIMIT), 0);
-        let length = self.file.read_at(text, self.offset.saturating_sub(CHECKED)).inspect_err(|_| text.clear())?;
+        // Into spare room, since zeroing it first would cost more than the search.
+        text.clear();
+        text.reserve_exact(checked(CHECKED) + LINE_LIMIT);
+        let length =
+            pread(&self.file, spare_capacity(text), self.offset.saturating_sub(CHECKED))?.min(before + LINE_LIMIT);
         if length < before || hash(&text[..before]) != self.hash {
             (self.offset, self.hash, self.backlog) = (0, hash(&[]), None);
             text.clear();
