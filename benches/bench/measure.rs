@@ -7,9 +7,9 @@ use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::support::PATIENCE;
 use crate::support::cluster::{Cluster, RUNTIME};
 use crate::support::process::Process;
+use crate::support::{PATIENCE, version_of};
 
 pub const SAMPLES: usize = 20;
 
@@ -65,7 +65,7 @@ pub struct Lookout {
 
 impl Lookout {
     pub fn new(cluster: &Cluster, collection: &str, name: &str) -> Self {
-        let from = cluster.get(&format!("{collection}/{name}"))["metadata"]["resourceVersion"].take();
+        let from = version_of(&cluster.get(&format!("{collection}/{name}")));
         let uri = format!("{collection}?watch=1&resourceVersion=0&fieldSelector=metadata.name={name}");
         let stream = RUNTIME.block_on(cluster.client.request_stream(http::Request::get(uri).body(vec![]).unwrap()));
         let ((sender, versions), lines) = (channel(), stream.unwrap().lines());
@@ -74,8 +74,8 @@ impl Lookout {
             std::future::ready(())
         }));
         let lookout = Self { versions, task };
-        let number = |version: &Value| version.as_str().unwrap().parse::<u64>().unwrap();
-        lookout.time(|| (), |object| number(&object["metadata"]["resourceVersion"]) >= number(&from));
+
+        lookout.time(|| (), |object| version_of(object) >= from);
         lookout
     }
 

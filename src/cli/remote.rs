@@ -4,6 +4,7 @@ use kube::Client;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::{self, CallError};
+use crate::node::node_path;
 
 /// `doing` completes "cannot", and `right` is the permission that it takes.
 pub fn explain(error: &CallError, doing: &str, right: &str) -> String {
@@ -17,7 +18,7 @@ pub fn explain(error: &CallError, doing: &str, right: &str) -> String {
 }
 
 pub async fn node<T: DeserializeOwned>(client: &Client, name: &str) -> Result<T, String> {
-    cluster::get(client, &format!("/api/v1/nodes/{name}")).await.map_err(|error| match error.code() {
+    cluster::get(client, &node_path(name)).await.map_err(|error| match error.code() {
         Some(404) => format!("there is no node \"{name}\": `kubectl get nodes` lists them"),
         _ => explain(&error, &format!("read node {name}"), "get nodes"),
     })

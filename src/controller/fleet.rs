@@ -73,6 +73,11 @@ impl Fleet {
         self.nodes.get(name).map(|tracked| &tracked.view)
     }
 
+    /// Whether `fresh` is a version that the watch has not brought.
+    pub fn lags_behind(&self, fresh: &NodeView) -> bool {
+        self.node(&fresh.name).is_some_and(|known| is_older(&known.resource_version, &fresh.resource_version))
+    }
+
     pub fn tally(&self, policy: &str) -> Option<&Tally> {
         self.tallies.get(policy)
     }

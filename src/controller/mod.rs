@@ -25,7 +25,7 @@ use self::lease::{Contact, Lease};
 use self::node_writes::{NodeWrites, SWEEP_CONCURRENCY};
 use self::statuses::Statuses;
 use crate::api::Amount;
-use crate::cluster::{self, CallError, Change, PolicyCache, Step, Watch, is_older, policy_path, watch_policies};
+use crate::cluster::{self, CallError, Change, PolicyCache, Step, Watch, policy_path, watch_policies};
 use crate::node::{Applied, Attempt, Writer};
 use crate::policy::action::{Limits, report};
 use crate::policy::compile::seconds;
@@ -141,10 +141,9 @@ pub async fn run(options: Options) -> Result<(), String> {
             }
             change = policy_watch.next() => controller.policies_changed(&change),
             applied = controller.node_writes.finished() => {
-                // The Node has a version that the watch has not brought.
-                if let Ok(Attempt::Outdated(fresh)) = &applied.result
-                    && controller.fleet.node(&fresh.name).is_some_and(|known| is_older(&known.resource_version, &fresh.resource_version))
-                { node_watch.suspect(); }
+                if matches!(&applied.result, Ok(Attempt::Outdated(fresh)) if controller.fleet.lags_behind(fresh)) {
+                    node_watch.suspect();
+                }
                 controller.node_written(applied);
             }
             () = controller.statuses.finished() => {}

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use crate::support::{condition_of, items};
+use crate::support::{condition_of, items, version_of};
 
 pub const TAINT: &str = "example.com/sick";
 pub const BUDGET: usize = 2;
@@ -42,10 +42,6 @@ impl Facts {
         let began_sick = toggles.iter().filter(|time| **time < during.start).count() % 2 == 1;
         began_sick == sick || toggles.iter().any(|time| during.contains(time))
     }
-}
-
-pub fn version_of(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
 }
 
 pub fn is_tainted(node: &Value) -> bool {

@@ -5,11 +5,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::checker::{self, ACTIONS, BUDGET, CONDITIONS, Facts, STALE_AFTER, TAINT, is_tainted, record, version_of};
+use crate::checker::{self, ACTIONS, BUDGET, CONDITIONS, Facts, STALE_AFTER, TAINT, is_tainted, record};
 use crate::support::cluster::{Cluster, History, NODES, agent_command, controller_command};
 use crate::support::process::{Machine, Process, skip};
 use crate::support::proxy::Proxy;
-use crate::support::{condition_of, flag_policy, flag_probe, merged, state_of, wait_eq, wait_until};
+use crate::support::{condition_of, flag_policy, flag_probe, merged, state_of, version_of, wait_eq, wait_until};
 
 pub const HEALTHY: &str = "False/ProbesPassing";
 pub const UNHEALTHY: &str = "True/FlagFailed";

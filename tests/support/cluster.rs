@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::check::{Finished, run};
 use super::control_plane::ControlPlane;
 use super::process::{Machine, Process};
-use super::{BINARY, condition_of, items, merged, state_of, wait_eq, wait_for};
+use super::{BINARY, condition_of, items, merged, state_of, version_of, wait_eq, wait_for};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const POLICIES: &str = "/apis/nodepulse.io/v1alpha1/nodeconditionpolicies";
@@ -284,9 +284,8 @@ pub struct History {
 impl History {
     /// Every version so far, in order. That of a deletion has `deleted: true`.
     pub fn versions(&self, cluster: &Cluster) -> Vec<Value> {
-        let version = |node: &Value| node["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
-        let latest = cluster.list(NODES).iter().map(version).max();
-        wait_eq(|| self.versions.lock().unwrap().iter().map(version).max() >= latest, true);
+        let latest = cluster.list(NODES).iter().map(version_of).max();
+        wait_eq(|| self.versions.lock().unwrap().iter().map(version_of).max() >= latest, true);
         self.versions.lock().unwrap().clone()
     }
 

@@ -107,6 +107,10 @@ pub fn flag_probe(name: &str, file: &str) -> Value {
     })
 }
 
+pub fn version_of(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

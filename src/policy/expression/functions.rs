@@ -94,6 +94,12 @@ pub fn compile_pattern(pattern: &str) -> Result<Regex, String> {
     })
 }
 
+/// A pattern's syntax, in the mode that [`compile_pattern`] ends up with.
+pub fn parse_pattern(pattern: &str) -> Option<Hir> {
+    let parse = |unicode| ParserBuilder::new().utf8(false).unicode(unicode).build().parse(pattern).ok();
+    parse(!pattern.is_ascii()).or_else(|| parse(true))
+}
+
 /// Whole numbers are integers, so that they index lists and print without a fraction.
 pub fn number<'v>(value: f64) -> Box<dyn Val + 'v> {
     const LARGEST_EXACT: f64 = 9_007_199_254_740_992.0;
@@ -210,8 +216,7 @@ fn matches<'b, 'v>(args: &[CowVal]) -> Outcome<'b, 'v> {
             charge(COMPILE_COST + pattern.len())?;
             let compiled =
                 compile_pattern(pattern).map_err(|_| refuse("matches() got an invalid or too large pattern"))?;
-            let parse = |unicode| ParserBuilder::new().utf8(false).unicode(unicode).build().parse(pattern).ok();
-            let size = parse(false).or_else(|| parse(true)).as_ref().map_or(usize::MAX, positions);
+            let size = parse_pattern(pattern).as_ref().map_or(usize::MAX, positions);
             patterns.insert(pattern.to_owned(), (compiled, size));
         }
         let (compiled, size) = &patterns[pattern];

@@ -2,25 +2,20 @@
 //!
 //! Plain text is found many times faster than a pattern, and where it stands in a line does not matter.
 
-use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, ClassBytesRange, ClassUnicodeRange, Hir, HirKind};
+
+use crate::policy::expression::parse_pattern;
 
 /// Shorter text is in too many lines to be worth looking for.
 const SHORTEST: usize = 3;
 
 /// A pattern of plain text that matches within any match of `pattern`. It matches no newline.
 pub fn needle(pattern: &str) -> Option<String> {
-    required(&parse(pattern)?).filter(|(length, _)| *length >= SHORTEST).map(|(_, needle)| needle.to_string())
+    required(&parse_pattern(pattern)?).filter(|(length, _)| *length >= SHORTEST).map(|(_, needle)| needle.to_string())
 }
 
 pub fn can_span_lines(pattern: &str) -> bool {
-    parse(pattern).is_none_or(|tree| matches_newline(&tree))
-}
-
-/// In the mode that `compile_pattern` ends up with.
-fn parse(pattern: &str) -> Option<Hir> {
-    let parse = |unicode| ParserBuilder::new().utf8(false).unicode(unicode).build().parse(pattern).ok();
-    parse(!pattern.is_ascii()).or_else(|| parse(true))
+    parse_pattern(pattern).is_none_or(|tree| matches_newline(&tree))
 }
 
 /// The needle, and the length of its shortest match.
