@@ -179,7 +179,7 @@ fn annotations(input: &[u8]) -> bool {
             policies: &POLICIES,
             nodes: &only,
             history,
-            repairs: &action::RepairCache::default(),
+            repairs: &action::repairs::RepairCache::default(),
             repairs_are_current: true,
             limits,
             now: late,

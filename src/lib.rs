@@ -17,6 +17,8 @@ mod deadlines;
 pub mod fuzz;
 mod glob;
 mod import;
+mod kube_api;
+mod memory;
 pub mod node;
 mod pattern;
 mod policy;

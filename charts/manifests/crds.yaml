@@ -113,7 +113,7 @@ spec:
                           minimum: 1
                           type: integer
                         skipPodAnnotations:
-                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
+                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Before a reboot, a remediation or a deletion, they are evicted last instead. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
                           items:
                             maxLength: 512
                             minLength: 1
@@ -359,7 +359,7 @@ spec:
                         repair is a NodeRepair object.
                       properties:
                         limit:
-                          description: "How often a node may be repaired by this action before a person has to look. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day."
+                          description: "How often this action may repair one node. Past that, a fault waits for a person, and planned maintenance for time to pass. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day."
                           properties:
                             count:
                               description: The number of repairs, from 1 to 10. Default 2.
@@ -383,9 +383,16 @@ spec:
                             properties:
                               deleteNode:
                                 description: >-
-                                  The controller deletes a Node that has a finalizer, such as Karpenter's, so
-                                  that its machine is replaced. Needs the chart value controller.allowNodeDeletion.
+                                  The controller deletes the Node, so that its provisioner ends the machine.
+                                  Needs the chart value controller.allowNodeDeletion.
                                 properties:
+                                  finalizer:
+                                    description: >-
+                                      The finalizer by which the provisioner ends the machine. A Node without it is
+                                      not deleted. Default karpenter.sh/termination.
+                                    maxLength: 317
+                                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                    type: string
                                   withoutDrain:
                                     description: Allows the step although no drain comes before it. Default false.
                                     type: boolean
@@ -409,13 +416,13 @@ spec:
                                     minimum: 1
                                     type: integer
                                   onTimeout:
-                                    description: "What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step with Pods still on the node."
+                                    description: "What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step, provided that every Pod which is left was asked to leave."
                                     enum:
                                     - Fail
                                     - Continue
                                     type: string
                                   skipPodAnnotations:
-                                    description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
+                                    description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Before a reboot, a remediation or a deletion, they are evicted last instead. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
                                     items:
                                       maxLength: 512
                                       minLength: 1
@@ -2381,9 +2388,16 @@ spec:
                   properties:
                     deleteNode:
                       description: >-
-                        The controller deletes a Node that has a finalizer, such as Karpenter's, so
-                        that its machine is replaced. Needs the chart value controller.allowNodeDeletion.
+                        The controller deletes the Node, so that its provisioner ends the machine.
+                        Needs the chart value controller.allowNodeDeletion.
                       properties:
+                        finalizer:
+                          description: >-
+                            The finalizer by which the provisioner ends the machine. A Node without it is
+                            not deleted. Default karpenter.sh/termination.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
                         withoutDrain:
                           description: Allows the step although no drain comes before it. Default false.
                           type: boolean
@@ -2407,13 +2421,13 @@ spec:
                           minimum: 1
                           type: integer
                         onTimeout:
-                          description: "What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step with Pods still on the node."
+                          description: "What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step, provided that every Pod which is left was asked to leave."
                           enum:
                           - Fail
                           - Continue
                           type: string
                         skipPodAnnotations:
-                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
+                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Before a reboot, a remediation or a deletion, they are evicted last instead. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
                           items:
                             maxLength: 512
                             minLength: 1
@@ -2675,6 +2689,9 @@ spec:
                   count against the limit.
                 format: date-time
                 type: string
+              atDeletionLimit:
+                description: "With the reason LimitReached: true if the action has deleted too many Nodes, and false if it has repaired this node too often."
+                type: boolean
               attempts:
                 description: Each attempt at a step, in order. An attempt is stored before it is made.
                 items:
@@ -2778,6 +2795,12 @@ spec:
                   The node's value of the budget's topologyKey. The repair keeps a slot there if
                   a step deletes the Node.
                 type: string
+              faultTime:
+                description: >-
+                  When the conditions that started it turned bad. Only a Node that has joined
+                  since then can replace this one.
+                format: date-time
+                type: string
               firstStep:
                 description: >-
                   The number of the step to begin with, from 1. It is a later one if an earlier
@@ -2801,9 +2824,18 @@ spec:
                 description: What it waits for, or how it ended, for a person.
                 type: string
               nodeDeletionTime:
-                description: When the controller found the Node deleted. The repair is deleted 30 days later.
+                description: >-
+                  When the controller found the Node deleted, or being deleted. The repair is
+                  deleted 30 days later.
                 format: date-time
                 type: string
+              number:
+                description: >-
+                  One more than the number of the node's repair before it. Unlike the time of
+                  creation, it orders two repairs from the same second. It is 0 in a repair that
+                  release 0.2 started.
+                minimum: 0
+                type: integer
               phase:
                 description: Running, Succeeded, Failed or Cancelled. Only Running ever changes.
                 enum:
@@ -2821,13 +2853,17 @@ spec:
               replacement:
                 description: The Node that has taken the place of one that a step deleted.
                 type: string
+              replacementTime:
+                description: When that Node was found to be healthy.
+                format: date-time
+                type: string
               step:
                 description: The step of the latest attempt, as in "3/4 reboot".
                 type: string
               waitsForAck:
                 description: >-
                   True while a failed repair keeps its effects and its budget slot, which it does
-                  until `nodepulse ack`.
+                  until its node is healthy, or until `nodepulse ack`.
                 type: boolean
             type: object
         required:

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::input::PlanInput;
+use super::repairs::DeletionLimit;
 use super::usage::{BudgetUsage, Domain, PolicyUsage, is_control_plane};
 use super::withheld::Brake;
 use crate::api::Amount;
@@ -16,7 +17,7 @@ use crate::time::seconds;
 const PROVEN_FOR: TimeDelta = TimeDelta::hours(4);
 
 /// What an action newly asks of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Demand {
     /// It taints, cordons, drains or repairs.
     pub disrupts: bool,
@@ -24,6 +25,8 @@ pub struct Demand {
     pub evicts: bool,
     /// `Some` if it starts a repair, whose evictions are checked step by step.
     pub repair: Option<RepairCause>,
+    /// For a planned repair that sets out to delete its Node: the position of its action in the policy.
+    pub deletes_for: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +43,7 @@ pub enum RepairCause {
 pub struct BudgetRequest {
     pub demand: Demand,
     pub is_control_plane: bool,
+    pub is_ready: bool,
     /// The node already has a slot in this policy's budget.
     pub has_policy_slot: bool,
     /// The node already counts against this policy's budget, for its slot or as unavailable.
@@ -64,17 +68,26 @@ pub struct BudgetState {
     cluster_used: u32,
     cluster_limit: u32,
     control_plane_used: u32,
+    pub steps: StepBudget,
+}
+
+/// The part of a policy's budget that also bears on each step of a repair, which has its slot already.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepBudget {
     /// `Some` while `haltAbove` is exceeded.
     pub halt: Option<Brake>,
+    has_unready_control_plane: bool,
     interval_seconds: u32,
     /// Whether an eviction started within the interval: any, and any but the latest unconfirmed one.
     evicted_recently: [bool; 2],
+    /// By their position in the policy, the actions that may delete no further Node.
+    deletion_limits: Vec<(usize, DeletionLimit)>,
 }
 
 type BudgetCheck = fn(&BudgetState, BudgetRequest) -> Option<Brake>;
 
 /// The first that objects is the reason that users see.
-const CHECKS: [BudgetCheck; 8] = [
+const CHECKS: [BudgetCheck; 10] = [
     halt_above,
     failed_repair,
     first_planned_repair,
@@ -82,11 +95,13 @@ const CHECKS: [BudgetCheck; 8] = [
     max_disrupted_per_domain,
     cluster_max_disrupted,
     control_plane,
+    control_plane_not_ready,
+    deletion_limit,
     min_interval,
 ];
 
 fn halt_above(budget: &BudgetState, request: BudgetRequest) -> Option<Brake> {
-    budget.halt.filter(|_| request.demand.evicts || request.demand.repair.is_some())
+    budget.steps.halt.filter(|_| request.demand.evicts || request.demand.repair.is_some())
 }
 
 /// Planned maintenance can wait, and what broke one node is likely to break the next.
@@ -125,8 +140,36 @@ fn control_plane(budget: &BudgetState, request: BudgetRequest) -> Option<Brake> 
 }
 
 fn min_interval(budget: &BudgetState, request: BudgetRequest) -> Option<Brake> {
-    (request.demand.evicts && budget.evicted_recently[usize::from(request.is_latest_eviction)])
-        .then_some(Brake::MinInterval { seconds: budget.interval_seconds })
+    budget.steps.min_interval(request.is_latest_eviction).filter(|_| request.demand.evicts)
+}
+
+fn control_plane_not_ready(budget: &BudgetState, request: BudgetRequest) -> Option<Brake> {
+    budget.steps.control_plane_not_ready(request.is_control_plane && request.is_ready)
+}
+
+fn deletion_limit(budget: &BudgetState, request: BudgetRequest) -> Option<Brake> {
+    budget.steps.deletion_limit(request.demand.deletes_for?).map(|_| Brake::DeletionLimit)
+}
+
+impl StepBudget {
+    /// The check that keeps any step from going ahead on `node`.
+    pub fn check(&self, node: &NodeSnapshot) -> Option<Brake> {
+        self.halt.or(self.control_plane_not_ready(is_control_plane(node) && node.is_ready()))
+    }
+
+    /// The quorum of etcd may hang on each control-plane node that still works.
+    fn control_plane_not_ready(&self, is_ready_control_plane: bool) -> Option<Brake> {
+        (is_ready_control_plane && self.has_unready_control_plane).then_some(Brake::ControlPlaneNotReady)
+    }
+
+    pub fn min_interval(&self, is_latest_eviction: bool) -> Option<Brake> {
+        let is_too_soon = self.evicted_recently[usize::from(is_latest_eviction)];
+        is_too_soon.then_some(Brake::MinInterval { seconds: self.interval_seconds })
+    }
+
+    pub fn deletion_limit(&self, action: usize) -> Option<DeletionLimit> {
+        self.deletion_limits.iter().find(|(position, _)| *position == action).map(|(_, limit)| *limit)
+    }
 }
 
 impl BudgetRequest {
@@ -136,6 +179,7 @@ impl BudgetRequest {
         Self {
             demand,
             is_control_plane: is_control_plane(node),
+            is_ready: node.is_ready(),
             has_policy_slot: own.is_some_and(|claim| claim.is_disrupted),
             is_counted: own.is_some(),
             domain: Domain::of(policy, |key| node.label(key)),
@@ -182,9 +226,15 @@ impl BudgetState {
         let unconfirmed = usage.unconfirmed_evictions(&policy.name);
         let by_a_repair = input.repairs.last_eviction(&policy.name).map(|(time, _)| *time);
         let confirmed = input.history.last_eviction(&policy.name).max(by_a_repair);
+        // What an earlier leader has started is known only by its stored time. That leader's clock may have been ahead.
+        let is_stored_recently = (input.repairs.last_stored_eviction(&policy.name))
+            .is_some_and(|time| (input.wall_clock - time).abs() < TimeDelta::seconds(interval_seconds.into()));
         let evicted_recently = [0, 1].map(|skipped| {
             let last = unconfirmed.get(skipped).map(|(sent, _)| *sent).max(confirmed);
-            last.is_some_and(|last| input.now.saturating_sub(last) < seconds(interval_seconds))
+            is_stored_recently || last.is_some_and(|last| input.now.saturating_sub(last) < seconds(interval_seconds))
+        });
+        let deletion_limits = policy.actions.iter().enumerate().filter_map(|(position, action)| {
+            Some((position, input.repairs.deletion_limit(&policy.name, action, input.wall_clock)?))
         });
         Self {
             used: usage.of_policy(&policy.name),
@@ -196,21 +246,19 @@ impl BudgetState {
             cluster_used: usage.of_cluster(),
             cluster_limit: input.limits.max_disrupted.of(input.nodes.total()),
             control_plane_used: usage.of_control_plane(),
-            halt: halted.then_some(Brake::HaltAbove { affected, matched }),
-            interval_seconds,
-            evicted_recently,
+            steps: StepBudget {
+                halt: halted.then_some(Brake::HaltAbove { affected, matched }),
+                has_unready_control_plane: usage.has_unready_control_plane(),
+                interval_seconds,
+                evicted_recently,
+                deletion_limits: deletion_limits.collect(),
+            },
         }
     }
 
     /// The check that holds `request` back, if any does.
     pub fn check(&self, request: BudgetRequest) -> Option<Brake> {
         CHECKS.iter().find_map(|check| check(self, request))
-    }
-
-    /// The check that holds back the next step of a repair, which has its budget slot already.
-    pub fn check_step(&self, begins_to_evict: bool) -> Option<Brake> {
-        let too_soon = begins_to_evict && self.evicted_recently[0];
-        self.halt.or(too_soon.then_some(Brake::MinInterval { seconds: self.interval_seconds }))
     }
 
     pub fn free_cluster_slots(&self) -> u32 {
@@ -228,7 +276,7 @@ impl BudgetState {
         self.cluster_used += u32::from(request.needs_cluster_slot());
         self.control_plane_used += u32::from(request.needs_cluster_slot() && request.is_control_plane);
         if request.demand.evicts && !request.is_latest_eviction {
-            self.evicted_recently = [self.interval_seconds > 0, self.evicted_recently[0]];
+            self.steps.evicted_recently = [self.steps.interval_seconds > 0, self.steps.evicted_recently[0]];
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The changes of one condition on one node, for triggers that count transitions or ask for a reason.
+//! The changes of one condition on one node, for triggers that count transitions, ask for a reason or list several
+//! statuses.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use crate::time::seconds;
 /// Enough for the most transitions that a term can ask for, into each of the three statuses.
 const TRANSITIONS_KEPT: usize = 3 * MAX_TRANSITIONS;
 const REASONS_KEPT: usize = 16;
+const STATUSES: [ConditionStatus; 3] = [ConditionStatus::True, ConditionStatus::False, ConditionStatus::Unknown];
 
 #[derive(Debug)]
 pub struct ChangeLog {
@@ -19,6 +21,8 @@ pub struct ChangeLog {
     /// The last status that was not Unknown.
     last_known: ConditionStatus,
     pub watched_since: Duration,
+    /// For each of [`STATUSES`], the last time at which it may have had that status before its present one.
+    pub left: [Duration; 3],
     /// When it entered which status, and with which reason. The oldest is first.
     transitions: VecDeque<(Duration, ConditionStatus, Text)>,
     /// When it last stopped having each reason. The oldest is first.
@@ -33,6 +37,7 @@ impl ChangeLog {
             latest: condition.clone(),
             last_known: condition.status,
             watched_since: now,
+            left: [now; 3],
             transitions: VecDeque::new(),
             earlier_reasons: VecDeque::new(),
             reasons_since: now,
@@ -48,6 +53,11 @@ impl ChangeLog {
             (ConditionStatus::Unknown, is) => is != self.last_known && self.last_known != ConditionStatus::Unknown,
             _ => true,
         };
+        for (left, status) in self.left.iter_mut().zip(STATUSES).filter(|(_, status)| *status != condition.status) {
+            if status == before.status || (has_entered && before.status == condition.status) {
+                *left = now;
+            }
+        }
         if has_entered {
             self.transitions.drain(..self.transitions.len().saturating_sub(TRANSITIONS_KEPT - 1));
             self.transitions.push_back((now, condition.status, Text::clone(&condition.reason)));
@@ -62,6 +72,12 @@ impl ChangeLog {
                 self.reasons_since = self.earlier_reasons.pop_front().map_or(now, |(time, _)| time);
             }
         }
+    }
+
+    /// Since when the condition has had only statuses that are listed.
+    pub fn only_listed_since(&self, is_listed: impl Fn(ConditionStatus) -> bool) -> Duration {
+        let others = self.left.iter().zip(STATUSES).filter(|(_, status)| !is_listed(*status));
+        others.map(|(left, _)| *left).max().unwrap_or(self.watched_since)
     }
 
     /// Until when enough transitions lie within the term's `withinSeconds`, if there ever were enough. Only those that

@@ -9,10 +9,9 @@ use super::eligibility::{Eligibility, is_silenced, obstacle};
 use super::input::{NodeState, PlanInput};
 use super::karpenter;
 use super::release::release_time;
-use super::repair_link::{follow_repairs, new_repair};
-use super::trigger::{Trigger, message, next_expiry, reason};
+use super::repairs::{follow_repairs, repair_eligibility};
+use super::trigger::{Trigger, reason, started_by};
 use super::withheld::WithheldReason;
-use crate::api::annotations::ACK;
 use crate::api::{ActionSpec, Mode, Release};
 use crate::policy::Policy;
 use crate::policy::scope::targets;
@@ -79,13 +78,13 @@ pub fn desired_actions<'a>(input: &PlanInput<'a>, state: &NodeState) -> DesiredA
     for policy in input.policies.values().filter(|policy| policy.can_act()) {
         // Also for an action that does not select the node, since that still counts towards `haltAbove`.
         for action in policy.actions.iter().filter(|_| !policy.logged_types.is_empty()) {
-            if let Some(time) = next_expiry(&action.when, &input.trigger_input(state, policy, action)) {
+            if let Some(time) = input.next_expiry(state, policy, action) {
                 desired.wake_at(input, time);
             }
         }
         for action in policy.actions.iter().filter(|action| targets(policy, action, node)) {
             let eligibility = if action.repair.is_some() {
-                new_repair(input, state, policy, action, &desired.record).map(|(eligibility, time)| {
+                repair_eligibility(input, state, policy, action, &desired.record).map(|(eligibility, time)| {
                     desired.wake_at(input, time);
                     eligibility
                 })
@@ -135,22 +134,15 @@ impl<'a> DesiredActions<'a> {
             self.wake_at(input, time);
         }
         let is_due = due.is_some_and(|due| due <= input.now);
-        let mut applied = recorded.clone().unwrap_or_else(|| AppliedAction {
-            since: rfc3339(input.wall_clock),
-            reason: reason(&input.holding(state, policy, action)),
-            message: message(&input.holding(state, policy, action)),
-            ack: node.annotation(ACK).map(str::to_owned),
-            ..AppliedAction::default()
-        });
+        let started_now = || started_by(&input.holding(state, policy, action), node, input.wall_clock);
+        let mut applied = recorded.clone().unwrap_or_else(started_now);
         let involves_a_person = !applied.removed_by_hand.is_empty() || action.release == Some(Release::Manual);
         applied.trigger_cleared |=
             involves_a_person && matches!(trigger, Trigger::Clear { since } if since <= input.now);
         if applied.trigger_cleared && is_due {
             // This is a new fault, so what a person did about the last one no longer counts.
-            (applied.removed_by_hand, applied.trigger_cleared, applied.drain) = (Vec::new(), false, None);
-            applied.ack = node.annotation(ACK).map(str::to_owned);
-            let holding = input.holding(state, policy, action);
-            (applied.reason, applied.message) = (reason(&holding), message(&holding));
+            let AppliedAction { since, effects, set_by_others, repair, .. } = applied;
+            applied = AppliedAction { since, effects, set_by_others, repair, ..started_now() };
         }
         // What a person removed from under one action, another action does not put back.
         let mut wanted = effects_of(action);
@@ -172,7 +164,7 @@ impl<'a> DesiredActions<'a> {
         let demand = Demand {
             disrupts: applied.wanted_beyond(recorded.as_ref()).any(Effect::disrupts),
             evicts: applied.evicts_beyond(recorded.as_ref()),
-            repair: None,
+            ..Demand::default()
         };
         if recorded.is_some() && !demand.disrupts && !demand.evicts {
             if !policy.paused {
@@ -181,11 +173,18 @@ impl<'a> DesiredActions<'a> {
             return None;
         }
         let due = due?;
-        Some(obstacle(input, node, policy, action, due).unwrap_or(Eligibility::Due {
-            applied: Box::new(applied),
-            demand,
-            due,
-        }))
+        if let Some(obstacle) = obstacle(input, node, policy, action, due) {
+            return Some(obstacle);
+        }
+        match input.heartbeat_overdue_at(state, policy, action).filter(|_| demand.evicts) {
+            Some(overdue) if overdue <= input.now => {
+                self.awaits_heartbeat = true;
+                return Some(Eligibility::Withheld(WithheldReason::HeartbeatMissed));
+            }
+            Some(overdue) => self.wake_at(input, overdue),
+            None => {}
+        }
+        Some(Eligibility::Due { applied: Box::new(applied), demand, due })
     }
 
     /// Carries out `removeTaint`, or returns why not yet. Neither an exemption nor a pause stops it, because a new node

@@ -38,14 +38,13 @@ fn workload(pod: &DrainPod) -> String {
 }
 
 impl EvictionHistory {
-    /// Takes the Pods out of `pods` that replace one which this drain evicted. Their workload tolerates the cordon or
-    /// names the node, so the next replacement would come too. `kubectl drain` leaves them as well.
-    pub fn take_replacements(&mut self, pods: &mut Vec<DrainPod>) -> Vec<String> {
-        let is_replacement =
-            |pod: &mut DrainPod| !self.originals.contains(&pod.uid) && self.evicted.contains(&workload(pod));
-        let replacements = pods.extract_if(.., is_replacement).map(|pod| pod.full_name()).collect();
-        self.originals.extend(pods.iter().map(|pod| pod.uid.clone()));
-        replacements
+    /// Marks the Pods that replace one which this drain evicted. Their workload tolerates the cordon or names the node,
+    /// so the next replacement would come too. `kubectl drain` leaves them as well.
+    pub fn mark_replacements(&mut self, pods: &mut [DrainPod]) {
+        for pod in pods {
+            pod.came_back = !self.originals.contains(&pod.uid) && self.evicted.contains(&workload(pod));
+            self.originals.extend((!pod.came_back).then(|| pod.uid.clone()));
+        }
     }
 
     pub fn next_round(&mut self, to_evict: Vec<DrainPod>, now: Duration) -> EvictionRound {
@@ -98,11 +97,13 @@ mod tests {
     #[test]
     fn only_a_pod_that_appears_after_an_eviction_from_its_workload_is_left() {
         let mut history = EvictionHistory::default();
-        assert!(history.take_replacements(&mut vec![pod("a1"), pod("a2")]).is_empty());
+        let mut pods = ["a1", "a2"].map(pod);
+        history.mark_replacements(&mut pods);
+        assert_eq!(pods.map(|pod| pod.came_back), [false, false]);
         history.evicted(&pod("a1"));
-        let mut pods = vec![pod("a2"), pod("a3"), pod("b1")];
-        assert_eq!(history.take_replacements(&mut pods), ["/a3"]);
-        assert_eq!(pods, [pod("a2"), pod("b1")]);
+        let mut pods = ["a2", "a3", "b1"].map(pod);
+        history.mark_replacements(&mut pods);
+        assert_eq!(pods.map(|pod| pod.came_back), [false, true, false]);
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub struct Limits {
     pub orphan_grace: Duration,
 }
 
+/// How late a heartbeat may be before it counts as missed, unless a quarter of its period is longer.
+const HEARTBEAT_SLACK: Duration = Duration::from_secs(5);
 const MAX_DISRUPTED_ANNOTATION: &str = "nodepulse.io/max-disrupted-nodes";
 const ORPHAN_GRACE_ANNOTATION: &str = "nodepulse.io/orphan-grace-seconds";
 
@@ -127,17 +129,47 @@ impl PlanInput<'_> {
         trigger::holding(&action.when, state.node, &self.trigger_input(state, policy, action))
     }
 
-    /// Whether notices alone trigger the action, which makes it planned maintenance.
-    pub fn is_planned(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> bool {
-        trigger::are_only_notices(self.policies, state.node, &self.holding(state, policy, action))
+    /// As [`Self::holding`], but as verification reads the terms.
+    pub fn uncured<'a>(&self, state: &NodeState<'a>, policy: &Policy, action: &'a ActionSpec) -> Vec<TermMatch<'a>> {
+        let input = TriggerInput { verifies: true, ..self.trigger_input(state, policy, action) };
+        let mut holding = trigger::holding(&action.when, state.node, &input);
+        holding
+            .retain(|(term, _)| trigger::terms_to_cure(&action.when, self.policies, state.node).any(|it| it == *term));
+        holding
     }
 
-    pub(super) fn trigger_input<'a>(
-        &self,
-        state: &NodeState<'a>,
-        policy: &'a Policy,
-        action: &ActionSpec,
-    ) -> TriggerInput<'a> {
+    /// Whether notices are all that is left to cure. `None` if nothing is.
+    pub fn are_only_notices_uncured(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Option<bool> {
+        let uncured = self.uncured(state, policy, action);
+        (!uncured.is_empty()).then(|| trigger::are_only_notices(&action.when, self.policies, state.node, &uncured))
+    }
+
+    /// When a term next stops holding because its transitions have grown too old.
+    pub fn next_expiry(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Option<Duration> {
+        trigger::next_expiry(&action.when, &self.trigger_input(state, policy, action))
+    }
+
+    /// Whether notices alone trigger the action, which makes it planned maintenance.
+    pub fn is_planned(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> bool {
+        trigger::are_only_notices(&action.when, self.policies, state.node, &self.holding(state, policy, action))
+    }
+
+    /// When the agent will have missed a heartbeat, if the trigger rests on its word alone. Its conditions keep their
+    /// status for minutes after it has died, and no eviction starts on that.
+    pub fn heartbeat_overdue_at(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Option<Duration> {
+        let node = Some(state.node).filter(|node| node.is_ready())?;
+        let overdue_at = |(_, found): TermMatch| {
+            let period = self.policies.get(node.condition_record().owner_of(&found.type_)?)?.heartbeat;
+            let allowed = period + (period / 4).max(HEARTBEAT_SLACK);
+            // Until this process has seen a heartbeat for itself, only the node's own clock tells how old the last is.
+            let age = (self.wall_clock - found.heartbeat?).to_std().unwrap_or_default();
+            let by_its_clock = allowed.checked_sub(age).map_or(Duration::ZERO, |left| self.now + left);
+            Some(state.history.heartbeat_seen.map_or(by_its_clock, |seen| seen + allowed))
+        };
+        self.holding(state, policy, action).into_iter().filter_map(overdue_at).min()
+    }
+
+    fn trigger_input<'a>(&'a self, state: &NodeState<'a>, policy: &'a Policy, action: &ActionSpec) -> TriggerInput<'a> {
         // A policy that was created again gets a whole grace period for its conditions to come back.
         let missing_is_false =
             self.orphan_grace_ends(&policy.name).max(state.history.missing_since + self.limits.orphan_grace);
@@ -154,6 +186,7 @@ impl PlanInput<'_> {
             now: self.now,
             step_ended,
             verifies: false,
+            policies: self.policies,
         }
     }
 

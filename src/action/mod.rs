@@ -9,8 +9,8 @@
 //! `damping` hold back one policy's writes to one node. `drain` and `evictions` decide which Pods to evict, and `report`, `events`
 //! and `explain` put it all into words.
 //!
-//! An action with a repair starts as a `NodeRepair`, which `crate::repair` takes through its steps. Here, the cache of
-//! `repairs` counts against budgets, and `repair_link` makes the node's effects follow it.
+//! An action with a repair starts as a `NodeRepair`, which `crate::repair` takes through its steps. Here, `repairs`
+//! knows those objects, says when one may start, and makes the node's effects follow it.
 //!
 //! A `Duration` that stands for a point in time is a reading of the controller's `ObservedClock`, unless it is called
 //! monotonic.
@@ -37,8 +37,7 @@ mod planner;
 mod release;
 mod released_by;
 mod remark;
-mod repair_link;
-mod repairs;
+pub mod repairs;
 mod replan_queue;
 mod report;
 mod retry;
@@ -49,16 +48,14 @@ mod usage;
 mod withheld;
 
 pub use apply::{release_all, with_outside_edits};
-pub use budget::BudgetState;
+pub use budget::StepBudget;
 pub use dispatch::{Dispatcher, WriteEnd, WriteSlots, next_repair};
 pub use explain::{ActionState, Explanation, explain, set_by_others, would_do};
 pub use input::{Limits, NodeState, Nodes, PlanInput};
-pub use node_plan::DrainOrder;
+pub use node_plan::{AfterDrain, DrainOrder};
 pub use observed::{NodeHistory, PolicyHistory};
 pub use planner::Planner;
 pub use release::{is_released_by_a_silence, release_time};
-pub use repair_link::is_cordoned_by_others;
-pub use repairs::{RepairArrival, RepairCache, has_evicted};
 pub use report::ActionSummary;
-pub use trigger::{Trigger, reason as trigger_reason};
-pub use withheld::{HeldAction, HeldState, WithheldReason};
+pub use trigger::{TermMeaning, Trigger, meaning, reason as trigger_reason, terms_to_cure};
+pub use withheld::{Brake, DrainHold, HeldAction, HeldState, WithheldReason};

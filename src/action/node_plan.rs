@@ -12,7 +12,6 @@ use super::trigger::{self, SilencedTerm, Trigger};
 use super::withheld::{DrainHold, WithheldReason};
 use crate::api::{ActionSpec, DrainSpec, Mode};
 use crate::policy::Policy;
-use crate::policy::silence::freezes_repair;
 use crate::snapshot::{ActionRecord, AppliedAction, ByAction, DrainProgress, DrainState, Effect, NodeSnapshot, Stored};
 use crate::text::Text;
 
@@ -26,7 +25,7 @@ pub enum Priority {
 }
 
 /// A drain that has started and has not finished.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct DrainOrder {
     pub node: Text,
     pub policy: String,
@@ -36,8 +35,20 @@ pub struct DrainOrder {
     pub timed_out: bool,
     /// For a repair's step: the name of the repair, and the number of the attempt.
     pub attempt: Option<(String, usize)>,
+    pub next_step: AfterDrain,
     /// Why it must not evict for now.
     pub hold: Option<DrainHold>,
+}
+
+/// What becomes of the Pods that a drain leaves on its node.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[allow(clippy::enum_variant_names, reason = "each reads as a sentence about the Pods")]
+pub enum AfterDrain {
+    #[default]
+    PodsStay,
+    /// A reboot, a remediation or a deletion may follow once the drain has finished.
+    PodsEnd,
+    PodsEndEvenOnTimeout,
 }
 
 pub struct NodePlan<'a> {
@@ -70,6 +81,7 @@ pub fn is_affected(input: &PlanInput, state: &NodeState, policy: &Policy) -> boo
         action.disrupts()
             && matches!(input.trigger_with(SilencedTerm::AsItIs, state, policy, action), Trigger::Holds { .. })
             && !trigger::are_only_notices(
+                &action.when,
                 input.policies,
                 state.node,
                 &input.holding_despite_silences(state, policy, action),
@@ -127,10 +139,8 @@ impl<'a> NodePlan<'a> {
             if let Some(progress) = progress.get(policy, action) {
                 applied.drain = Some(progress.clone());
             }
-            let Some(policy) = input.policies.get(policy) else { return };
-            if let Some(link) = &applied.repair {
-                return self.drains.extend(drain_of_repair(input, state, policy, &link.name));
-            }
+            // A repair orders its own drain.
+            let Some(policy) = input.policies.get(policy).filter(|_| applied.repair.is_none()) else { return };
             let Some(drain) = applied.drain.as_ref().filter(|drain| drain.state != DrainState::Drained) else { return };
             let Some((action, spec)) = policy.action(action).and_then(|action| Some((action, action.drain.clone()?)))
             else {
@@ -150,6 +160,7 @@ impl<'a> NodePlan<'a> {
                 spec,
                 timed_out: drain.state == DrainState::TimedOut,
                 attempt: None,
+                next_step: AfterDrain::PodsStay,
                 hold,
             });
         });
@@ -182,29 +193,6 @@ impl<'a> NodePlan<'a> {
         }
         after
     }
-}
-
-/// The drain that is the present step of a repair. It does not go by the progress in the Node's record, which others can
-/// edit, and it goes on if the trigger clears: that may be the drain's own doing, and is no cure.
-fn drain_of_repair(input: &PlanInput, state: &NodeState, policy: &Policy, name: &str) -> Option<DrainOrder> {
-    let repair = input.repairs.get(&state.node.name, name)?;
-    let step = repair.step_of(repair.status.open_attempt()?)?.drain.as_ref()?;
-    let action = policy.action(&repair.spec.action_name)?;
-    let hold = match input.trigger(state, policy, action) {
-        _ if policy.is_frozen() => Some(DrainHold::PolicyFrozen),
-        _ if freezes_repair(state.node, &policy.name, action) => Some(DrainHold::Silenced),
-        Trigger::Undecided if state.node.is_ready() => Some(DrainHold::TriggerUnknown),
-        _ => None,
-    };
-    Some(DrainOrder {
-        node: Text::clone(&state.node.name),
-        policy: policy.name.clone(),
-        action: repair.spec.action_name.clone(),
-        spec: step.settings.clone(),
-        timed_out: false,
-        attempt: Some((repair.name.clone(), repair.status.attempts.len())),
-        hold,
-    })
 }
 
 /// The policies that an edit is for, and how soon each needs it. An edit that only removes a damaged record is for no

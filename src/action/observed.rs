@@ -36,7 +36,9 @@ pub struct NodeHistory {
     /// When the node was first seen, last seen to boot, or last seen in registration by Karpenter.
     started: Duration,
     /// When the node was first seen, or the agent's annotation about repairs was last seen to change.
-    pub(super) answered: Duration,
+    pub answered: Duration,
+    /// When the agent was last seen to write a heartbeat.
+    pub(super) heartbeat_seen: Option<Duration>,
     /// The keys of the taints that were added after its start.
     pub(super) late_taints: Vec<String>,
 }
@@ -55,6 +57,13 @@ impl NodeHistory {
         if before.is_none() {
             self.change_logs.clear();
         }
+        let has_beaten = |found: &Condition| {
+            let is_new =
+                |before: &NodeSnapshot| before.condition(&found.type_).is_none_or(|it| it.heartbeat != found.heartbeat);
+            node.is_ours(found) && before.is_some_and(is_new)
+        };
+        self.heartbeat_seen =
+            if node.conditions.iter().any(has_beaten) { Some(now) } else { before.and(self.heartbeat_seen) };
         if before.is_none_or(|before| before.annotation(REPAIR_ANNOTATION) != node.annotation(REPAIR_ANNOTATION)) {
             self.answered = now;
         }
@@ -108,7 +117,7 @@ impl NodeHistory {
         let mut history = Self::default();
         history.observe(None, node, Duration::ZERO);
         history.follow_policies(policies, node, Duration::ZERO);
-        history.change_logs.iter_mut().for_each(|log| log.watched_since = now);
+        history.change_logs.iter_mut().for_each(|log| (log.watched_since, log.left) = (now, [now; 3]));
         for (seen, condition) in history.conditions.iter_mut().zip(&node.conditions) {
             seen.since = condition.transition.map_or(Duration::ZERO, since_epoch);
         }

@@ -15,7 +15,7 @@ use super::node_plan::{DrainOrder, NodePlan, may_concern};
 use super::node_work::NodeWork;
 use super::replan_queue::ReplanQueue;
 use super::report::{ActionSummary, summarize};
-use super::usage::BudgetUsage;
+use super::usage::{BudgetUsage, is_unready_control_plane};
 use super::withheld::{DrainHold, HeldAction, HeldState};
 use crate::api::ActionSpec;
 use crate::cluster::CallError;
@@ -183,6 +183,7 @@ impl Planner {
                 || state.node.action_annotation != Stored::Absent
                 || !state.record().applied.is_empty()
                 || input.repairs.active(name).next().is_some()
+                || is_unready_control_plane(state.node)
                 || input.policies.values().any(|policy| may_concern(policy, state.node))
         };
         let Some(state) = input.nodes.state(name).filter(is_of_interest) else {
@@ -229,14 +230,14 @@ impl Planner {
         BudgetState::new(input, &self.usage, policy, affected)
     }
 
-    /// Every unfinished drain, or `None` if they are as the last call gave them.
+    /// Every unfinished drain that is no step of a repair, or `None` if they are as the last call gave them.
     pub fn take_drains(&mut self, input: &PlanInput) -> Option<Vec<DrainOrder>> {
         let hold_of = |policy: &Policy| {
             // Until all nodes have been planned under its new spec, it is not known whether `haltAbove` is exceeded.
             let is_replanning = self.is_waiting(input, &policy.name).then_some(DrainHold::PolicyFrozen);
-            is_replanning.or_else(|| self.budget(input, policy).halt.map(DrainHold::Brake))
+            is_replanning.or_else(|| self.budget(input, policy).steps.halt.map(DrainHold::Brake))
         };
-        let drains = |action: &ActionSpec| action.drain.is_some() || action.repair.is_some();
+        let drains = |action: &ActionSpec| action.drain.is_some();
         let can_drain =
             input.policies.values().filter(|policy| !self.drains.is_empty() && policy.actions.iter().any(drains));
         let holds: BTreeMap<_, _> =

@@ -52,8 +52,9 @@ pub fn is_released_by_a_silence(
         return false;
     }
     let holding = input.holding_despite_silences(state, policy, action);
+    // An entry that names no types may have been started by any term.
     let rests_on = |type_: &str| {
-        let started_it = applied.reason.split(", ").any(|part| part.split_once('=').is_some_and(|(it, _)| it == type_));
+        let started_it = applied.types.is_empty() || applied.types.iter().any(|it| it == type_);
         started_it || holding.iter().any(|(term, _)| term.type_ == type_)
     };
     let is_releasing =

@@ -55,7 +55,7 @@ pub fn summarize(
             let held = match entry.progress {
                 None => continue,
                 Some(ActionProgress::Held(state)) => state,
-                Some(ActionProgress::Draining) => match budget.halt.filter(|_| !spec.ignore_budget) {
+                Some(ActionProgress::Draining) => match budget.steps.halt.filter(|_| !spec.ignore_budget) {
                     Some(halt) => HeldState::DrainHeld(DrainHold::Brake(halt)),
                     None => continue,
                 },

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::observed::NodeHistory;
-use crate::api::{ConditionStatus, Severity, Term, When};
+use crate::api::annotations::ACK;
+use crate::api::{ConditionStatus, Severity, Term, When, is_reserved};
 use crate::condition::assess::Health;
 use crate::policy::{Policies, silence};
-use crate::snapshot::{Condition, NodeSnapshot};
+use crate::snapshot::{AppliedAction, Condition, NodeSnapshot};
 use crate::text::{DETAIL_LIMIT, one_line};
-use crate::time::seconds;
+use crate::time::{Timestamp, rfc3339, seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trigger {
@@ -48,12 +49,54 @@ pub struct TriggerInput<'a> {
     pub now: Duration,
     /// When a step of the action's repair last ended on this node. Earlier transitions have been dealt with.
     pub step_ended: Option<Duration>,
-    /// Whether the question is if a repair has cured the node. A fault under another reason is no cure.
+    /// Whether the question is if a repair has cured the node. A fault under another reason is no cure, and neither is
+    /// the end of a precondition.
     pub verifies: bool,
+    pub policies: &'a Policies,
+}
+
+/// What it says about a node that a term holds, from the most harmless on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TermMeaning {
+    Healthy,
+    /// Another tool's condition is False. By convention that is its healthy status, but only the tool knows.
+    LikelyHealthy,
+    Notice,
+    Fault,
+}
+
+pub fn meaning(policies: &Policies, node: &NodeSnapshot, term: &Term) -> TermMeaning {
+    let owner = node.condition_record().owner_of(&term.type_).and_then(|policy| policies.get(policy));
+    match (owner.and_then(|policy| policy.condition(&term.type_)), term.status) {
+        (Some(spec), status) if Health::of(status, spec.true_when) == Health::Healthy => TermMeaning::Healthy,
+        (Some(spec), _) if spec.severity == Severity::Notice => TermMeaning::Notice,
+        (None, ConditionStatus::True) if term.type_ == "Ready" => TermMeaning::Healthy,
+        (None, ConditionStatus::False) if term.type_ != "Ready" && is_reserved(&term.type_) => TermMeaning::Healthy,
+        (None, ConditionStatus::False) if term.type_ != "Ready" => TermMeaning::LikelyHealthy,
+        _ => TermMeaning::Fault,
+    }
+}
+
+/// The terms that name what a repair is to cure. Under `allOf`, one that asks for a healthy status is only a
+/// precondition of the start, unless the trigger has nothing worse.
+pub fn terms_to_cure<'a>(
+    when: &'a When,
+    policies: &'a Policies,
+    node: &'a NodeSnapshot,
+) -> impl Iterator<Item = &'a Term> {
+    let worst = when.all_of.iter().map(|term| meaning(policies, node, term)).max();
+    let least = worst.map(|worst| worst.min(TermMeaning::Notice));
+    when.terms().filter(move |term| least.is_none_or(|least| meaning(policies, node, term) >= least))
+}
+
+fn judged_terms<'a>(when: &'a When, input: &TriggerInput<'a>) -> impl Iterator<Item = &'a Term> {
+    let to_cure = input.verifies.then(|| terms_to_cure(when, input.policies, input.node));
+    let all = (!input.verifies).then(|| when.terms());
+    to_cure.into_iter().flatten().chain(all.into_iter().flatten())
 }
 
 pub fn evaluate(when: &When, input: &TriggerInput) -> Trigger {
-    let triggers = || when.terms().map(|term| term_trigger(term, input));
+    let triggers = || judged_terms(when, input).map(|term| term_trigger(when, term, input));
     let due = || triggers().map(|trigger| if let Trigger::Holds { due } = trigger { Some(due) } else { None });
     let clear = || triggers().map(|trigger| if let Trigger::Clear { since } = trigger { Some(since) } else { None });
     // One term decides as soon as it can; all of them decide when the last one does.
@@ -68,7 +111,7 @@ pub fn evaluate(when: &When, input: &TriggerInput) -> Trigger {
     due.map(|due| Trigger::Holds { due }).or(since.map(|since| Trigger::Clear { since })).unwrap_or(Trigger::Undecided)
 }
 
-fn term_trigger(term: &Term, input: &TriggerInput) -> Trigger {
+fn term_trigger(when: &When, term: &Term, input: &TriggerInput) -> Trigger {
     let silences = if input.silenced == SilencedTerm::AsItIs { Vec::new() } else { input.node.silences() };
     match silence::of_term(&silences, input.node, input.policy, &term.type_).map(|silence| silence.release).max() {
         Some(true) if input.silenced == SilencedTerm::FalseIfReleasing => {
@@ -101,8 +144,12 @@ fn term_trigger(term: &Term, input: &TriggerInput) -> Trigger {
         };
     }
     let log = input.history.change_log(&term.type_).filter(|_| condition.status == term.status && !input.verifies);
-    let since =
-        log.filter(|_| !term.reasons.is_empty()).map_or(seen.since, |log| seen.since.max(log.reason_settled(term)));
+    let since = match log {
+        Some(log) if !term.reasons.is_empty() => seen.since.max(log.reason_settled(term)),
+        // A condition that moves between statuses which are all listed keeps its timer.
+        Some(log) => seen.since.min(log.only_listed_since(|it| it == term.status || when.lists(&term.type_, it))),
+        None => seen.since,
+    };
     if term.accepts(condition.status, &condition.reason) || (input.verifies && condition.status == term.status) {
         // With no hold it is due at any reading of the clock, which may step back by what an outage took.
         let hold = term.for_seconds.filter(|hold| *hold > 0);
@@ -123,7 +170,7 @@ pub type TermMatch<'a> = (&'a Term, &'a Condition);
 
 /// The terms that hold, whether or not they are due.
 pub fn holding<'a>(when: &'a When, node: &'a NodeSnapshot, input: &TriggerInput) -> Vec<TermMatch<'a>> {
-    let holds = |term: &&Term| matches!(term_trigger(term, input), Trigger::Holds { .. });
+    let holds = |term: &&Term| matches!(term_trigger(when, term, input), Trigger::Holds { .. });
     when.terms().filter(holds).filter_map(|term| Some((term, node.condition(&term.type_)?))).collect()
 }
 
@@ -134,18 +181,24 @@ pub fn matching<'a>(when: &'a When, node: &'a NodeSnapshot) -> impl Iterator<Ite
 }
 
 /// Whether a notice is among the terms that hold, and no fault. `Ready=True` beside a notice is no fault.
-pub fn are_only_notices(policies: &Policies, node: &NodeSnapshot, holding: &[TermMatch]) -> bool {
-    let mut has_notice = false;
-    for (term, _) in holding {
-        let owner = node.condition_record().owner_of(&term.type_).and_then(|policy| policies.get(policy));
-        match owner.and_then(|policy| policy.condition(&term.type_)) {
-            Some(spec) if spec.severity == Severity::Notice => has_notice = true,
-            Some(spec) if Health::of(term.status, spec.true_when) == Health::Healthy => {}
-            None if term.type_ == "Ready" && term.status == ConditionStatus::True => {}
-            _ => return false,
-        }
+pub fn are_only_notices(when: &When, policies: &Policies, node: &NodeSnapshot, holding: &[TermMatch]) -> bool {
+    let of_term = |(term, _): &TermMatch| meaning(policies, node, term);
+    // A term of `allOf` that is likely healthy is a precondition. Under `anyOf` it starts the action, and so is a fault.
+    let is_fault =
+        |found| found == TermMeaning::Fault || (found == TermMeaning::LikelyHealthy && when.all_of.is_empty());
+    holding.iter().map(of_term).any(|found| found == TermMeaning::Notice) && !holding.iter().map(of_term).any(is_fault)
+}
+
+/// The entry of an action that these terms start now.
+pub fn started_by(terms: &[TermMatch], node: &NodeSnapshot, now: Timestamp) -> AppliedAction {
+    AppliedAction {
+        since: rfc3339(now),
+        reason: reason(terms),
+        types: terms.iter().map(|(term, _)| term.type_.clone()).collect(),
+        message: message(terms),
+        ack: node.annotation(ACK).map(str::to_owned),
+        ..AppliedAction::default()
     }
-    has_notice
 }
 
 /// What the terms' conditions say. It is kept on the Node for each action, and so is short.

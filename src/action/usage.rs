@@ -17,6 +17,10 @@ pub fn is_control_plane(node: &NodeSnapshot) -> bool {
     CONTROL_PLANE_LABELS.iter().any(|key| node.label(key).is_some())
 }
 
+pub fn is_unready_control_plane(node: &NodeSnapshot) -> bool {
+    is_control_plane(node) && !node.is_ready()
+}
+
 /// A write that was sent, and may have landed or may yet land.
 #[derive(Clone, Debug)]
 pub struct PendingWrite {
@@ -66,6 +70,7 @@ pub struct BudgetUsage {
     by_policy: BTreeMap<String, Arc<PolicyUsage>>,
     cluster: u32,
     control_plane: u32,
+    control_plane_not_ready: BTreeSet<Text>,
     /// By node: the evictions whose write is not confirmed, each with its policy and the time it was sent.
     starting: BTreeMap<Text, Vec<(String, Duration)>>,
 }
@@ -113,6 +118,9 @@ impl BudgetUsage {
     pub fn set(&mut self, input: &PlanInput, name: &Text, state: Option<NodeState>, pending: &[PendingWrite]) {
         self.remove(name);
         let (node, confirmed) = (state.map(|state| state.node), state.map(|state| state.record()));
+        if node.is_some_and(is_unready_control_plane) {
+            self.control_plane_not_ready.insert(Text::clone(name));
+        }
         let records = confirmed.into_iter().chain(pending.iter().map(|write| write.record.as_ref()));
         let disruptive = records.flat_map(|record| record.applied.iter()).filter(|(.., applied)| applied.disrupts());
         let repairing = input.repairs.active(name).map(|repair| repair.spec.policy_name.as_str());
@@ -149,6 +157,7 @@ impl BudgetUsage {
 
     fn remove(&mut self, node: &str) {
         self.starting.remove(node);
+        self.control_plane_not_ready.remove(node);
         if let Some(slots) = self.by_node.remove(node) {
             self.count(&slots, -1);
         }
@@ -186,6 +195,10 @@ impl BudgetUsage {
 
     pub fn of_control_plane(&self) -> u32 {
         self.control_plane
+    }
+
+    pub fn has_unready_control_plane(&self) -> bool {
+        !self.control_plane_not_ready.is_empty()
     }
 
     /// When the policy last sent an unconfirmed eviction to each node, the latest first.

@@ -32,6 +32,8 @@ pub enum Brake {
     MaxDisruptedPerDomain { limit: u32, counts_unavailable: bool },
     ClusterMaxDisrupted { limit: u32 },
     ControlPlane,
+    ControlPlaneNotReady,
+    DeletionLimit,
     MinInterval { seconds: u32 },
 }
 
@@ -45,6 +47,15 @@ pub enum WithheldReason {
     OutsideWindow,
     /// A person stopped the action's last repair, and the trigger has not cleared since.
     RepairCancelled,
+    /// The action's last repair failed and gave the node back, and the trigger has not cleared since.
+    RepairFailed,
+    /// The last planned repair could not go on, and the next waits for its turn.
+    Backoff,
+    /// The node has had as many planned repairs as `repair.limit` allows.
+    LimitReached,
+    NodeDeleting,
+    /// The trigger rests on the word of an agent that may be dead.
+    HeartbeatMissed,
     /// A node has one repair at a time.
     OtherRepair,
     /// No repair starts on a node that someone else has cordoned.
@@ -73,6 +84,7 @@ pub enum DrainHold {
     TriggerUnknown,
     Silenced,
     TriggerNotDue,
+    RepairHeld,
     Brake(Brake),
 }
 
@@ -97,11 +109,14 @@ impl Brake {
     pub fn without_numbers(self) -> Self {
         match self {
             Self::HaltAbove { .. } => Self::HaltAbove { affected: 0, matched: 0 },
-            Self::FailedRepair | Self::FirstPlannedRepair => self,
+            Self::FailedRepair
+            | Self::FirstPlannedRepair
+            | Self::ControlPlane
+            | Self::ControlPlaneNotReady
+            | Self::DeletionLimit => self,
             Self::MaxDisrupted { .. } => Self::MaxDisrupted { limit: 0, counts_unavailable: false },
             Self::MaxDisruptedPerDomain { .. } => Self::MaxDisruptedPerDomain { limit: 0, counts_unavailable: false },
             Self::ClusterMaxDisrupted { .. } => Self::ClusterMaxDisrupted { limit: 0 },
-            Self::ControlPlane => Self::ControlPlane,
             Self::MinInterval { .. } => Self::MinInterval { seconds: 0 },
         }
     }
@@ -119,6 +134,12 @@ impl WithheldReason {
             Self::Brake(Brake::ClusterMaxDisrupted { .. }) => "ClusterMaxDisrupted",
             Self::Brake(Brake::ControlPlane) => "ControlPlane",
             Self::Brake(Brake::MinInterval { .. }) => "MinInterval",
+            Self::Brake(Brake::ControlPlaneNotReady) => "ControlPlaneNotReady",
+            Self::Brake(Brake::DeletionLimit) | Self::LimitReached => "LimitReached",
+            Self::RepairFailed => "RepairFailed",
+            Self::Backoff => "Backoff",
+            Self::NodeDeleting => "NodeDeleting",
+            Self::HeartbeatMissed => "HeartbeatMissed",
             Self::Exempt => "Exempt",
             Self::Silenced => "Silenced",
             Self::Paused => "Paused",
@@ -159,6 +180,8 @@ impl fmt::Display for Brake {
                 write!(formatter, "--max-disrupted-nodes allows {} for all policies", count(limit, "node"))
             }
             Self::ControlPlane => write!(formatter, "control-plane nodes are disrupted one at a time"),
+            Self::ControlPlaneNotReady => write!(formatter, "another control-plane node is not Ready"),
+            Self::DeletionLimit => write!(formatter, "repair.limit allows no further deletion of a Node for now"),
             Self::MinInterval { seconds } => {
                 write!(formatter, "budget.minIntervalSeconds allows one eviction in {seconds} seconds")
             }
@@ -180,6 +203,11 @@ impl fmt::Display for WithheldReason {
             Self::RepairCancelled => {
                 "its repair was cancelled: none starts until the trigger clears, or `nodepulse ack`"
             }
+            Self::RepairFailed => "its repair has failed: none starts until the trigger clears, or `nodepulse ack`",
+            Self::Backoff => "its last repair could not go on, and is tried again later or after `nodepulse ack`",
+            Self::LimitReached => "repair.limit allows no further repair of the node for now",
+            Self::NodeDeleting => "the Node is being deleted",
+            Self::HeartbeatMissed => "the node's agent has missed its heartbeat",
             Self::OtherRepair => "the node has another repair",
             Self::CordonedByOthers => "someone else has cordoned the node, so it is not repaired",
             Self::TaintAlreadyRemoved => "the taint was removed once in this boot, so this one is someone else's",
@@ -196,6 +224,7 @@ impl fmt::Display for DrainHold {
         formatter.write_str(match self {
             Self::Brake(brake) => return brake.fmt(formatter),
             Self::PolicyFrozen => "the policy is paused or invalid",
+            Self::RepairHeld => "its repair is held",
             Self::TriggerCleared => "its trigger has cleared",
             Self::Silenced => "its trigger is silenced",
             Self::TriggerUnknown => "its trigger is Unknown",

@@ -42,11 +42,28 @@ impl AttemptLog {
 
     /// Returns once `answer` is on the disk, in place of any earlier note of the same attempt.
     pub async fn note(&self, answer: AgentAnswer) -> Result<(), String> {
-        self.on_a_thread(move |path| {
-            let mut attempts = read(path)?;
+        self.edit(move |attempts| {
             attempts.retain(|noted| !noted.is_about(&answer.repair_uid, answer.attempt));
             attempts.drain(..attempts.len().saturating_sub(KEPT - 1));
             attempts.push(answer);
+        })
+        .await
+    }
+
+    /// Takes back the note of an attempt that is known not to have begun.
+    pub async fn forget(&self, answer: AgentAnswer) -> Result<(), String> {
+        self.edit(move |attempts| attempts.retain(|noted| *noted != answer)).await
+    }
+
+    /// Whether a note could be written.
+    pub async fn check(&self) -> Result<(), String> {
+        self.edit(|_| ()).await
+    }
+
+    async fn edit(&self, edit: impl FnOnce(&mut Vec<AgentAnswer>) + Send + 'static) -> Result<(), String> {
+        self.on_a_thread(move |path| {
+            let mut attempts = read(path)?;
+            edit(&mut attempts);
             let draft = path.with_extension("new");
             let mut file = File::create(&draft)?;
             file.write_all(Stored::Valid(Arc::new(NotedAttempts { attempts })).text().unwrap_or_default().as_bytes())?;

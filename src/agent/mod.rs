@@ -8,8 +8,8 @@ pub mod init;
 mod lock;
 mod pods;
 mod refusals;
-mod repairer;
-mod repairs;
+pub mod repairer;
+pub mod repairs;
 mod run;
 pub mod state;
 

@@ -1,36 +1,53 @@
-//! The agent's part in repairs: it says on its Node which steps it may do, and carries out those that are ordered.
+//! The agent's part in repairs: it says on its Node which steps it can do, and makes each attempt that is ordered at
+//! most once. `repair::order` decides, and this file has the calls around that decision, in their order.
 //!
-//! It is a task of its own, which exists only once a policy has had a step for this node. `repair::order` decides.
+//! It is the only implementation of that protocol. It runs on a real node, in `nodepulse test` and in the simulation,
+//! with another [`KubeApi`] and another [`RepairHost`].
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use kube::api::ListParams;
-use kube::{Api, Client};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
+use tokio::sync::{mpsc, watch};
 
-use super::attempts::AttemptLog;
-use crate::api::{
-    AttemptResult, NODE_UID_LABEL, RebootStep, Repair, RepairStep, StepKind, StoredRepair, UncheckedPolicy,
-};
-use crate::cluster::{Backoff, CallError, Change, RepairApi, Watch, call, get_node};
-use crate::node::{Attempt, Writer};
-use crate::policy::compile_stored;
-use crate::probe::{Host, run_step};
-use crate::repair::order::{AgentMove, OrderInput, is_for_an_agent, next_move};
+use crate::api::{AttemptResult, Repair, RepairStep, StepKind};
+use crate::cluster::{Backoff, CallError};
+use crate::kube_api::KubeApi;
+use crate::node::Attempt;
+use crate::policy::{Policies, compile_stored};
+use crate::probe::{StepError, StepObstacle};
+use crate::repair::order::{AgentMove, OrderInput, RESTARTED, has_steps_for_agent, next_move};
 use crate::snapshot::{
-    AGENT, AgentAnswer, Guard, NodeEdit, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, RepairRight, Stored,
+    AgentAnswer, AgentObstacle, Guard, NodeEdit, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, RepairRight, Stored,
 };
 use crate::text::one_line;
 
-/// How often an order that does not stand yet is read again.
+/// How often an order that cannot be followed yet is read again.
 const RECHECK: Duration = Duration::from_secs(2);
-/// With its quotes escaped, the output must leave the annotation short enough to be read whole.
+/// The longest pause before another try at what has failed on the host. Pauses double up to it.
+const LONGEST_HOST_PAUSE: Duration = Duration::from_secs(30);
 const OUTPUT_LIMIT: usize = 300;
 const STILL_UP: &str = "the node has not gone down within the reboot's timeout";
+
+/// The machine that an agent repairs. Every error is a line for a person.
+pub trait RepairHost {
+    /// What the agent's flags allow.
+    fn rights(&self) -> Vec<RepairRight>;
+    /// Whether the agent can reach what steps of this kind need.
+    async fn reach(&self, right: RepairRight) -> Result<(), String>;
+    /// What the step would have to wait for now.
+    async fn obstacle(&self, step: &RepairStep) -> Option<StepObstacle>;
+    async fn run(&self, step: &RepairStep, answer: &AgentAnswer) -> Result<String, StepError>;
+    /// Returns once every later heartbeat stands for probe runs from after the step.
+    async fn renew_verdicts(&self, repair: &Repair, is_completed: bool);
+
+    /// The attempts in the state folder.
+    async fn noted(&self) -> Result<Vec<AgentAnswer>, String>;
+    /// Both return once the disk has the change.
+    async fn note(&self, answer: &AgentAnswer) -> Result<(), String>;
+    async fn forget(&self, answer: &AgentAnswer) -> Result<(), String>;
+}
 
 /// What the agent's loop knows, and the repairer goes by.
 #[derive(Clone, Default, PartialEq)]
@@ -42,25 +59,12 @@ pub struct RepairerInput {
     pub annotation: Option<String>,
 }
 
-/// Asks the agent's loop for verdicts from after a step. The step is answered once `done` is dropped.
-pub struct StepEnded {
-    pub policy: String,
-    pub action: String,
-    pub is_completed: bool,
-    pub done: oneshot::Sender<()>,
-}
-
-pub struct Repairer {
-    pub client: Client,
-    pub host: Arc<Host>,
-    pub node_name: String,
-    pub boot_id: String,
-    pub allowed: Vec<RepairRight>,
-    pub log: AttemptLog,
-    pub steps_ended: mpsc::Sender<StepEnded>,
-}
-
 impl RepairerInput {
+    pub fn of(policies: &Policies, node: &NodeSnapshot) -> Self {
+        let annotation = node.annotation(REPAIR_ANNOTATION).map(str::to_owned);
+        Self { node_uid: node.uid.clone(), has_steps: has_steps_for_agent(policies, node), annotation }
+    }
+
     /// The Node, as far as this tells of it.
     fn node(&self) -> NodeSnapshot {
         let node = NodeSnapshot { uid: self.node_uid.clone(), ..NodeSnapshot::default() };
@@ -68,73 +72,226 @@ impl RepairerInput {
     }
 }
 
-impl Repairer {
-    /// Runs for as long as the sender of `inputs` lives.
-    pub async fn run(self, mut inputs: watch::Receiver<RepairerInput>) {
-        let (mut watch, mut orders) = (None::<(String, Watch<StoredRepair>)>, BTreeSet::<String>::new());
-        let (mut claimed, mut backoff) = (None, Backoff::default());
-        // The default holds until the watch shows the repair that an open answer is about. That may have been deleted.
-        let reboot = RepairStep { reboot: Some(RebootStep::default()), ..RepairStep::default() };
-        let (started, mut reboot_timeout) = (Instant::now(), reboot.timeout());
+pub struct Repairer<A, H> {
+    api: A,
+    host: H,
+    node_name: String,
+    /// The kernel's.
+    boot_id: String,
+    started: Duration,
+    /// The rights that it has found it can use. A bus that fails later may be the very fault to repair.
+    reached: BTreeSet<RepairRight>,
+    unreached: BTreeMap<RepairRight, String>,
+    /// The names of the repairs that may have an attempt for it.
+    orders: BTreeSet<String>,
+    /// The latest attempt that this process has set out to take up, with its result once it has one.
+    own: Option<AgentAnswer>,
+    obstacle: Option<AgentObstacle>,
+    /// The pause before the next try at what has failed on the host, and the time of that try.
+    host_pause: Duration,
+    host_retry_at: Duration,
+    backoff: Backoff,
+}
+
+impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
+    pub fn new(api: A, host: H, node_name: String, boot_id: String) -> Self {
+        let (reached, unreached, orders, own, obstacle, host_pause, host_retry_at, backoff) = Default::default();
+        let started = api.monotonic();
+        Self {
+            api,
+            host,
+            node_name,
+            boot_id,
+            started,
+            reached,
+            unreached,
+            orders,
+            own,
+            obstacle,
+            host_pause,
+            host_retry_at,
+            backoff,
+        }
+    }
+
+    /// Runs for as long as the sender of `inputs` lives. `orders` brings the name of a repair whenever a watch shows it
+    /// with an attempt for an agent.
+    pub async fn run(
+        mut self,
+        mut inputs: watch::Receiver<RepairerInput>,
+        mut orders: mpsc::UnboundedReceiver<String>,
+    ) {
         loop {
             let input = inputs.borrow_and_update().clone();
-            // An agent that may do nothing needs no right to repairs. Its annotation tells the controller so.
-            let wanted = Some(&input.node_uid).filter(|_| input.has_steps && !self.allowed.is_empty());
-            if watch.as_ref().map(|(uid, _)| uid) != wanted {
-                let start =
-                    |uid| Watch::new(self.client.clone(), None).with_labels(Some(format!("{NODE_UID_LABEL}={uid}")));
-                (watch, orders) = (wanted.map(|uid| (uid.clone(), start(uid))), BTreeSet::new());
-            }
-            let mut result = self.advertise(&input).await.map(|()| false);
-            for name in orders.clone() {
-                match self.follow_order(&name, &mut claimed).await {
-                    Ok(false) => _ = orders.remove(&name),
-                    again => result = result.and(again),
+            let pause = match self.work(&input).await {
+                Ok(pause) => {
+                    self.backoff = Backoff::default();
+                    pause
                 }
-            }
-            let open = self.open_answer(&input.node());
-            if let Some(open) = open.as_ref().filter(|_| orders.is_empty()) {
-                let is_overdue = started.elapsed() >= reboot_timeout;
-                result = result.and(self.close_abandoned(open, claimed.as_ref(), is_overdue).await);
-            }
-            let pause = match result {
-                Ok(looks_again) => {
-                    backoff = Backoff::default();
-                    looks_again.then_some(RECHECK)
-                }
+                Err(error) if error.code() == Some(409) => Some(self.backoff.next_wait_after_conflict()),
                 Err(error) => {
-                    if error.code() != Some(409) {
-                        tracing::warn!(cause = %error, "cannot follow this node's repairs, and will keep trying");
-                    }
-                    Some(backoff.next_wait())
+                    tracing::warn!(cause = %error, "cannot follow this node's repairs, and will keep trying");
+                    Some(self.backoff.next_wait())
                 }
             };
             tokio::select! {
+                biased;
                 changed = inputs.changed() => if changed.is_err() { return },
-                Some(change) = OptionFuture::from(watch.as_mut().map(|(_, watch)| watch.next())) => {
-                    let stored = match change {
-                        Change::Listed(all) => all,
-                        Change::Applied(one) => vec![one],
-                        Change::Deleted(_) | Change::Failed | Change::Resumed => Vec::new(),
-                    };
-                    for repair in stored.into_iter().filter_map(|stored| stored.repair) {
-                        reboot_timeout = open.as_ref().and_then(|open| timeout_of(open, &repair)).unwrap_or(reboot_timeout);
-                        orders.extend(is_for_an_agent(&repair).then_some(repair.name));
-                    }
-                }
-                Some(()) = OptionFuture::from(pause.map(tokio::time::sleep)) => {}
+                Some(name) = orders.recv() => self.orders.extend([name]),
+                Some(()) = OptionFuture::from(pause.map(|pause| self.api.sleep(pause))) => {}
             }
         }
     }
 
-    fn writer(&self) -> Writer {
-        Writer::new(self.client.clone(), AGENT)
+    /// Returns when to look again even if nothing changes.
+    async fn work(&mut self, input: &RepairerInput) -> Result<Option<Duration>, CallError> {
+        if input.has_steps {
+            self.try_rights().await;
+        }
+        let mut result = Ok(());
+        for name in self.orders.clone() {
+            match self.follow_order(&name).await {
+                Ok(true) => {}
+                Ok(false) => _ = self.orders.remove(&name),
+                Err(error) => result = Err(error),
+            }
+        }
+        self.obstacle.take_if(|_| self.orders.is_empty());
+        self.publish(input).await?;
+        let now = self.api.monotonic();
+        let pauses = [
+            (!self.orders.is_empty()).then_some(RECHECK),
+            (input.has_steps && !self.unreached.is_empty()).then(|| self.host_retry_at.saturating_sub(now)),
+            self.open_answer(&input.node())
+                .map(|open| (self.started + open.timeout()).saturating_sub(now).max(RECHECK)),
+        ];
+        result.map(|()| pauses.into_iter().flatten().min())
     }
 
-    /// The annotation with this agent's rights, and `answer`.
-    fn annotation(&self, node_uid: &str, answer: Option<AgentAnswer>) -> Option<String> {
-        Stored::Valid(Arc::new(RepairRecord { node_uid: node_uid.into(), allowed: self.allowed.clone(), answer }))
-            .text()
+    /// It offers a step only once it has found that it can reach what the step needs.
+    async fn try_rights(&mut self) {
+        let rights = self.host.rights();
+        self.reached.retain(|right| rights.contains(right));
+        if self.api.monotonic() < self.host_retry_at {
+            return;
+        }
+        self.unreached.clear();
+        for right in rights {
+            match if self.reached.contains(&right) { Ok(()) } else { self.host.reach(right).await } {
+                Ok(()) => _ = self.reached.insert(right),
+                Err(cause) => _ = self.unreached.insert(right, one_line(&cause, OUTPUT_LIMIT)),
+            }
+        }
+        if !self.unreached.is_empty() {
+            self.pause_host();
+        }
+    }
+
+    fn pause_host(&mut self) {
+        self.host_pause = (self.host_pause * 2).clamp(RECHECK / 2, LONGEST_HOST_PAUSE);
+        self.host_retry_at = self.api.monotonic() + self.host_pause;
+    }
+
+    /// Returns whether the order has to be looked at again although the repair does not change.
+    async fn follow_order(&mut self, name: &str) -> Result<bool, CallError> {
+        let Some((node, repair, next)) = self.read_order(name).await? else { return Ok(false) };
+        let step = repair.status.open_attempt().and_then(|attempt| repair.step_of(attempt));
+        let (claim, step) = match (next, step) {
+            (AgentMove::TakeUp(claim), Some(step)) => (claim, step),
+            (AgentMove::Wait, _) => return Ok(true),
+            (AgentMove::Answer(answer), _) => {
+                self.own = Some(answer);
+                return Ok(false);
+            }
+            (AgentMove::Ignore | AgentMove::TakeUp(_), _) => return Ok(false),
+        };
+        if let Some(obstacle) = self.host.obstacle(step).await {
+            self.meet_obstacle(&claim, obstacle);
+            return Ok(true);
+        } else if self.own.as_ref() == Some(&claim)
+            && self.obstacle.is_some()
+            && self.api.monotonic() < self.host_retry_at
+        {
+            return Ok(true);
+        }
+        self.own = Some(claim.clone());
+        let text = self.annotation(&node.uid, Some(claim.clone()));
+        self.write(node, text.as_deref()).await?;
+        // That write cannot fail for a cancel in the repair or the policy, so the order is read once more after it.
+        match self.read_order(name).await? {
+            Some((node, _, AgentMove::TakeUp(again)))
+                if again == claim && self.open_answer(&node) == Some(again.clone()) =>
+            {
+                Ok(!self.make_attempt(&repair, step, claim).await)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// `None` if the repair is gone.
+    async fn read_order(&self, name: &str) -> Result<Option<(NodeSnapshot, Repair, AgentMove)>, CallError> {
+        let mut noted = self.host.noted().await.unwrap_or_default();
+        // A result that the disk did not take is known all the same.
+        noted.splice(..0, self.own.clone().filter(|own| own.result.is_some()));
+        // The Node is read first, so that a write from it fails if it has changed since any of the three reads.
+        let node = self.api.node(&self.node_name).await?;
+        let Some(repair) = self.api.repair(name).await? else { return Ok(None) };
+        let policy = self.api.policy(&repair.spec.policy_name).await?.as_ref().map(compile_stored);
+        let next = next_move(&OrderInput {
+            repair: &repair,
+            policy: policy.as_ref(),
+            node: &node,
+            boot_id: &self.boot_id,
+            allowed: &self.host.rights(),
+            noted: &noted,
+            claimed: self.own.as_ref(),
+            now: self.api.wall_clock(),
+        });
+        Ok(Some((node, repair, next)))
+    }
+
+    fn meet_obstacle(&mut self, claim: &AgentAnswer, obstacle: StepObstacle) {
+        let inhibited = matches!(obstacle, StepObstacle::Inhibited(_));
+        let (StepObstacle::Inhibited(cause) | StepObstacle::Unreachable(cause)) = obstacle;
+        let cause = one_line(&cause, OUTPUT_LIMIT);
+        self.obstacle =
+            Some(AgentObstacle { repair_uid: claim.repair_uid.clone(), attempt: claim.attempt, cause, inhibited });
+    }
+
+    /// Notes the attempt and makes it. Returns false if it is known not to have begun, and so may be tried again.
+    async fn make_attempt(&mut self, repair: &Repair, step: &RepairStep, claim: AgentAnswer) -> bool {
+        let outcome = match self.host.note(&claim).await {
+            Ok(()) => {
+                tracing::warn!(repair = repair.name, step = repair.status.step, "making a repair's step");
+                self.host.run(step, &claim).await
+            }
+            Err(cause) => Err(StepError::NotBegun(StepObstacle::Unreachable(cause))),
+        };
+        let outcome = match outcome {
+            Ok(_) if claim.kind == StepKind::Reboot => {
+                self.api.sleep(step.timeout()).await;
+                Err(STILL_UP.into())
+            }
+            Ok(output) => Ok(output),
+            Err(StepError::Failed(cause)) => Err(cause),
+            // A note that cannot be taken back fails the attempt at the next reading, which is safe.
+            Err(StepError::NotBegun(obstacle)) => {
+                let _ = self.host.forget(&claim).await;
+                self.meet_obstacle(&claim, obstacle);
+                self.pause_host();
+                return false;
+            }
+        };
+        self.host.renew_verdicts(repair, outcome.is_ok()).await;
+        let result = if outcome.is_ok() { AttemptResult::Completed } else { AttemptResult::Failed };
+        let output = one_line(&outcome.unwrap_or_else(|cause| cause), OUTPUT_LIMIT);
+        tracing::info!(repair = repair.name, ?result, output, "a repair's step has ended");
+        let answer = AgentAnswer { result: Some(result), output, ..claim };
+        if let Err(cause) = self.host.note(&answer).await {
+            tracing::warn!(cause, "cannot note a step's result");
+        }
+        (self.own, self.obstacle, self.host_pause) = (Some(answer), None, Duration::ZERO);
+        true
     }
 
     /// The Node's answer, if it says that an attempt is under way in this boot.
@@ -142,138 +299,57 @@ impl Repairer {
         node.repair_record()?.answer.filter(|answer| answer.result.is_none() && answer.boot_id == self.boot_id)
     }
 
-    /// Gives a result to an attempt that is open on the Node and that this process is not making, since an open reboot
-    /// keeps a budget slot. Returns whether to look again.
-    async fn close_abandoned(
-        &self,
-        open: &AgentAnswer,
-        claimed: Option<&AgentAnswer>,
-        is_overdue: bool,
-    ) -> Result<bool, CallError> {
-        let (result, output) = match open.kind {
-            _ if claimed == Some(open) => (AttemptResult::Cancelled, "the order no longer stands"),
-            // An earlier process took it up, and may have begun the reboot.
-            StepKind::Reboot if is_overdue => (AttemptResult::Failed, STILL_UP),
-            kind => return Ok(kind == StepKind::Reboot),
-        };
-        let closed = AgentAnswer { result: Some(result), output: output.into(), ..open.clone() };
-        let edit = |node: &NodeSnapshot| {
-            let text = self.annotation(&node.uid, Some(closed.clone()));
-            (self.open_answer(node).as_ref() == Some(open))
-                .then(|| node.with_annotation(REPAIR_ANNOTATION, text.as_deref()))
-        };
-        self.writer().apply_until_done(get_node(&self.client, &self.node_name).await?, edit, |_, _| ()).await?;
-        Ok(false)
-    }
-
-    /// Keeps the annotation on the Node while a policy has a step for this agent.
-    async fn advertise(&self, input: &RepairerInput) -> Result<(), CallError> {
-        let edit = |node: &NodeSnapshot| {
-            let answer = node.repair_record().and_then(|record| record.answer);
-            // The answer is what keeps a reboot's budget slot taken, even if its action has just been removed.
-            let is_rebooting = self.open_answer(node).is_some_and(|open| open.kind == StepKind::Reboot);
-            let wanted = self.annotation(&node.uid, answer).filter(|_| input.has_steps || is_rebooting);
-            (node.annotation(REPAIR_ANNOTATION) != wanted.as_deref())
-                .then(|| node.with_annotation(REPAIR_ANNOTATION, wanted.as_deref()))
-        };
-        if edit(&input.node()).is_some() {
-            self.writer().apply_until_done(get_node(&self.client, &self.node_name).await?, edit, |_, _| ()).await?;
+    /// Brings the annotation in line with what this process knows. It makes no attempt meanwhile, so none stays open: an
+    /// open one keeps other steps waiting, and a reboot keeps a budget slot.
+    async fn publish(&self, input: &RepairerInput) -> Result<(), CallError> {
+        // The input may be from before this process's own last write.
+        if self.own.is_none() && self.wanted(&input.node(), input.has_steps).await == input.annotation {
+            return Ok(());
         }
-        Ok(())
+        let node = self.api.node(&self.node_name).await?;
+        let text = self.wanted(&node, input.has_steps).await;
+        self.write(node, text.as_deref()).await
     }
 
-    /// Returns whether the order has to be looked at again although the repair does not change.
-    async fn follow_order(&self, name: &str, claimed: &mut Option<AgentAnswer>) -> Result<bool, CallError> {
-        let noted = self.log.read().await;
-        // The Node is read first, so that the write below fails if it has changed since any of the three reads.
-        let node: NodeSnapshot = get_node(&self.client, &self.node_name).await?;
-        let Some(repair) = RepairApi::new(self.client.clone(), AGENT).get(name).await? else { return Ok(false) };
-        // A list of one, since the agent has no right to get a policy.
-        let by_name = ListParams::default().fields(&format!("metadata.name={}", repair.spec.policy_name));
-        let policy = call(Api::<UncheckedPolicy>::all(self.client.clone()).list(&by_name))
-            .await?
-            .items
-            .first()
-            .map(compile_stored);
-        let input = OrderInput {
-            repair: &repair,
-            policy: policy.as_ref(),
-            node: &node,
-            boot_id: &self.boot_id,
-            allowed: &self.allowed,
-            noted: noted.as_deref().unwrap_or_default(),
-            claimed: claimed.as_ref(),
-            now: chrono::Utc::now(),
-        };
-        let answer = match (next_move(&input), repair.status.open_attempt().and_then(|attempt| repair.step_of(attempt)))
-        {
-            (AgentMove::Wait, _) => return Ok(true),
-            (AgentMove::Answer(answer), _) => answer,
-            (AgentMove::TakeUp(answer), Some(step)) if self.open_answer(&node).as_ref() == Some(&answer) => {
-                self.make_attempt(&repair, step, answer).await
+    async fn wanted(&self, node: &NodeSnapshot, has_steps: bool) -> Option<String> {
+        let failed =
+            |open, cause: &str| AgentAnswer { result: Some(AttemptResult::Failed), output: cause.into(), ..open };
+        let answer = match (&self.own, self.open_answer(node)) {
+            (Some(own), _) if own.result.is_some() => Some(own.clone()),
+            (Some(own), Some(open)) if *own == open => None,
+            // An earlier process has taken it up. It may have noted a result, or have begun the reboot.
+            (_, Some(open)) => {
+                let mut noted = self.host.noted().await.unwrap_or_default().into_iter();
+                Some(match noted.find(|it| it.is_about(&open.repair_uid, open.attempt) && it.result.is_some()) {
+                    Some(ended) => ended,
+                    None if open.kind != StepKind::Reboot => failed(open, RESTARTED),
+                    None if self.api.monotonic() >= self.started + open.timeout() => failed(open, STILL_UP),
+                    // The answer keeps the reboot's budget slot, even if its action has just been removed.
+                    None => return self.annotation(&node.uid, Some(open)),
+                })
             }
-            // The write cannot fail for a cancel in the repair or the policy, so the order is read once more after it.
-            // The changed annotation starts that next round.
-            (AgentMove::TakeUp(answer), Some(_)) => {
-                let is_retry = claimed.replace(answer.clone()).as_ref() == Some(&answer);
-                return self.take_up(node, &answer, is_retry).await.map(|()| true);
-            }
-            (AgentMove::Ignore | AgentMove::TakeUp(_), _) => return Ok(false),
+            (_, None) => node.repair_record().and_then(|record| record.answer),
         };
-        let text =
-            self.annotation(&node.uid, Some(AgentAnswer { output: one_line(&answer.output, OUTPUT_LIMIT), ..answer }));
-        let edit = |fresh: &NodeSnapshot| {
-            let is_new = fresh.uid == node.uid && fresh.annotation(REPAIR_ANNOTATION) != text.as_deref();
-            is_new.then(|| fresh.with_annotation(REPAIR_ANNOTATION, text.as_deref()))
-        };
-        self.writer().apply_until_done(get_node(&self.client, &self.node_name).await?, edit, |_, _| ()).await?;
-        Ok(false)
+        self.annotation(&node.uid, answer).filter(|_| has_steps)
     }
 
-    /// Says on the Node that the attempt is under way, provided that the Node is as it was read.
-    async fn take_up(&self, before: NodeSnapshot, answer: &AgentAnswer, is_retry: bool) -> Result<(), CallError> {
-        let after =
-            before.with_annotation(REPAIR_ANNOTATION, self.annotation(&before.uid, Some(answer.clone())).as_deref());
-        match self
-            .writer()
-            .apply::<NodeSnapshot>(NodeEdit { before, after, guard: Guard::plain(is_retry) })
-            .await
-            .result?
-        {
+    fn annotation(&self, node_uid: &str, answer: Option<AgentAnswer>) -> Option<String> {
+        let (allowed, unavailable) = (self.reached.iter().copied().collect(), self.unreached.clone());
+        let record =
+            RepairRecord { node_uid: node_uid.into(), allowed, unavailable, obstacle: self.obstacle.clone(), answer };
+        Stored::Valid(Arc::new(record)).text()
+    }
+
+    /// It fails if the Node is no longer as it was read.
+    async fn write(&self, before: NodeSnapshot, text: Option<&str>) -> Result<(), CallError> {
+        if before.annotation(REPAIR_ANNOTATION) == text {
+            return Ok(());
+        }
+        let (after, guard) =
+            (before.with_annotation(REPAIR_ANNOTATION, text), Guard::plain(self.backoff.is_contended()));
+        match self.api.write_node(NodeEdit { before, after, guard }).await? {
             Attempt::Written(_) | Attempt::NotSent => Ok(()),
             Attempt::Outdated(_) => Err(CallError::Answer { code: 409, message: "the Node has changed".into() }),
         }
     }
-
-    /// Notes the attempt, runs it, and returns the answer to give.
-    async fn make_attempt(&self, repair: &Repair, step: &RepairStep, answer: AgentAnswer) -> AgentAnswer {
-        if let Err(output) = self.log.note(answer.clone()).await {
-            return AgentAnswer { result: Some(AttemptResult::Refused), output, ..answer };
-        }
-        tracing::warn!(repair = repair.name, step = repair.status.step, "making a repair's step");
-        let mut outcome = run_step(Arc::clone(&self.host), step).await;
-        if answer.kind == StepKind::Reboot && outcome.is_ok() {
-            tokio::time::sleep(step.timeout()).await;
-            outcome = Err(STILL_UP.into());
-        }
-        let (done, has_fresh_verdicts) = oneshot::channel();
-        let (policy, action) = (repair.spec.policy_name.clone(), repair.spec.action_name.clone());
-        let _ = self.steps_ended.send(StepEnded { policy, action, is_completed: outcome.is_ok(), done }).await;
-        let _ = has_fresh_verdicts.await;
-        let result = if outcome.is_ok() { AttemptResult::Completed } else { AttemptResult::Failed };
-        let output = one_line(&outcome.unwrap_or_else(|cause| cause), OUTPUT_LIMIT);
-        tracing::info!(repair = repair.name, ?result, output, "a repair's step has ended");
-        let answer = AgentAnswer { result: Some(result), output, ..answer };
-        if let Err(cause) = self.log.note(answer.clone()).await {
-            tracing::warn!(cause, "cannot note a step's result");
-        }
-        answer
-    }
-}
-
-/// The timeout of the step that `answer` is about, if that is one of this repair's.
-fn timeout_of(answer: &AgentAnswer, repair: &Repair) -> Option<Duration> {
-    let attempt =
-        repair.status.attempts.get(answer.attempt.checked_sub(1)?).filter(|_| repair.uid == answer.repair_uid)?;
-    repair.step_of(attempt).map(RepairStep::timeout)
 }

@@ -12,8 +12,7 @@ use tokio::time::Instant;
 use super::attempts::AttemptLog;
 use super::lock::acquire;
 use super::pods::follow;
-use super::repairer::{Repairer, StepEnded};
-use super::repairs::{AllowedStep, RepairerHandle, rights};
+use super::repairs::{AllowedStep, LiveHost, RepairerHandle, StepEnded, rights};
 use super::state::{AgentState, Decision, DecisionInput, NodeUpdate};
 use crate::api::UncheckedPolicy;
 use crate::cluster::{CallError, Change, NodeAs, PolicyCache, Watch, watch_policies};
@@ -70,17 +69,14 @@ pub async fn run(options: AgentOptions) -> Result<(), String> {
     let (boot_id, uptime) = (host.boot_id().map_err(unreadable)?, host.uptime().map_err(unreadable)?);
     let dry_run = options.role.dry_run;
     let (sender, mut steps_ended) = mpsc::channel(1);
-    let repairer = Repairer {
-        client: client.clone(),
+    let repaired_host = LiveHost {
         host: Arc::clone(&host),
-        node_name: options.node_name.clone(),
-        boot_id: boot_id.clone(),
-        allowed: rights(&options.allow_repair, options.host.allow_exec),
+        rights: rights(&options.allow_repair, options.host.allow_exec),
         log: AttemptLog::new(&options.state_dir, &options.node_name),
         steps_ended: sender,
     };
     let mut agent = Agent {
-        repairer: RepairerHandle::new((!dry_run).then_some(repairer)),
+        repairer: RepairerHandle::new((!dry_run).then(|| (client.clone(), repaired_host))),
         started: Instant::now(),
         scheduler: Scheduler::new(Arc::clone(&host), boot_id.clone(), uptime),
         state: AgentState::new(boot_id),
@@ -248,7 +244,7 @@ impl Agent {
     /// Starts a write if one is due, and returns when to look again.
     fn decide(&mut self) -> Option<Instant> {
         let policies = self.policies.get()?;
-        self.state.node().inspect(|node| self.repairer.update(policies, node));
+        self.state.node().inspect(|node| self.repairer.update(policies, node, self.state.boot_id()));
         let not_before = self.scheduler.settles_at().unwrap_or(self.started) - self.started;
         let (verdicts, now, wall_clock) = (&self.scheduler, self.started.elapsed(), chrono::Utc::now());
         match self.state.decide(&DecisionInput { policies, verdicts, not_before, now, wall_clock })? {

@@ -128,6 +128,18 @@ pub struct When {
 }
 
 impl When {
+    /// Whether `anyOf` lists this status of a condition, whatever its reason.
+    pub fn lists(&self, type_: &str, status: ConditionStatus) -> bool {
+        let is_plain = |term: &Term| term.reasons.is_empty() && term.min_transitions.is_none();
+        self.any_of.iter().any(|term| term.type_ == type_ && term.status == status && is_plain(term))
+    }
+
+    /// Whether judging `term` takes more than the condition's present status and since when it has had that.
+    pub fn needs_changes_of(&self, term: &Term) -> bool {
+        let has_other_status = self.any_of.iter().any(|it| it.type_ == term.type_ && it.status != term.status);
+        !term.reasons.is_empty() || term.min_transitions.is_some() || has_other_status
+    }
+
     /// The terms, whether they stand under `anyOf` or `allOf`.
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
         self.any_of.iter().chain(&self.all_of)

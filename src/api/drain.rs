@@ -22,8 +22,9 @@ pub struct DrainSpec {
     pub delete_empty_dir_data: bool,
     /// Also evict Pods that no controller will replace. Otherwise they block the drain. Default false.
     pub evict_unmanaged: bool,
-    /// Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default:
-    /// cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16.
+    /// Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Before a reboot, a remediation
+    /// or a deletion, they are evicted last instead. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false.
+    /// Give an empty list to leave none. At most 16.
     #[schemars(length(max = 16), inner(length(min = 1, max = 512)))]
     pub skip_pod_annotations: Option<Vec<String>>,
     /// A label selector of Pods, in any namespace, that must end by themselves before anything is evicted. The wait

@@ -33,7 +33,7 @@ pub use node_repair::{
 pub use policy::{MAX_PROBES, NodeConditionPolicy, PROBE_REFERENCES_RULE, PolicySpec};
 pub use probe::kind::{PROBE_KINDS, ProbeKind};
 pub use probe::spec::{MAX_TARGETS, OnUnreachable, ProbeSpec};
-pub use repair::{OnTimeout, RebootStep, RepairLimit, RepairSpec, RepairStep, StepKind, TemplateRef};
+pub use repair::{DrainStep, RepairLimit, RepairSpec, RepairStep, StepKind, TemplateRef};
 pub use selector::{LabelSelector, Operator};
 pub use status::{
     ActionStatus, ConditionCounts, NodeCounts, NodeProblem, NodeSilence, PolicyCondition, PolicyStatus, ProblemState,

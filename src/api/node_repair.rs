@@ -5,6 +5,8 @@
 
 #![allow(clippy::duplicated_attributes, reason = "it takes the keys of different printer columns for repeats")]
 
+use std::sync::Arc;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -58,8 +60,8 @@ pub struct NodeRepairSpec {
     pub trigger: Vec<TriggerCondition>,
     /// The action's steps. If the policy's are edited, the repair is cancelled.
     #[serde(default)]
-    #[schemars(length(max = MAX_STEPS))]
-    pub steps: Vec<RepairStep>,
+    #[schemars(length(max = MAX_STEPS), with = "Vec<RepairStep>")]
+    pub steps: Arc<[RepairStep]>,
 }
 
 /// One condition of the node.
@@ -81,6 +83,9 @@ pub struct TriggerCondition {
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = structural())]
 pub struct RepairStatus {
+    /// One more than the number of the node's repair before it. Unlike the time of creation, it orders two repairs from
+    /// the same second. It is 0 in a repair that release 0.2 started.
+    pub number: u32,
     /// Running, Succeeded, Failed or Cancelled. Only Running ever changes.
     pub phase: Phase,
     /// Why it is in that phase, in one CamelCase word.
@@ -101,7 +106,8 @@ pub struct RepairStatus {
     /// repair runs.
     #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<RepairCondition>,
-    /// True while a failed repair keeps its effects and its budget slot, which it does until `nodepulse ack`.
+    /// True while a failed repair keeps its effects and its budget slot, which it does until its node is healthy, or
+    /// until `nodepulse ack`.
     pub waits_for_ack: bool,
     /// When a person acknowledged the failure. Repairs from before then no longer count against the limit.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -115,11 +121,20 @@ pub struct RepairStatus {
     pub healthy_at_start: Vec<String>,
     /// Whether notices alone started it.
     pub planned: bool,
+    /// When the conditions that started it turned bad. Only a Node that has joined since then can replace this one.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub fault_time: Option<Timestamp>,
+    /// With the reason LimitReached: true if the action has deleted too many Nodes, and false if it has repaired this
+    /// node too often.
+    pub at_deletion_limit: bool,
     /// The node's value of the budget's topologyKey. The repair keeps a slot there if a step deletes the Node.
     pub domain: Option<String>,
     /// The Node that has taken the place of one that a step deleted.
     pub replacement: Option<String>,
-    /// When the controller found the Node deleted. The repair is deleted 30 days later.
+    /// When that Node was found to be healthy.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub replacement_time: Option<Timestamp>,
+    /// When the controller found the Node deleted, or being deleted. The repair is deleted 30 days later.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub node_deletion_time: Option<Timestamp>,
 }
@@ -145,7 +160,9 @@ pub enum RepairReason {
     // Succeeded.
     Verified,
     Replaced,
-    // Failed.
+    /// The Node was deleted, and no other has joined in its place.
+    Removed,
+    // Failed, or Cancelled if it is planned and has left its node healthy.
     NotCured,
     /// The trigger or another condition stayed Unknown.
     NoEvidence,
@@ -163,6 +180,8 @@ pub enum RepairReason {
     // Cancelled by the controller.
     StepsEdited,
     TriggerCleared,
+    /// The node was healthy again by the time of its remediation or deletion.
+    NotSick,
     WindowClosed,
     /// A silence has asked for the release of its action. Another repair may start when that ends.
     Silenced,
@@ -240,37 +259,40 @@ impl Phase {
 }
 
 impl RepairReason {
-    pub fn phase(self) -> Phase {
-        match self {
-            Self::Starting | Self::StepRunning | Self::Verifying | Self::Held | Self::Other => Phase::Running,
-            Self::Verified | Self::Replaced => Phase::Succeeded,
-            Self::NotCured
-            | Self::NoEvidence
-            | Self::NotReplaced
-            | Self::DrainTimedOut
-            | Self::StepNotPossible
-            | Self::LimitReached => Phase::Failed,
-            Self::Exempt
-            | Self::RemovedByHand
-            | Self::Observe
-            | Self::ActionRemoved
-            | Self::Uninstalled
-            | Self::StepsEdited
-            | Self::TriggerCleared
-            | Self::WindowClosed
-            | Self::Silenced
-            | Self::NodeDeleted
-            | Self::Duplicate => Phase::Cancelled,
-        }
-    }
-
     /// Whether a person stopped the repair, so that no other may start until the trigger has cleared.
     pub fn is_a_persons_cancel(self) -> bool {
         matches!(self, Self::Exempt | Self::RemovedByHand | Self::Observe | Self::ActionRemoved | Self::Uninstalled)
     }
 }
 
+impl RepairAttempt {
+    /// False only if the step is known not to have been carried out.
+    pub fn may_have_run(&self) -> bool {
+        match self.result {
+            Some(AttemptResult::Refused | AttemptResult::Skipped) => false,
+            // A command that fails may have done half its work. These two either happen or do not.
+            Some(AttemptResult::Failed) => !matches!(self.kind, StepKind::Reboot | StepKind::DeleteNode),
+            _ => true,
+        }
+    }
+}
+
 impl RepairStatus {
+    /// The latest attempt at a step that can cure.
+    pub fn last_cure(&self) -> Option<&RepairAttempt> {
+        self.attempts.iter().rfind(|attempt| attempt.kind.is_cure())
+    }
+
+    /// Whether any attempt so far stops Pods.
+    pub fn has_evicted(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.kind.evicts())
+    }
+
+    /// The latest attempt that may have changed the node.
+    pub fn last_change(&self) -> Option<&RepairAttempt> {
+        self.attempts.iter().rfind(|attempt| attempt.kind.is_cure() && attempt.may_have_run())
+    }
+
     /// Whether the repair keeps its node's effects and a budget slot.
     pub fn is_active(&self) -> bool {
         self.phase == Phase::Running || self.waits_for_ack
@@ -301,7 +323,7 @@ mod tests {
                 "steps": [
                     {"restartUnit": {"unit": "a"}, "timeoutSeconds": 60, "maxAttempts": 2}, {"exec": {"command": ["a"]}},
                     {"drain": {"onTimeout": "Continue"}}, {"reboot": {"withoutDrain": true}},
-                    {"remediation": {"templateRef": template}}, {"deleteNode": {}},
+                    {"remediation": {"templateRef": template}}, {"deleteNode": {"finalizer": "a.io/b"}},
                 ],
             },
             "status": {
@@ -313,11 +335,12 @@ mod tests {
                 "completionTime": time, "waitsForAck": true, "acknowledgedTime": time, "ack": "a", "firstStep": 2,
                 "conditions": [{"type": "Complete", "status": "True", "reason": "Failed", "lastTransitionTime": time}],
                 "healthyAtStart": ["Ready"], "planned": true, "domain": "z", "replacement": "m", "nodeDeletionTime": time,
+                "number": 3, "faultTime": time, "atDeletionLimit": true, "replacementTime": time,
             },
         });
         let reasons = "Starting StepRunning Verifying Held Verified Replaced NotCured NoEvidence NotReplaced DrainTimedOut \
             StepNotPossible LimitReached Exempt RemovedByHand Observe ActionRemoved Uninstalled StepsEdited TriggerCleared \
-            WindowClosed Silenced NodeDeleted Duplicate";
+            WindowClosed Silenced NodeDeleted Duplicate Removed NotSick";
         for (field, names) in [
             ("/status/reason", reasons),
             ("/status/phase", "Running Succeeded Failed Cancelled"),

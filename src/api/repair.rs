@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::drain::DrainSpec;
 use super::probe::exec::{EnvVar, ExecProbe, RunIn};
 use super::probe::systemd::UNIT_NAME;
-use super::schema::{DNS_LABEL, rule};
+use super::schema::{DNS_LABEL, QUALIFIED_NAME, rule};
 use crate::time::seconds;
 
 pub const MAX_STEPS: usize = 8;
@@ -23,8 +23,8 @@ pub struct RepairSpec {
     /// Seconds for which the node must be healthy after a step before the repair has succeeded. Default 120.
     #[schemars(range(min = 1, max = 86400))]
     pub verify_seconds: Option<u32>,
-    /// How often a node may be repaired by this action before a person has to look. It also bounds how many Nodes the
-    /// action deletes in the whole cluster. Default: 2 in a day.
+    /// How often this action may repair one node. Past that, a fault waits for a person, and planned maintenance for
+    /// time to pass. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day.
     #[serde(default)]
     pub limit: RepairLimit,
 }
@@ -67,8 +67,8 @@ pub struct RepairStep {
     /// The controller hands the node to another operator, as NodeHealthCheck does. Needs the chart value
     /// controller.allowRemediation.
     pub remediation: Option<RemediationStep>,
-    /// The controller deletes a Node that has a finalizer, such as Karpenter's, so that its machine is replaced. Needs
-    /// the chart value controller.allowNodeDeletion.
+    /// The controller deletes the Node, so that its provisioner ends the machine. Needs the chart value
+    /// controller.allowNodeDeletion.
     pub delete_node: Option<DeleteNodeStep>,
     /// How often to try the step before the next one. Default 1.
     #[schemars(range(min = 1, max = 5))]
@@ -107,9 +107,15 @@ pub struct ExecStep {
 pub struct DrainStep {
     #[serde(flatten)]
     pub settings: DrainSpec,
-    /// What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step
-    /// with Pods still on the node.
+    /// What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step,
+    /// provided that every Pod which is left was asked to leave.
     pub on_timeout: Option<OnTimeout>,
+}
+
+impl DrainStep {
+    pub fn continues_on_timeout(&self) -> bool {
+        self.on_timeout == Some(OnTimeout::Continue)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -160,6 +166,16 @@ pub struct DeleteNodeStep {
     /// Allows the step although no drain comes before it. Default false.
     #[serde(default)]
     pub without_drain: bool,
+    /// The finalizer by which the provisioner ends the machine. A Node without it is not deleted. Default
+    /// karpenter.sh/termination.
+    #[schemars(length(max = 317), pattern(QUALIFIED_NAME))]
+    pub finalizer: Option<String>,
+}
+
+impl DeleteNodeStep {
+    pub fn finalizer(&self) -> &str {
+        self.finalizer.as_deref().unwrap_or("karpenter.sh/termination")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -188,6 +204,16 @@ impl StepKind {
 
     pub fn is_done_by_agent(self) -> bool {
         matches!(self, Self::RestartUnit | Self::Exec | Self::Reboot)
+    }
+
+    /// Whether it can make the node healthy. A step that cannot only prepares the next, which follows it in any case.
+    pub fn is_cure(self) -> bool {
+        self != Self::Drain
+    }
+
+    /// Whether it can end the machine for good.
+    pub fn destroys(self) -> bool {
+        matches!(self, Self::Remediation | Self::DeleteNode)
     }
 
     /// Whether it stops the node's Pods.
@@ -221,6 +247,10 @@ impl RepairStep {
     pub fn timeout(&self) -> Duration {
         let default = if self.kind().is_some_and(StepKind::evicts) { 900 } else { 300 };
         self.drain.as_ref().map_or(seconds(self.timeout_seconds.unwrap_or(default)), |drain| drain.settings.timeout())
+    }
+
+    pub fn is_cure(&self) -> bool {
+        self.kind().is_none_or(StepKind::is_cure)
     }
 
     pub fn max_attempts(&self) -> usize {

@@ -80,6 +80,18 @@ impl Repair {
         self.spec.policy_name == policy && self.spec.action_name == action
     }
 
+    /// Sorts the repairs of one node, the oldest first. Those of release 0.2 have no number, and go by their times.
+    pub fn order(&self) -> impl Ord {
+        let status = &self.status;
+        (status.number, self.created, status.is_active(), status.completion_time, self.name.as_str())
+    }
+
+    /// The steps from the one with this number on that the repair will make if none cures the node, but for drains.
+    pub fn cures_from(&self, number: usize) -> impl Iterator<Item = &RepairStep> {
+        let skipped = number.max(self.status.first_step).saturating_sub(1);
+        self.spec.steps.iter().skip(skipped).filter(|step| step.is_cure())
+    }
+
     pub fn step_of(&self, attempt: &RepairAttempt) -> Option<&RepairStep> {
         self.spec.steps.get(attempt.step.checked_sub(1)?)
     }

@@ -18,6 +18,7 @@ use crate::cluster::{Location, PAGE_SIZE, RepairApi, TrimmedPod, call, list, lis
 use crate::condition::orphans::without_orphans;
 use crate::condition::ownership::Owners;
 use crate::controller::tasks::run_task;
+use crate::kube_api::LiveApi;
 use crate::node::Writer;
 use crate::policy::Policies;
 use crate::repair::{StepReport, object_deletions, uninstalled};
@@ -168,7 +169,9 @@ impl Cleaner {
             let mut ended =
                 api.set_status(&Repair { status: uninstalled(&repair, chrono::Utc::now()), ..repair }).await?;
             for task in &deletions {
-                if let StepReport::Unfinished(cause) = run_task(&self.client, task).await {
+                if let StepReport::Unfinished(cause) =
+                    run_task(&LiveApi::new(self.client.clone(), CONTROLLER), task).await
+                {
                     return Err(cause.into());
                 }
             }

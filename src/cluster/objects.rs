@@ -66,6 +66,8 @@ pub struct TrimmedPod {
     pub metadata: ObjectMeta,
     pub status: PodStatus,
     pub has_empty_dir: bool,
+    /// How many of its volumes are claims, or of a kind that is attached to a node without one.
+    pub attachable_volumes: usize,
     pub tolerates_cordon: bool,
 }
 
@@ -74,8 +76,11 @@ impl<'de> Deserialize<'de> for TrimmedPod {
         let mut pod = Value::deserialize(deserializer)?;
         pod.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
         drop_out_of_range_times(&mut pod);
-        let mut volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
-        let has_empty_dir = volumes.any(|volume| !volume["emptyDir"].is_null());
+        let volumes_of = |kind: &str| {
+            pod["spec"]["volumes"].as_array().into_iter().flatten().filter(|volume| !volume[kind].is_null()).count()
+        };
+        let has_empty_dir = volumes_of("emptyDir") > 0;
+        let attachable_volumes = ["persistentVolumeClaim", "ephemeral", "iscsi", "fc"].map(volumes_of).iter().sum();
         let tolerates_cordon = pod["spec"]["tolerations"].as_array().into_iter().flatten().any(|toleration| {
             let allows = |field: &str, value: &str| toleration[field].as_str().is_none_or(|found| found == value);
             allows("key", "node.kubernetes.io/unschedulable") && allows("effect", "NoSchedule")
@@ -85,6 +90,7 @@ impl<'de> Deserialize<'de> for TrimmedPod {
             metadata: serde_json::from_value(take("metadata")).map_err(D::Error::custom)?,
             status: serde_json::from_value(take("status")).map_err(D::Error::custom)?,
             has_empty_dir,
+            attachable_volumes,
             tolerates_cordon,
         })
     }

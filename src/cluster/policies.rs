@@ -19,6 +19,11 @@ pub struct PolicyCache {
 }
 
 impl PolicyCache {
+    /// A cache that has listed these policies already.
+    pub fn of(policies: Policies) -> Self {
+        Self { policies: Some(policies) }
+    }
+
     /// `None` until the first complete list, since a partial one would make the other policies look deleted.
     pub fn get(&self) -> Option<&Policies> {
         self.policies.as_ref()

@@ -21,6 +21,11 @@ impl ObservedClock {
         Self { longest_gap, counted: Duration::ZERO, last_contact: None, uncounted_until: Duration::ZERO }
     }
 
+    /// A clock that reads `time` for as long as nobody tells it of a contact.
+    pub fn stopped_at(time: Duration) -> Self {
+        Self { counted: time, ..Self::new(Duration::ZERO) }
+    }
+
     /// The API answered at `now`.
     pub fn contact(&mut self, now: Duration) {
         if self.last_contact.is_some_and(|last| now.saturating_sub(last) > self.longest_gap) {

@@ -1,35 +1,39 @@
 //! One round of a drain: lists a node's Pods, and evicts those that may go.
+//!
+//! All drains share one evictor, which bounds their load together: on the API server by the rate of its calls, and on
+//! this process's memory and connections by the number of rounds at a time. Drains get their turns in the order in which
+//! they asked, and a turn is short, so a node with many Pods or a webhook that hangs holds up no other.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::future::join_all;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
-use k8s_openapi::api::policy::v1::Eviction;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
-use kube::api::{ListParams, PostParams};
-use kube::{Api, Client};
-use serde::de::IgnoredAny;
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
 
 use crate::action::DrainOrder;
 use crate::action::drain::{Blocker, DrainPod, RemainingPods, triage};
 use crate::action::evictions::{EvictionHistory, EvictionRound, REFUSALS_PER_ROUND};
-use crate::cluster::{CallError, TrimmedPod, call, get_node};
-use crate::snapshot::{AppliedAction, NodeSnapshot};
+use crate::cluster::CallError;
+use crate::kube_api::KubeApi;
+use crate::snapshot::AppliedAction;
 use crate::telemetry::metrics::{METRICS, count};
 
-const EVICTION_CONCURRENCY: usize = 4;
-/// The chart gives these to the Pods of the controller.
-const CONTROLLER_LABELS: [(&str, &str); 2] =
-    [("app.kubernetes.io/name", "nodepulse"), ("app.kubernetes.io/component", "controller")];
+const ROUNDS_AT_A_TIME: usize = 8;
+/// Within one round.
+const EVICTIONS_AT_A_TIME: usize = 4;
+/// A round starts no further eviction once it has taken this long.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// 100 calls a second, after a burst of 50.
+const CALL_SPACING: Duration = Duration::from_millis(10);
+const BURST: Duration = Duration::from_millis(500);
 
-#[derive(Clone)]
-pub struct Evictor {
-    client: Client,
-    /// The namespace and name of the Pod that this process runs in.
-    own_pod: (String, String),
+pub struct Evictor<A> {
+    pub api: A,
     dry_run: bool,
-    started: Instant,
+    pub turns: Semaphore,
+    /// When the calls so far would have ended, had they been made one after the other at the allowed rate.
+    paced_until: Cell<Duration>,
 }
 
 struct RoundState<'a> {
@@ -40,27 +44,33 @@ struct RoundState<'a> {
     may_evict_in: BTreeMap<String, bool>,
 }
 
-impl Evictor {
-    pub fn new(client: Client, dry_run: bool) -> Self {
-        // On the host's network the host name is not the Pod's, so the chart sets POD_NAME.
-        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let own_pod =
-            (client.default_namespace().to_owned(), std::env::var("POD_NAME").unwrap_or_else(|_| host_name()));
-        Self { client, own_pod, dry_run, started: Instant::now() }
+impl<A: KubeApi> Evictor<A> {
+    pub fn new(api: A, dry_run: bool) -> Self {
+        Self { api, dry_run, turns: Semaphore::new(ROUNDS_AT_A_TIME), paced_until: Cell::default() }
     }
 
-    /// Returns `None` if there is nothing new to report.
-    pub async fn round(&self, order: &DrainOrder, history: &mut EvictionHistory) -> Option<RemainingPods> {
-        match self.evict_all(order, history).await {
-            Ok(remaining) => remaining,
-            Err(error) if error.code() == Some(403) => Some(RemainingPods {
-                blocked: vec![("all Pods".into(), Blocker::NotAllowed)],
-                ..RemainingPods::default()
-            }),
-            Err(error) => {
-                tracing::warn!(node = &*order.node, cause = %error, "cannot drain the node, and will keep trying");
-                None
+    /// `elapsed` is the time that counts towards the drain's timeout. Returns `None` if there is nothing to report.
+    pub async fn round(
+        &self,
+        order: &DrainOrder,
+        history: &mut EvictionHistory,
+        elapsed: Duration,
+    ) -> Option<RemainingPods> {
+        self.evict_all(order, history, elapsed).await.unwrap_or_else(|error| {
+            if error.code() == Some(403) {
+                return Some(RemainingPods::unknown(Blocker::NotAllowed));
             }
+            tracing::warn!(node = &*order.node, cause = %error, "cannot drain the node, and will keep trying");
+            Some(RemainingPods::unknown(Blocker::CallFailed(error.to_string())))
+        })
+    }
+
+    async fn pace(&self) {
+        let now = self.api.monotonic();
+        let until = self.paced_until.get().max(now) + CALL_SPACING;
+        self.paced_until.set(until);
+        if let Some(wait) = until.checked_sub(now + BURST) {
+            self.api.sleep(wait).await;
         }
     }
 
@@ -68,50 +78,50 @@ impl Evictor {
         &self,
         order: &DrainOrder,
         history: &mut EvictionHistory,
+        elapsed: Duration,
     ) -> Result<Option<RemainingPods>, CallError> {
         // An eviction cannot be guarded by the Node's version, and the watch may not have brought an uncordon yet.
-        let node: NodeSnapshot = get_node(&self.client, &order.node).await?;
-        let applied = node.action_record().applied.get(&order.policy, &order.action);
-        if !self.dry_run && (node.cordoned_by.is_none() || !applied.is_some_and(AppliedAction::drains)) {
+        self.pace().await;
+        let found = self.api.drained_node(&order.node).await?;
+        let applied = found.node.action_record().applied.get(&order.policy, &order.action);
+        if !self.dry_run && (found.node.cordoned_by.is_none() || !applied.is_some_and(AppliedAction::drains)) {
             return Ok(None);
         }
-        // The server's cache costs etcd nothing, but may lag. So only a consistent list can show that the node is empty.
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", order.node));
-        let mut remaining = self.remaining_pods(&on_node.clone().match_any(), order, &node, history).await?;
-        if remaining.is_drained() {
-            remaining = self.remaining_pods(&on_node, order, &node, history).await?;
+        // The server's cache may lag, so only a consistent list can let the next step follow.
+        let mut remaining = RemainingPods::default();
+        for is_consistent in [elapsed >= order.spec.timeout(), true] {
+            self.pace().await;
+            let mut pods = self.api.pods_on(&order.node, is_consistent).await?;
+            history.mark_replacements(&mut pods);
+            remaining = triage(pods, order, &found, elapsed, self.api.wall_clock());
+            if is_consistent || !remaining.is_drained() {
+                break;
+            }
         }
-        let EvictionRound { first_tries, mut retries, may_retry } =
-            history.next_round(std::mem::take(&mut remaining.to_evict), self.started.elapsed());
+        let began = self.api.monotonic();
+        let EvictionRound { mut first_tries, mut retries, may_retry } =
+            history.next_round(std::mem::take(&mut remaining.to_evict), began);
         let mut round = RoundState { order, history, remaining, may_evict_in: BTreeMap::new() };
-        for pods in first_tries.chunks(EVICTION_CONCURRENCY) {
-            self.evict_together(pods, &mut round).await;
+        while !first_tries.is_empty() && self.api.monotonic() < began + LONGEST_TURN {
+            let pods: Vec<_> = first_tries.drain(..EVICTIONS_AT_A_TIME.min(first_tries.len())).collect();
+            self.evict_together(&pods, &mut round).await;
         }
         let mut refusals_left = if may_retry { REFUSALS_PER_ROUND } else { 0 };
-        while refusals_left > 0 && !retries.is_empty() {
+        while refusals_left > 0 && !retries.is_empty() && self.api.monotonic() < began + LONGEST_TURN {
             let pods: Vec<_> = retries.drain(..refusals_left.min(retries.len())).map(|(pod, _)| pod).collect();
             refusals_left -= self.evict_together(&pods, &mut round).await;
         }
-        let mut remaining = round.remaining;
+        let mut remaining = RemainingPods { to_evict: first_tries, ..round.remaining };
         remaining.blocked.extend(retries.into_iter().map(|(pod, blocker)| (pod.full_name(), blocker)));
         // In a fixed order, so that the message does not change with whose turn it was.
         remaining.blocked.sort_by(|(a, _), (b, _)| a.cmp(b));
         remaining.stopping.sort();
         // Nothing went in a dry run, and saying so once is enough.
-        Ok(Some(if self.dry_run { RemainingPods { stopping: Vec::new(), ..remaining } } else { remaining }))
-    }
-
-    async fn remaining_pods(
-        &self,
-        params: &ListParams,
-        order: &DrainOrder,
-        node: &NodeSnapshot,
-        history: &mut EvictionHistory,
-    ) -> Result<RemainingPods, CallError> {
-        let pods = call(Api::<TrimmedPod>::all(self.client.clone()).list(params)).await?;
-        let mut pods = pods.items.into_iter().map(|pod| self.drain_pod(pod, order)).collect();
-        let came_back = history.take_replacements(&mut pods);
-        Ok(RemainingPods { came_back, ..triage(pods, &order.spec, node.is_ready()) })
+        Ok(Some(if self.dry_run {
+            RemainingPods { stopping: Vec::new(), to_evict: Vec::new(), ..remaining }
+        } else {
+            remaining
+        }))
     }
 
     /// Returns how many of the evictions failed.
@@ -125,17 +135,24 @@ impl Evictor {
                     round.remaining.stopping.push(pod.full_name());
                     continue;
                 }
+                // An admission webhook refuses with the same status code as RBAC, and needs another remedy.
                 Err(CallError::Answer { code: 403, message }) => {
                     if !round.may_evict_in.contains_key(&pod.namespace) {
-                        round.may_evict_in.insert(pod.namespace.clone(), self.may_evict(&pod.namespace).await);
+                        round.may_evict_in.insert(pod.namespace.clone(), self.api.may_evict_in(&pod.namespace).await);
                     }
                     if round.may_evict_in[&pod.namespace] { Blocker::Refused(message) } else { Blocker::NotAllowed }
                 }
-                Err(CallError::Answer { message, .. }) => Blocker::Refused(message),
-                Err(error) => Blocker::Refused(error.to_string()),
+                // A server that sheds load answers with the same status code as a PodDisruptionBudget.
+                Err(CallError::Answer { code: 400 | 422 | 429, message })
+                    if !message.starts_with("Too many requests") =>
+                {
+                    Blocker::Refused(message)
+                }
+                Err(CallError::Answer { message, .. }) => Blocker::CallFailed(message),
+                Err(error) => Blocker::CallFailed(error.to_string()),
             };
             failures += 1;
-            round.history.refused(pod, blocker.clone(), self.started.elapsed());
+            round.history.refused(pod, blocker.clone(), self.api.monotonic());
             round.remaining.blocked.push((pod.full_name(), blocker));
         }
         failures
@@ -146,20 +163,8 @@ impl Evictor {
             tracing::info!(node = &*order.node, pod = pod.full_name(), "dry run: would evict");
             return Ok(());
         }
-        let (name, namespace) = (Some(pod.name.clone()), Some(pod.namespace.clone()));
-        let eviction = Eviction {
-            metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
-            delete_options: Some(DeleteOptions {
-                grace_period_seconds: order.spec.grace_period_seconds.map(i64::from),
-                // A StatefulSet's next Pod has the same name, on another node.
-                preconditions: Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None }),
-                ..DeleteOptions::default()
-            }),
-        };
-        let (pods, params) =
-            (Api::<TrimmedPod>::namespaced(self.client.clone(), &pod.namespace), PostParams::default());
-        let outcome =
-            call(pods.create_subresource("eviction", &pod.name, &params, &eviction)).await.map(|IgnoredAny| ());
+        self.pace().await;
+        let outcome = self.api.evict(pod, order.spec.grace_period_seconds).await;
         let label = match &outcome {
             Ok(()) => {
                 tracing::info!(node = &*order.node, pod = pod.full_name(), "evicted");
@@ -170,49 +175,5 @@ impl Evictor {
         };
         count(&METRICS.evictions, "outcome", label);
         outcome
-    }
-
-    /// Whether RBAC allows evictions in `namespace`. An admission webhook refuses with the same status code as RBAC,
-    /// and needs another remedy. If the server does not say, its own words about the refusal are shown.
-    async fn may_evict(&self, namespace: &str) -> bool {
-        let attributes = ResourceAttributes {
-            namespace: Some(namespace.into()),
-            resource: Some("pods".into()),
-            subresource: Some("eviction".into()),
-            verb: Some("create".into()),
-            ..ResourceAttributes::default()
-        };
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-        let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
-        let answer = call(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await;
-        answer.ok().and_then(|review| review.status).is_none_or(|status| status.allowed)
-    }
-
-    fn drain_pod(
-        &self,
-        TrimmedPod { metadata, status, has_empty_dir, tolerates_cordon }: TrimmedPod,
-        order: &DrainOrder,
-    ) -> DrainPod {
-        let (namespace, name) = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
-        let controller = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
-        let (labels, is_own) =
-            (metadata.labels.unwrap_or_default(), (&namespace, &name) == (&self.own_pod.0, &self.own_pod.1));
-        let is_replica = namespace == self.own_pod.0
-            && CONTROLLER_LABELS.iter().all(|(key, value)| labels.get(*key).is_some_and(|found| found == value));
-        DrainPod {
-            is_own,
-            // A replica that tolerates the cordon would come back, lead, and evict itself again.
-            is_spared: (is_own || is_replica) && (order.attempt.is_some() || tolerates_cordon),
-            labels,
-            controller_uid: controller.as_ref().map(|owner| owner.uid.clone()),
-            controller: controller.map(|owner| owner.kind),
-            has_empty_dir,
-            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-            terminating: metadata.deletion_timestamp.is_some(),
-            namespace,
-            name,
-            uid: metadata.uid.unwrap_or_default(),
-            annotations: metadata.annotations.unwrap_or_default(),
-        }
     }
 }

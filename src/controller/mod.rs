@@ -5,7 +5,7 @@
 //! watches, the Lease and the writes bring, and carries out its commands.
 
 mod clock;
-mod drains;
+pub mod drains;
 mod evictor;
 pub mod leader;
 mod remediation;

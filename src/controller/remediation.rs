@@ -4,17 +4,15 @@
 //! `spec`, and the name of the Node. If the repair has made one of that kind before, the next needs another name.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams, PostParams,
-    Preconditions, TypeMeta,
-};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::api::{Repair, StoredRepair, TemplateRef};
-use crate::cluster::{CallError, call, unless_missing};
+use crate::api::{Phase, Repair, StoredRepair, TemplateRef};
+use crate::cluster::CallError;
+use crate::kube_api::{Collection, KubeApi};
 use crate::repair::StepReport;
-use crate::snapshot::CONTROLLER;
+use crate::snapshot::NodeSnapshot;
 use crate::time::rfc3339;
 
 const NODE_NAME: &str = "remediation.medik8s.io/node-name";
@@ -24,43 +22,27 @@ const MULTIPLE_TEMPLATES: &str = "remediation.medik8s.io/multiple-templates-supp
 const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 
 /// The object that one repair makes from one template.
-pub struct RemediationObject<'a> {
+pub struct RemediationObject<'a, A> {
+    api: &'a A,
     repair: &'a Repair,
     template: &'a TemplateRef,
     kind: &'a str,
     name: String,
-    templates: Api<DynamicObject>,
-    objects: Api<DynamicObject>,
+    objects: Collection,
 }
 
-impl<'a> RemediationObject<'a> {
-    /// Asks the server for the URLs of both kinds. `None` if it does not serve them.
+impl<'a, A: KubeApi> RemediationObject<'a, A> {
+    /// `None` if the server does not serve its kind.
     pub async fn find(
-        client: &Client,
+        api: &'a A,
         repair: &'a Repair,
         attempt: usize,
         template: &'a TemplateRef,
     ) -> Result<Option<Self>, CallError> {
-        let served = unless_missing(call(client.list_api_group_resources(&template.api_version)).await)?;
-        let (group, version) = template.api_version.split_once('/').unwrap_or_default();
-        let api = |kind: &str| {
-            let found =
-                served.as_ref()?.resources.iter().find(|found| found.kind == kind && !found.name.contains('/'))?;
-            let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &found.name);
-            Some(match template.namespace.as_ref().filter(|_| found.namespaced) {
-                Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-                None => Api::all_with(client.clone(), &resource),
-            })
-        };
         let kind = template.kind.strip_suffix("Template").unwrap_or(&template.kind);
-        Ok(api(&template.kind).zip(api(kind)).map(|(templates, objects)| Self {
-            repair,
-            template,
-            kind,
-            name: object_name(repair, attempt, template),
-            templates,
-            objects,
-        }))
+        let objects = api.collection(&template.api_version, kind, template.namespace.as_deref()).await?;
+        let name = object_name(repair, attempt, template);
+        Ok(objects.map(|objects| Self { api, repair, template, kind, name, objects }))
     }
 
     fn label(&self) -> String {
@@ -69,7 +51,7 @@ impl<'a> RemediationObject<'a> {
 
     /// The object of that name, and whether this repair made it.
     async fn get(&self) -> Result<Option<(DynamicObject, bool)>, CallError> {
-        let found = unless_missing(call(self.objects.get(&self.name)).await)?;
+        let found = self.api.object(&self.objects, &self.name).await?;
         Ok(found.map(|object| {
             let is_own = object.owner_references().iter().any(|owner| owner.uid == self.repair.uid);
             (object, is_own)
@@ -80,26 +62,23 @@ impl<'a> RemediationObject<'a> {
         Ok(self.get().await?.and_then(|(object, is_own)| is_own.then_some(object)))
     }
 
-    pub async fn create(&self) -> Result<StepReport, CallError> {
+    pub async fn create(&self, snapshot: &NodeSnapshot) -> Result<StepReport, CallError> {
         let (made, node) = (StepReport::Done(format!("made {}", self.label())), &self.repair.spec.node_name);
         match self.get().await? {
             Some((_, true)) => return Ok(made),
             Some((_, false)) => {
-                return Ok(StepReport::Unfinished(format!(
-                    "{} exists already, and is not this repair's",
-                    self.label()
-                )));
+                return Ok(StepReport::Refused(format!("{} exists already, and is not this repair's", self.label())));
             }
             None => {}
         }
-        let Some(template) = unless_missing(call(self.templates.get(&self.template.name)).await)? else {
-            let TemplateRef { kind, name, .. } = self.template;
-            return Ok(StepReport::NotPossible(format!(
+        let TemplateRef { api_version, kind, name, .. } = self.template;
+        let Some(template) = self.beside_template(api_version, kind, name).await? else {
+            return Ok(StepReport::Refused(format!(
                 "there is no {kind} {name}: correct templateRef's name and namespace"
             )));
         };
         if self.name != *node && !template.annotations().contains_key(MULTIPLE_TEMPLATES) {
-            return Ok(StepReport::NotPossible(format!(
+            return Ok(StepReport::Refused(format!(
                 "the repair has made a {} already, and this template lacks the annotation {MULTIPLE_TEMPLATES}: remove \
                  one of the two steps",
                 self.kind
@@ -120,13 +99,12 @@ impl<'a> RemediationObject<'a> {
             metadata: ObjectMeta {
                 name: Some(self.name.clone()),
                 annotations: Some(annotations.map(|(key, value)| (key.to_owned(), value.clone())).into()),
-                owner_references: Some(vec![owner]),
+                owner_references: Some([owner].into_iter().chain(self.machine(snapshot).await?).collect()),
                 ..ObjectMeta::default()
             },
             data: json!({"spec": spec.unwrap_or(&json!({}))}),
         };
-        call(self.objects.create(&PostParams { field_manager: Some(CONTROLLER.into()), dry_run: false }, &object))
-            .await?;
+        self.api.create_object(&self.objects, object).await?;
         Ok(made)
     }
 
@@ -152,26 +130,60 @@ impl<'a> RemediationObject<'a> {
         let is_at_work = |object: &DynamicObject| {
             !object.annotations().contains_key(TIMED_OUT) && succeeded_condition(object, "True").is_none()
         };
-        if let Some(object) = self.own().await?.filter(is_at_work) {
-            let patch =
-                json!({"metadata": {"uid": object.uid(), "annotations": {TIMED_OUT: rfc3339(chrono::Utc::now())}}});
-            let params = PatchParams { field_manager: Some(CONTROLLER.into()), ..PatchParams::default() };
-            call(self.objects.patch(&object.name_any(), &params, &Patch::Merge(patch))).await?;
+        match self.own().await?.filter(is_at_work) {
+            Some(it) => self.api.annotate_object(&self.objects, &it, TIMED_OUT, rfc3339(self.api.wall_clock())).await,
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    pub async fn delete(&self) -> Result<(), CallError> {
-        if let Some(object) = self.own().await? {
-            let params =
-                DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None });
-            unless_missing(call(self.objects.delete(&object.name_any(), &params)).await)?;
+    /// A remediator takes its taint off the node before it takes its finalizer off the object. So a repair that is yet
+    /// to verify the node waits until the object is gone.
+    pub async fn delete(&self) -> Result<StepReport, CallError> {
+        let Some(object) = self.own().await? else { return Ok(StepReport::Done(String::new())) };
+        if object.metadata.deletion_timestamp.is_none() {
+            self.api.delete_object(&self.objects, &object).await?;
         }
-        Ok(())
+        let waits = self.repair.status.phase == Phase::Running && !object.finalizers().is_empty();
+        Ok(if waits { StepReport::Unfinished(String::new()) } else { StepReport::Done(String::new()) })
+    }
+
+    /// The object of this kind and name in the template's namespace.
+    async fn beside_template(
+        &self,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+    ) -> Result<Option<DynamicObject>, CallError> {
+        match self.api.collection(api_version, kind, self.template.namespace.as_deref()).await? {
+            Some(collection) => self.api.object(&collection, name).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The node's Machine. Metal3's remediator and others find their host through it, and only as the object's owner.
+    /// An owner in another namespace or cluster is none to the garbage collector.
+    async fn machine(&self, node: &NodeSnapshot) -> Result<Option<OwnerReference>, CallError> {
+        let of_cluster_api =
+            node.annotation("cluster.x-k8s.io/cluster-namespace").zip(node.annotation("cluster.x-k8s.io/machine"));
+        let of_openshift = node.annotation("machine.openshift.io/machine").and_then(|it| it.split_once('/'));
+        for (api_version, machine) in [
+            ("cluster.x-k8s.io/v1beta2", of_cluster_api),
+            ("cluster.x-k8s.io/v1beta1", of_cluster_api),
+            ("machine.openshift.io/v1beta1", of_openshift),
+        ] {
+            if let Some((_, name)) =
+                machine.filter(|(namespace, _)| self.objects.namespace.as_deref() == Some(namespace))
+                && let Some(uid) = self.beside_template(api_version, "Machine", name).await?.and_then(|it| it.uid())
+            {
+                let (api_version, kind, name) = (api_version.into(), "Machine".into(), name.into());
+                return Ok(Some(OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() }));
+            }
+        }
+        Ok(None)
     }
 }
 
-/// The Node's name, unless an earlier attempt's object has that. All objects stay until the repair ends.
+/// The Node's name, unless an earlier attempt's object has that. Objects stay while the trigger holds.
 fn object_name(repair: &Repair, attempt: usize, template: &TemplateRef) -> String {
     let earlier = repair.status.attempts.iter().take(attempt.saturating_sub(1));
     let is_taken = earlier

@@ -10,6 +10,7 @@ use super::state::RepairWrite;
 use super::tasks::run_task;
 use crate::api::{Phase, Repair, StoredRepair};
 use crate::cluster::{CallError, Change, RepairApi, Watch, call};
+use crate::kube_api::LiveApi;
 use crate::repair::{StepReport, StepTask};
 use crate::snapshot::CONTROLLER;
 use crate::telemetry::metrics::{METRICS, labels};
@@ -76,10 +77,10 @@ impl RepairCalls {
     }
 
     pub fn run_task(&mut self, task: Box<StepTask>) {
-        let client = self.client.clone();
+        let api = LiveApi::new(self.client.clone(), CONTROLLER);
         if !self.dry_run {
             self.calls.push(Box::pin(async move {
-                let report = run_task(&client, &task).await;
+                let report = run_task(&api, &task).await;
                 RepairInput::TaskEnded(task, report)
             }));
         }

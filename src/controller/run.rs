@@ -6,7 +6,7 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use kube::{Api, Client};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::Instant;
 
 use super::drains::Drains;
 use super::leader::election::LeaseTiming;
@@ -17,6 +17,7 @@ use super::statuses::Statuses;
 use crate::action::Limits;
 use crate::api::{Amount, UncheckedPolicy};
 use crate::cluster::{self, CallError, NodeAs, Watch, watch_policies};
+use crate::kube_api::LiveApi;
 use crate::node::{Applied, Writer};
 use crate::runtime::{self, Role, Started, sleep_until};
 use crate::snapshot::{CONTROLLER, NodeSnapshot};
@@ -55,7 +56,7 @@ struct Controller {
     node_writes: FuturesUnordered<BoxFuture<'static, Applied<NodeSnapshot>>>,
     /// At most one.
     policy_list: FuturesUnordered<BoxFuture<'static, Result<Vec<UncheckedPolicy>, CallError>>>,
-    drains: Drains,
+    drains: Drains<LiveApi>,
     repairs: RepairCalls,
     statuses: Statuses,
     events: EventRecorder,
@@ -70,7 +71,6 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
     let mut this = Controller::new(client.clone(), ControllerState::new(timing, limits), dry_run);
     let mut election = LeaderElection::start(client, &namespace, timing, limits, this.started, dry_run);
     let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let (now, started) = (this.now(), this.started);
         let status_due = this.statuses.next_due().filter(|_| this.state.may_act(&now));
@@ -86,6 +86,8 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
             _ = ticks.tick() => {
                 this.tick();
                 election.set_eligible(this.state.is_eligible_to_lead(&this.now()));
+                // However long that took, the watches below get a whole period before the next.
+                ticks.reset();
             }
             change = this.policy_watch.next() => {
                 this.statuses.observe(&change);
@@ -100,7 +102,7 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
             () = this.statuses.finished() => {}
             () = sleep_until(status_due) => this.write_status(),
             Some(listed) = this.policy_list.next() => this.state.policies_listed(&listed),
-            (order, progress) = this.drains.next_progress() => this.state.drain_progressed(&order, progress),
+            (order, report) = this.drains.next_report() => this.state.drain_progressed(&order, report),
             input = this.repairs.next() => this.take_repair_input(input),
             step = this.node_watch.step() => this.state.nodes_changed(step.map(|object| object.node), &this.now()),
             // Last, so that nodes which fall sick together are counted together before any is evicted from.
@@ -129,7 +131,7 @@ impl Controller {
             writer: Writer::new(client.clone(), CONTROLLER).dry_run(dry_run),
             node_writes: FuturesUnordered::new(),
             policy_list: FuturesUnordered::new(),
-            drains: Drains::new(client.clone(), dry_run),
+            drains: Drains::new(LiveApi::new(client.clone(), CONTROLLER), dry_run),
             repairs: RepairCalls::new(client.clone(), dry_run),
             statuses: Statuses::new(client.clone(), dry_run),
             events: EventRecorder::start(client.clone(), CONTROLLER, dry_run),
@@ -225,6 +227,11 @@ fn set_gauges(gauges: &Gauges) {
     for ([policy, action, node], phase) in &gauges.repaired_nodes {
         let labels = labels([("policy", policy), ("action", action), ("target_node", node), ("phase", phase)]);
         METRICS.active_repair.get_or_create(&labels).set(1);
+    }
+    METRICS.postponed_repairs.clear();
+    for ([policy, action, node], times) in &gauges.postponed_repairs {
+        let labels = labels([("policy", policy), ("action", action), ("target_node", node)]);
+        METRICS.postponed_repairs.get_or_create(&labels).set((*times).into());
     }
     METRICS.active_repairs.clear();
     for ((policy, action, phase), repairs) in &gauges.active_repairs {

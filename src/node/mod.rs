@@ -30,7 +30,6 @@ mod patch;
 mod writer;
 
 pub(crate) use apply::Applied;
-#[cfg(test)]
 pub(crate) use json_patch::{JsonPatch, as_stored};
 pub(crate) use writer::Attempt;
 pub use writer::{Error, Writer};

@@ -95,8 +95,8 @@ fn with_defaults(
         conditions: spec.conditions,
         mode: spec.mode,
         paused: is_paused(&metadata),
-        logged_types: (spec.actions.iter().flat_map(|action| action.when.terms()))
-            .filter(|term| !term.reasons.is_empty() || term.min_transitions.is_some())
+        logged_types: (spec.actions.iter())
+            .flat_map(|action| action.when.terms().filter(|term| action.when.needs_changes_of(term)))
             .map(|term| term.type_.clone())
             .collect(),
         foreign_types: foreign_types.into_iter().collect(),

@@ -34,7 +34,8 @@ pub struct Policy {
     pub paused: bool,
     pub actions: Vec<ActionSpec>,
     pub time_zones: TimeZones,
-    /// The types that a trigger names with `reasons` or `minTransitions`, for which the controller logs each change.
+    /// The types that a trigger names with `reasons`, with `minTransitions` or in several statuses. The controller logs
+    /// each of their changes.
     pub logged_types: Vec<String>,
     /// The types that a trigger names and that the policy does not declare, each once.
     pub foreign_types: Vec<String>,

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::controller::TestController;
 use super::expect::{Evidence, Mismatch};
 use super::machine::TestMachine;
-use super::scenario::{StepResult, TestCase, TestStep, TestedPolicies};
-use super::store::{StoreChange, TestStore};
-use crate::api::StepKind;
+use super::scenario::{TestCase, TestStep, TestedPolicies};
+use crate::action::Limits;
+use crate::controller::leader::election::LeaseTiming;
+use crate::memory::{Link, MemoryController, Network, Server};
 use crate::policy::Policies;
 
 const TICK: Duration = Duration::from_secs(1);
+/// The controller renews it once a tick.
+const TIMING: LeaseTiming = LeaseTiming { lease: Duration::from_millis(7500) };
 /// A bound on the rounds of writes within one second. What is left goes on in the next.
 const ROUNDS: usize = 100;
 /// How many of the latest Events a failure shows.
@@ -31,116 +33,98 @@ pub struct FailedStep {
 
 struct TestCluster<'a> {
     policies: &'a Policies,
-    store: TestStore,
-    controller: TestController<'a>,
+    network: Network,
+    controller: MemoryController,
     machines: Vec<TestMachine<'a>>,
-    /// For each machine, how many of the store's Events came before its last expectation.
+    /// For each machine, how many of the server's Events came before its last expectation.
     events_seen: Vec<usize>,
 }
 
 pub fn run(policies: &TestedPolicies, setup: &[TestStep], test: &TestCase) -> Result<(), FailedStep> {
-    let mut store = TestStore::new(test.start);
-    let machines = test.nodes.iter().map(|node| TestMachine::new(node, &policies.compiled, &mut store)).collect();
-    let controller = TestController::new(&policies.objects, test.max_disrupted, &store);
+    let network = Network::new(Server::starting_at(test.start), 0);
+    policies.objects.iter().for_each(|policy| network.server().put_policy(policy.clone()));
+    let machines = test.nodes.iter().map(|node| TestMachine::new(node, &policies.compiled, &network)).collect();
+    let limits = Limits { max_disrupted: test.max_disrupted, ..Limits::DEFAULT };
+    let controller = MemoryController::new(network.clone(), Link::Instant, TIMING, limits);
     let events_seen = vec![0; test.nodes.len()];
-    let mut cluster = TestCluster { policies: &policies.compiled, store, controller, machines, events_seen };
-    cluster.deliver();
+    let mut cluster = TestCluster { policies: &policies.compiled, network, controller, machines, events_seen };
+    cluster.follow_watches();
     setup.iter().chain(&test.steps).try_for_each(|step| {
         cluster.play(step);
         cluster.check(step)
     })
 }
 
-fn result_of(machines: &[TestMachine], node: &str, kind: StepKind) -> StepResult {
-    machines.iter().find(|machine| machine.setup.name == node).map(|it| it.agent.result(kind)).unwrap_or_default()
-}
-
 impl<'a> TestCluster<'a> {
     fn play(&mut self, step: &TestStep) {
-        self.on_each(step, &|machine, store| machine.prepare(step, store));
+        self.on_each(step, &|machine| machine.prepare(step));
         for deed in &step.deeds {
-            self.on_each(step, &|machine, store| machine.undergo(*deed, store));
+            self.on_each(step, &|machine| machine.undergo(*deed));
             self.settle();
         }
         if let Some(lines) = &step.log {
-            self.on_each(step, &|machine, store| machine.log(lines, store));
+            self.on_each(step, &|machine| machine.log(lines));
         }
         self.settle();
         for _ in 0..step.wait.as_secs() {
-            self.store.now += TICK;
-            self.controller.time_passed(TICK, &self.store, &|node, kind| result_of(&self.machines, node, kind));
+            self.network.advance(TICK);
             self.settle();
         }
     }
 
-    fn on_each(&mut self, step: &TestStep, change: &dyn Fn(&mut TestMachine<'a>, &mut TestStore)) {
-        for machine in self.machines.iter_mut().filter(|machine| step.concerns(&machine.setup.name)) {
-            change(machine, &mut self.store);
-        }
-        self.deliver();
+    fn on_each(&mut self, step: &TestStep, change: &dyn Fn(&mut TestMachine<'a>)) {
+        self.machines.iter_mut().filter(|machine| step.concerns(&machine.setup.name)).for_each(change);
+        self.follow_watches();
+    }
+
+    fn follow_watches(&mut self) {
+        self.machines.iter_mut().for_each(|machine| machine.agent.follow_watches());
+        self.controller.follow_watches();
     }
 
     /// Lets both roles do all that they would do at this moment.
     fn settle(&mut self) {
         for _ in 0..ROUNDS {
-            for machine in &mut self.machines {
-                machine.work(&mut self.store);
-            }
+            let before = self.network.server().last_event();
+            self.machines.iter_mut().for_each(TestMachine::work);
             // The controller waits for the agents, so that it counts together the nodes that fall sick together.
-            if self.deliver() {
-                continue;
+            if self.network.server().last_event() == before {
+                self.controller.step();
             }
-            self.controller.work(&mut self.store, &|node, kind| result_of(&self.machines, node, kind));
-            if !self.deliver() {
+            if self.network.server().last_event() == before {
                 return;
             }
         }
-    }
-
-    /// Passes the store's changes on, as the watches would. Returns whether there were any.
-    fn deliver(&mut self) -> bool {
-        let changes = std::mem::take(&mut self.store.changes);
-        let has_changes = !changes.is_empty();
-        for change in changes {
-            if let StoreChange::Node(node) | StoreChange::NodeDeleted(node) = &change
-                && let Some(machine) = self.machines.iter_mut().find(|machine| *machine.setup.name == *node.name)
-            {
-                match &change {
-                    StoreChange::Node(_) => machine.node_changed(node, &self.store),
-                    _ => machine.node_deleted(&mut self.store),
-                }
-            }
-            self.controller.watch(change, &self.store);
-        }
-        has_changes
     }
 
     fn check(&mut self, step: &TestStep) -> Result<(), FailedStep> {
         if step.expect.is_null() {
             return Ok(());
         }
-        let evidence = Evidence { policies: self.policies, store: &self.store, controller: &self.controller };
+        let withheld = self.controller.state.gauges(&self.controller.moment()).withheld;
+        let server = &*self.network.server();
+        let evidence = Evidence { policies: self.policies, server, withheld };
         let mut mismatches = evidence.of_cluster(&step.expect);
         let machines = self.machines.iter().zip(&mut self.events_seen);
         for (machine, seen) in machines.filter(|(machine, _)| step.concerns(&machine.setup.name)) {
-            let new = self.store.events.iter().skip(std::mem::replace(seen, self.store.events.len()));
+            let new = server.raised.iter().skip(std::mem::replace(seen, server.raised.len()));
             let events: Vec<_> = new.filter(|raised| *raised.node == *machine.setup.name).collect();
             mismatches.extend(evidence.of_node(&step.expect, machine, &events));
         }
-        if mismatches.is_empty() { Ok(()) } else { Err(self.explain(step, mismatches)) }
+        if mismatches.is_empty() { Ok(()) } else { Err(self.explain(server, step, mismatches)) }
     }
 
-    fn explain(&self, step: &TestStep, mismatches: Vec<Mismatch>) -> FailedStep {
+    fn explain(&self, server: &Server, step: &TestStep, mismatches: Vec<Mismatch>) -> FailedStep {
         let is_concerned = |node: &str| mismatches.iter().any(|it| it.node.as_ref().is_none_or(|name| name == node));
-        let latest = self.store.events.iter().rev().filter(|raised| is_concerned(&raised.node)).take(EVENTS_SHOWN);
+        let latest = server.raised.iter().rev().filter(|raised| is_concerned(&raised.node)).take(EVENTS_SHOWN);
         let mut events: Vec<_> =
             latest.map(|it| (it.at, format!("{} {}: {}", it.node, it.event.reason, it.event.message))).collect();
         events.reverse();
         let mut notes = Vec::new();
-        for node in self.store.nodes.values().filter(|node| is_concerned(&node.name)) {
+        for node in server.stored.nodes.values().filter(|node| is_concerned(&node.name)) {
             let others = self.policies.values().filter(|policy| !policy.selects(node));
             notes.extend(others.map(|policy| format!("policy {} does not select node {}", policy.name, node.name)));
         }
-        FailedStep { path: step.path.clone(), after: self.store.now, mismatches, events, notes }
+        FailedStep { path: step.path.clone(), after: server.now, mismatches, events, notes }
     }
 }

@@ -1,12 +1,13 @@
 //! Holds the state of a test's cluster against what a step expects.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
-use super::controller::TestController;
 use super::machine::TestMachine;
 use super::names::{find_action, find_probe};
-use super::store::{RaisedEvent, TestStore};
 use crate::condition::update::Verdicts;
+use crate::memory::{RaisedEvent, Server};
 use crate::policy::Policies;
 use crate::probe::outcome::Outcome;
 use crate::snapshot::{NodeSnapshot, Taint};
@@ -26,15 +27,16 @@ pub struct Mismatch {
 /// All that an expectation can be about.
 pub struct Evidence<'a> {
     pub policies: &'a Policies,
-    pub store: &'a TestStore,
-    pub controller: &'a TestController<'a>,
+    pub server: &'a Server,
+    /// By policy, action and reason, as the metric `withheld_nodes` counts them.
+    pub withheld: BTreeMap<(String, String, String), u32>,
 }
 
 impl Evidence<'_> {
     /// `events` are those that no earlier step has held against an expectation for this node.
     pub fn of_node(&self, expect: &Value, machine: &TestMachine, events: &[&RaisedEvent]) -> Vec<Mismatch> {
         let (name, mut mismatches) = (&machine.setup.name, Vec::new());
-        let node = self.store.nodes.get(name.as_str());
+        let node = self.server.stored.nodes.get(name.as_str());
         let mut hold = |field: String, expected: &Value, found: Value, holds: fn(&Value, &Value) -> bool| {
             if !holds(expected, &found) {
                 mismatches.push(Mismatch { node: Some(name.clone()), field, expected: expected.clone(), found });
@@ -65,7 +67,8 @@ impl Evidence<'_> {
     pub fn of_cluster(&self, expect: &Value) -> Vec<Mismatch> {
         let mismatch = |(key, expected): (&String, &Value)| {
             let (policy, action) = find_action(self.policies, key).ok()?;
-            let found: Value = self.controller.withheld(&policy.name, action, self.store).into_iter().collect();
+            let own = self.withheld.iter().filter(|(key, _)| key.0 == policy.name && key.1 == action);
+            let found: Value = own.map(|((.., reason), nodes)| (reason.as_str(), *nodes)).collect();
             let field = format!("withheld.{key}");
             (found != *expected).then(|| Mismatch { node: None, field, expected: expected.clone(), found })
         };
@@ -103,8 +106,11 @@ impl Evidence<'_> {
 
     /// The node's latest repair.
     fn repair(&self, node: &str) -> Value {
-        let repairs: Vec<_> = self.store.repairs.iter().filter(|repair| repair.spec.node_name == node).collect();
-        let Some(latest) = repairs.last() else { return json!({"phase": ABSENT, "count": 0}) };
+        let repairs: Vec<_> =
+            self.server.stored.repairs.values().filter(|repair| repair.spec.node_name == node).collect();
+        let Some(latest) = repairs.iter().max_by_key(|repair| repair.order()) else {
+            return json!({"phase": ABSENT, "count": 0});
+        };
         let (status, attempts) = (&latest.status, latest.status.attempts.iter());
         let results = attempts.clone().map(|attempt| attempt.result.map_or(json!("Running"), |result| json!(result)));
         json!({

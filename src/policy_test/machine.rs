@@ -1,194 +1,251 @@
-//! One node in a test: its power, what its kubelet reports, and the edits that a test makes to its Node.
+//! One node in a test: its power, its kubelet and its Pod, its provisioner and remediator, and the edits that a test makes
+//! to its Node.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::agent::TestAgent;
+use super::node_probes::NodeProbes;
 use super::scenario::{Deed, GivenCondition, NodeFields, NodeRemovals, NodeSetup, StepResult, TestStep};
-use super::store::TestStore;
 use crate::api::annotations::ACK;
 use crate::api::{ConditionStatus, StepKind};
+use crate::cluster::PolicyCache;
+use crate::memory::{AgentProbes, Link, MemoryAgent, MemoryPod, Network, Server, StepBehaviour, Verb};
 use crate::policy::Policies;
 use crate::probe::log::given::GivenLines;
-use crate::snapshot::{Author, Condition, NodeSnapshot, Taint, to_json};
+use crate::snapshot::{Author, Condition, NodeSnapshot, Taint};
 use crate::text::Text;
 use crate::time::Timestamp;
 
+/// How long a repair's step takes, unless it times out.
+const STEP_TIME: Duration = Duration::from_secs(5);
 /// How long a node is down for a reboot.
 const REBOOT_TIME: Duration = Duration::from_secs(60);
+/// How often the kubelet and node-problem-detector write conditions that have not changed.
+const REPORT_PERIOD: Duration = Duration::from_secs(300);
 
 pub struct TestMachine<'a> {
     pub setup: &'a NodeSetup,
-    pub agent: TestAgent<'a>,
+    pub agent: MemoryAgent<NodeProbes>,
+    policies: &'a Policies,
+    network: Network,
     power: MachinePower,
-    /// The resources that are not allocatable in full.
-    allocatable: BTreeMap<String, String>,
-    /// The Node as the probes last saw it.
-    probed: Option<NodeSnapshot>,
+    results: Vec<(StepKind, StepResult)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum MachinePower {
-    /// Since when, and with what uptime then.
-    On(Duration, Duration),
+    /// With the time at which its other tools next report.
+    On(Duration),
     /// Until when, if it comes up by itself.
     Off(Option<Duration>),
 }
 
 impl<'a> TestMachine<'a> {
-    pub fn new(setup: &'a NodeSetup, policies: &'a Policies, store: &mut TestStore) -> Self {
-        let agent = TestAgent::new(policies, setup.name.as_str().into());
-        let mut machine =
-            Self { setup, agent, power: MachinePower::Off(None), allocatable: BTreeMap::new(), probed: None };
+    pub fn new(setup: &'a NodeSetup, policies: &'a Policies, network: &Network) -> Self {
+        let agent = MemoryAgent::new(&setup.name, network.clone(), Link::Instant, NodeProbes::new(), STEP_TIME);
+        let (network, power) = (network.clone(), MachinePower::Off(None));
+        let mut machine = Self { setup, agent, policies, network, power, results: Vec::new() };
         if setup.has_joined {
-            machine.join(setup.uptime, store);
+            machine.join(setup.uptime);
         }
         machine
     }
 
-    fn uptime(&self, store: &TestStore) -> Duration {
-        match self.power {
-            MachinePower::On(since, uptime) => uptime + store.now.saturating_sub(since),
-            MachinePower::Off(_) => Duration::ZERO,
-        }
+    fn result(&self, kind: StepKind) -> StepResult {
+        self.results.iter().rfind(|(known, _)| *known == kind).map(|(_, result)| *result).unwrap_or_default()
     }
 
-    fn node(&self, store: &TestStore) -> Option<NodeSnapshot> {
-        store.nodes.get(self.setup.name.as_str()).cloned()
+    fn node(&self) -> Option<NodeSnapshot> {
+        self.network.server().node(&self.setup.name).ok().cloned()
     }
 
-    fn join(&mut self, uptime: Duration, store: &mut TestStore) {
+    /// Those that the policies' deletions ask for.
+    fn finalizers(&self) -> Vec<Text> {
+        let repairs = self.policies.values().flat_map(|policy| &policy.actions).filter_map(|it| it.repair.as_ref());
+        let deletions = repairs.flat_map(|repair| &repair.steps).filter_map(|step| step.delete_node.as_ref());
+        let has_them = self.result(StepKind::DeleteNode) != StepResult::Failed;
+        deletions.filter(|_| has_them).map(|deletion| deletion.finalizer().into()).collect()
+    }
+
+    fn join(&mut self, uptime: Duration) {
         let name = Text::from(self.setup.name.as_str());
         let labels =
             vec![("kubernetes.io/hostname".into(), Text::clone(&name)), ("kubernetes.io/os".into(), "linux".into())];
-        let created = store.wall_clock().timestamp().saturating_sub_unsigned(uptime.as_secs());
+        let now = self.network.server().wall_clock();
+        let (uid, created) = (self.new_id("node"), now.timestamp().saturating_sub_unsigned(uptime.as_secs()));
         let mut node =
-            NodeSnapshot { name, uid: format!("node-{}", store.next_id()), created, labels, ..NodeSnapshot::default() };
-        self.boot(&mut node, uptime, store);
-        self.allocatable.clear();
-        self.set(&mut node, &self.setup.fields, store.wall_clock());
-        store.put(node);
+            NodeSnapshot { name, uid, created, labels, finalizers: self.finalizers(), ..NodeSnapshot::default() };
+        self.boot(&mut node, uptime);
+        self.agent.probes.allocatable.clear();
+        self.set(&mut node, &self.setup.fields, now);
+        self.network.server().put(node);
+        self.start_pod(&mut self.network.server());
     }
 
-    fn boot(&mut self, node: &mut NodeSnapshot, uptime: Duration, store: &mut TestStore) {
-        let boot_id = format!("boot-{}", store.next_id());
-        (self.power, self.probed) = (MachinePower::On(store.now, uptime), None);
-        self.agent.start(&boot_id, uptime);
+    fn new_id(&self, kind: &str) -> String {
+        format!("{kind}-{}", self.network.server().next_version())
+    }
+
+    fn start_pod(&self, server: &mut Server) {
+        let (name, uid) = (&self.setup.name, server.next_version());
+        server.pods.all.push(MemoryPod::new(name, "test", name, uid));
+    }
+
+    fn boot(&mut self, node: &mut NodeSnapshot, uptime: Duration) {
+        let (boot_id, now) = (self.new_id("boot"), self.network.now());
+        (self.power, self.agent.probes.booted) = (MachinePower::On(now + REPORT_PERIOD), (now, uptime));
+        self.start_agent(&boot_id);
         node.boot_id = Some(boot_id);
-        set_ready(node, ConditionStatus::True, "KubeletReady", store.wall_clock());
+        set_ready(node, ConditionStatus::True, "KubeletReady", self.network.server().wall_clock());
     }
 
-    fn power_on(&mut self, store: &mut TestStore) {
-        if let Some(mut node) = self.node(store).filter(|_| matches!(self.power, MachinePower::Off(_))) {
-            self.boot(&mut node, Duration::ZERO, store);
-            store.put(node);
+    fn start_agent(&mut self, boot_id: &str) {
+        self.agent.probes.probed = None;
+        self.agent.start(boot_id, PolicyCache::of(self.policies.clone()));
+    }
+
+    fn power_on(&mut self) {
+        if let Some(mut node) = self.node().filter(|_| matches!(self.power, MachinePower::Off(_))) {
+            self.boot(&mut node, Duration::ZERO);
+            self.network.server().put(node);
         }
     }
 
-    fn power_off(&mut self, comes_up: bool, store: &mut TestStore) {
-        self.power = MachinePower::Off(comes_up.then(|| store.now + REBOOT_TIME));
+    fn power_off(&mut self, comes_up: bool) {
+        self.power = MachinePower::Off(comes_up.then(|| self.network.now() + REBOOT_TIME));
         self.agent.stop();
-        self.agent.probes.stop();
-        if let Some(mut node) = self.node(store) {
-            set_ready(&mut node, ConditionStatus::Unknown, "NodeStatusUnknown", store.wall_clock());
-            store.put(node);
+        self.agent.probes.probes.stop();
+        let (server, reason) = (&mut *self.network.server(), "NodeStatusUnknown");
+        let now = server.wall_clock();
+        server.edit_node(&self.setup.name, |node| set_ready(node, ConditionStatus::Unknown, reason, now));
+    }
+
+    /// Does all that happens on the machine and to it at this moment.
+    pub fn work(&mut self) {
+        if self.network.server().node(&self.setup.name).is_ok_and(|node| node.is_deleting) {
+            return self.undergo(Deed::Delete);
+        }
+        let now = self.network.now();
+        match self.power {
+            MachinePower::Off(Some(until)) if until <= now => self.power_on(),
+            MachinePower::On(report_at) if report_at <= now => self.report_again(),
+            _ => {}
+        }
+        self.play_neighbours(&mut self.network.server());
+        self.agent.step();
+        let completed = std::mem::take(&mut self.agent.host.state().completed);
+        if completed.contains(&StepKind::Reboot) {
+            self.power_off(self.result(StepKind::Reboot) == StepResult::Completed);
         }
     }
 
-    pub fn work(&mut self, store: &mut TestStore) {
-        if matches!(self.power, MachinePower::Off(Some(until)) if until <= store.now) {
-            return self.power_on(store);
-        }
-        let uptime = self.uptime(store);
-        if self.agent.work(store, uptime) {
-            self.power_off(self.agent.result(StepKind::Reboot) == StepResult::Completed, store);
-        }
+    fn report_again(&mut self) {
+        let server = &mut *self.network.server();
+        let now = server.wall_clock();
+        self.power = MachinePower::On(server.now + REPORT_PERIOD);
+        server.edit_node(&self.setup.name, |node| {
+            let others = node.conditions.iter_mut().filter(|found| found.author == Author::Other);
+            others.for_each(|found| found.heartbeat = Some(now));
+        });
     }
 
-    pub fn node_changed(&mut self, node: &NodeSnapshot, store: &TestStore) {
-        let is_new = self.probed.as_ref().is_none_or(|probed| !probed.says_the_same_as(node));
-        let object = (is_new && self.agent.is_running()).then(|| self.as_object(node));
-        if object.is_some() {
-            self.probed = Some(node.clone());
+    /// Plays the node's Pod and its remediator.
+    fn play_neighbours(&self, server: &mut Server) {
+        let name = &self.setup.name;
+        let Ok(node) = server.node(name) else { return };
+        let (is_ready, is_cordoned) = (node.is_ready(), node.cordoned_by.is_some());
+        if is_cordoned {
+            // On a node that is not Ready, a Pod that never stops would not hold up a drain.
+            let is_blocked = self.result(StepKind::Drain) != StepResult::Completed;
+            server.pods.min_available.insert(name.clone(), usize::from(is_blocked && !is_ready));
+            server
+                .pods
+                .all
+                .iter_mut()
+                .filter(|found| *found.node == **name)
+                .for_each(|found| found.is_stuck = is_blocked);
+            server.stop_pods(name);
+        } else if !server.pods.on(name).any(MemoryPod::is_running) {
+            server.pods.remove_all(name);
+            self.start_pod(server);
         }
-        self.agent.node_changed(node, object, self.uptime(store));
-    }
-
-    pub fn node_deleted(&mut self, store: &mut TestStore) {
-        if self.node(store).is_none() {
-            self.power_off(false, store);
+        for object in server.remediations(name).filter(|_| self.result(StepKind::Remediation) == StepResult::Failed) {
+            let gave_up = json!({"type": "Succeeded", "status": "False", "message": "the test lets it fail"});
+            object.data["status"] = json!({"conditions": [gave_up]});
         }
-    }
-
-    /// The Node as the API server would give it, which leaves out what is not set.
-    fn as_object(&self, node: &NodeSnapshot) -> Value {
-        let mut object = to_json(node);
-        object["status"]["nodeInfo"] = json!({"bootID": node.boot_id});
-        object["status"]["allocatable"] = object["status"]["capacity"].clone();
-        for (resource, amount) in &self.allocatable {
-            object["status"]["allocatable"][resource] = amount.as_str().into();
-        }
-        for pointer in ["/spec", "/metadata/annotations"] {
-            if let Some(Value::Object(fields)) = object.pointer_mut(pointer) {
-                fields.retain(|_, value| !value.is_null());
-            }
-        }
-        object
     }
 
     /// Takes in the parts of a step that come before its deeds.
-    pub fn prepare(&mut self, step: &TestStep, store: &mut TestStore) {
-        if let Some(mut node) = self.node(store) {
-            self.set(&mut node, &step.set, store.wall_clock());
+    pub fn prepare(&mut self, step: &TestStep) {
+        step.results.iter().for_each(|(kind, result)| self.set_result(*kind, *result));
+        if let Some(mut node) = self.node() {
+            let now = self.network.server().wall_clock();
+            self.set(&mut node, &step.set, now);
             remove(&mut node, &step.remove);
-            store.put(node);
-        }
-        if !step.set.allocatable.is_empty() {
-            self.show_node_again(store);
-        }
-        step.results.iter().for_each(|(kind, result)| self.agent.set_result(*kind, *result));
-        step.observe.iter().for_each(|(key, findings)| self.agent.probes.give(key, findings));
-    }
-
-    fn show_node_again(&mut self, store: &TestStore) {
-        self.probed = None;
-        if let Some(node) = self.node(store) {
-            self.node_changed(&node, store);
-        }
-    }
-
-    pub fn undergo(&mut self, deed: Deed, store: &mut TestStore) {
-        let is_on = matches!(self.power, MachinePower::On(..));
-        match (deed, self.node(store)) {
-            (Deed::Join, None) => self.join(Duration::ZERO, store),
-            (Deed::Ack, Some(node)) => {
-                let value = store.next_id();
-                store.put(node.with_annotation(ACK, Some(&value)));
+            node.finalizers = self.finalizers();
+            if !step.set.allocatable.is_empty() && self.agent.is_running() {
+                self.agent.probes.probed = None;
+                self.agent.probes.see_node(&node, self.network.now());
             }
-            (Deed::Reboot | Deed::PowerOff, Some(_)) => self.power_off(deed == Deed::Reboot, store),
-            (Deed::PowerOn, _) => self.power_on(store),
+            self.network.server().put(node);
+        }
+        step.observe.iter().for_each(|(key, findings)| self.agent.probes.probes.give(key, findings));
+    }
+
+    fn set_result(&mut self, kind: StepKind, result: StepResult) {
+        self.results.push((kind, result));
+        let behaviour = match result {
+            StepResult::Completed => StepBehaviour::Completes(STEP_TIME),
+            // The machine goes down, and stays off.
+            StepResult::TimedOut if kind == StepKind::Reboot => StepBehaviour::Completes(STEP_TIME),
+            StepResult::TimedOut => StepBehaviour::Hangs,
+            StepResult::Failed => StepBehaviour::Fails(STEP_TIME),
+            StepResult::Refused => StepBehaviour::IsNotAllowed,
+        };
+        self.agent.host.state().set_behaviour(kind, behaviour);
+        self.agent.host_changed();
+        if kind.destroys() {
+            let verb = if kind == StepKind::DeleteNode { Verb::DeleteNode } else { Verb::CreateObject };
+            let (key, refusals) = ((verb, self.setup.name.as_str().into()), &mut self.network.server().refusals);
+            refusals.remove(&key);
+            refusals.extend((result == StepResult::Refused).then_some((key, 403)));
+        }
+    }
+
+    pub fn undergo(&mut self, deed: Deed) {
+        let is_on = matches!(self.power, MachinePower::On(..));
+        match (deed, self.node()) {
+            (Deed::Join, None) => self.join(Duration::ZERO),
+            (Deed::Ack, Some(node)) => {
+                let value = self.new_id("ack");
+                self.network.server().put(node.with_annotation(ACK, Some(&value)));
+            }
+            (Deed::Reboot | Deed::PowerOff, Some(_)) => self.power_off(deed == Deed::Reboot),
+            (Deed::PowerOn, _) => self.power_on(),
             (Deed::StopAgent, _) => self.agent.stop(),
             (Deed::StartAgent, Some(node)) if is_on && !self.agent.is_running() => {
-                self.agent.start(node.boot_id.as_deref().unwrap_or_default(), self.uptime(store));
-                self.show_node_again(store);
+                self.start_agent(node.boot_id.as_deref().unwrap_or_default())
             }
-            (Deed::Delete, _) => store.delete(&self.setup.name),
+            (Deed::Delete, _) => {
+                self.network.server().remove_node(&self.setup.name);
+                self.power_off(false);
+            }
             _ => {}
         }
     }
 
-    pub fn log(&mut self, lines: &GivenLines, store: &TestStore) {
-        let uptime = self.uptime(store);
-        self.agent.probes.give_lines(lines, &self.setup.of_pods, uptime);
+    pub fn log(&mut self, lines: &GivenLines) {
+        let uptime = self.agent.probes.uptime(self.network.now());
+        self.agent.probes.probes.give_lines(lines, &self.setup.of_pods, uptime);
     }
 
     fn set(&mut self, node: &mut NodeSnapshot, fields: &NodeFields, now: Timestamp) {
         merge(&mut node.labels, &fields.labels);
         merge(&mut node.annotations, &fields.annotations);
         merge(&mut node.resources, &fields.capacity);
-        self.allocatable.extend(fields.allocatable.clone());
+        self.agent.probes.allocatable.extend(fields.allocatable.clone());
         for text in &fields.taints {
             let (key_and_value, effect) = text.rsplit_once(':').unwrap_or((text, ""));
             let (key, value) = key_and_value.split_once('=').unwrap_or((key_and_value, ""));

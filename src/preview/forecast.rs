@@ -45,7 +45,7 @@ pub struct ActionForecast {
 pub fn forecast(copy: ClusterCopy, policies: &Policies) -> BTreeSet<ActionForecast> {
     let mut rehearsal = Rehearsal::new(copy, policies);
     rehearsal.settle();
-    let (held, input) = (rehearsal.held(), rehearsal.cluster.input());
+    let (held, input) = (rehearsal.held(), rehearsal.input());
     let changes =
         copy.nodes.iter().filter_map(|before| Some(changes(&input, before, input.nodes.state(&before.name)?)));
     changes.flatten().chain(held.iter().filter_map(|held| of_held(&input, held))).collect()

@@ -1,4 +1,4 @@
-//! Runs the controller's planner for a command, on a copy of the cluster. Nothing here does I/O or reads a clock.
+//! Runs the controller's state machine for a command, on a copy of the cluster. Nothing here does I/O or reads a clock.
 //!
 //! A command has not watched the cluster, so it takes the times on Nodes and repairs as true, and does not know how often
 //! a condition has changed. `rehearsal` holds the copy and plans on it. `plan` compares two rehearsals, for

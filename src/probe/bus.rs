@@ -55,7 +55,7 @@ pub async fn unit_properties(bus: &Connection, unit: &str) -> zbus::Result<Prope
     Ok(Properties(all.body().deserialize()?))
 }
 
-fn refused(error: &zbus::Error) -> ProbeError {
+pub fn refused(error: &zbus::Error) -> ProbeError {
     ProbeError::CannotObserve(format!("the system bus refused the agent: {NEEDS_PRIVILEGE} ({error})"))
 }
 

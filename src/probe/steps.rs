@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use zbus::zvariant::OwnedObjectPath;
 
-use super::bus::{Properties, call_manager, connect, full_name, unit_properties};
+use super::bus::{Properties, call_manager, connect, full_name, refused, unit_properties};
 use super::host::Host;
 use super::prober::Prober;
 use super::run::RunContext;
@@ -23,12 +23,78 @@ const STOP_LIMIT: Duration = Duration::from_secs(30);
 /// Whatever requires one of these shuts the machine down or suspends it.
 const POWER_TARGETS: [&str; 2] = ["shutdown.target", "sleep.target"];
 
-/// Runs an agent's step within its timeout. Either way the text is a line for a person.
-pub async fn run_step(host: Arc<Host>, step: &RepairStep) -> Result<String, String> {
+/// How long the bus has to answer when the agent only looks.
+const LOOK_LIMIT: Duration = Duration::from_secs(10);
+
+/// Why a step does not begin. Nothing has been done to the node, so it may be tried again.
+#[derive(Debug)]
+pub enum StepObstacle {
+    /// Work on the node holds these inhibitor locks.
+    Inhibited(String),
+    Unreachable(String),
+}
+
+#[derive(Debug)]
+pub enum StepError {
+    NotBegun(StepObstacle),
+    Failed(String),
+}
+
+fn not_begun(cause: String) -> StepError {
+    StepError::NotBegun(StepObstacle::Unreachable(cause))
+}
+
+fn on_the_bus(host: &Arc<Host>, timeout: Duration) -> RunContext {
+    let kind = ProbeKind::Systemd(SystemdProbe { unit: String::new(), window_seconds: None });
+    RunContext::new(Arc::clone(host), Arc::new(Probe::for_step(kind, timeout)), "a repair's step".into())
+}
+
+/// Asks `service` something that changes nothing.
+async fn look<T>(
+    host: &Arc<Host>,
+    service: &str,
+    question: impl AsyncFnOnce(zbus::Connection) -> zbus::Result<T>,
+) -> Result<T, String> {
+    let asked = async {
+        let bus = connect(&on_the_bus(host, LOOK_LIMIT)).await.map_err(|error| error.to_string())?;
+        question(bus).await.map_err(|error| cannot_ask(service, &error))
+    };
+    let silent = |_| Err(format!("{service} has not answered within {} seconds", LOOK_LIMIT.as_secs()));
+    tokio::time::timeout(LOOK_LIMIT, asked).await.unwrap_or_else(silent)
+}
+
+fn cannot_ask(service: &str, error: &zbus::Error) -> String {
+    if has_name(error, ".AccessDenied") { refused(error).to_string() } else { format!("cannot ask {service}: {error}") }
+}
+
+pub async fn reach_systemd(host: &Arc<Host>) -> Result<(), String> {
+    look(host, "systemd", async |bus| call_manager(&bus, "ListJobs", &()).await.map(drop)).await
+}
+
+pub async fn reach_logind(host: &Arc<Host>) -> Result<(), String> {
+    look(host, "logind", block_inhibitors).await.map(drop)
+}
+
+/// What the step would have to wait for now.
+pub async fn obstacle(host: &Arc<Host>, step: &RepairStep) -> Option<StepObstacle> {
+    if step.restart_unit.is_some() {
+        return reach_systemd(host).await.err().map(StepObstacle::Unreachable);
+    }
+    step.reboot.as_ref()?;
+    match look(host, "logind", block_inhibitors).await {
+        Ok(locks) => (!locks.is_empty()).then(|| StepObstacle::Inhibited(locks.join("; "))),
+        // A command is for nodes without logind, where nothing can hold a lock.
+        Err(cause) => step.command().is_none().then_some(StepObstacle::Unreachable(cause)),
+    }
+}
+
+/// Runs an agent's step within its timeout. Every text is a line for a person.
+pub async fn run_step(host: &Arc<Host>, step: &RepairStep) -> Result<String, StepError> {
     let timeout = step.timeout();
     if let Some(command) = step.command() {
         let probe = Arc::new(Probe::for_step(ProbeKind::Exec(command), timeout));
-        let observation = Prober::new(host, probe).observe_single().await.map_err(|error| error.to_string())?;
+        let observation = Prober::new(Arc::clone(host), probe).observe_single().await;
+        let observation = observation.map_err(|error| StepError::Failed(error.to_string()))?;
         // A shutdown ends all processes, and may get to the command that started it before it gets to the agent.
         let ended_by_shutdown = step.reboot.is_some()
             && [libc::SIGHUP, libc::SIGTERM, libc::SIGKILL]
@@ -37,24 +103,22 @@ pub async fn run_step(host: Arc<Host>, step: &RepairStep) -> Result<String, Stri
         return if observation.passes || ended_by_shutdown {
             Ok(observation.summary)
         } else {
-            Err(observation.summary)
+            Err(StepError::Failed(observation.summary))
         };
     }
-    let unit = step.restart_unit.as_ref().map(|restart| full_name(&restart.unit));
-    let kind = ProbeKind::Systemd(SystemdProbe { unit: unit.clone().unwrap_or_default(), window_seconds: None });
-    let probe = Arc::new(Probe::for_step(kind, timeout));
-    let run = RunContext::new(host, probe, "a repair's step".into());
+    let run = on_the_bus(host, timeout);
     let work = async {
-        let bus = connect(&run).await.map_err(|error| error.to_string())?;
-        match &unit {
+        let bus = connect(&run).await.map_err(|error| not_begun(error.to_string()))?;
+        match step.restart_unit.as_ref().map(|restart| full_name(&restart.unit)) {
             Some(unit) => {
-                queue_restart(&bus, unit).await?;
-                wait_for_restart(&run, bus, unit, STOP_LIMIT.min(timeout / 3)).await
+                queue_restart(&bus, &unit).await?;
+                wait_for_restart(&run, bus, &unit, STOP_LIMIT.min(timeout / 3)).await.map_err(StepError::Failed)
             }
-            None => reboot(&bus).await.map_err(|error| format!("logind did not reboot the node: {error}")),
+            None => reboot(&bus).await.map_err(|error| not_begun(format!("logind did not reboot the node: {error}"))),
         }
     };
-    tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| Err(format!("timed out after {}s", timeout.as_secs())))
+    let timed_out = |_| Err(StepError::Failed(format!("timed out after {}s", timeout.as_secs())));
+    tokio::time::timeout(timeout, work).await.unwrap_or_else(timed_out)
 }
 
 /// Whether a call may have been carried out although it has no answer, as when its effect takes the bus down.
@@ -66,11 +130,17 @@ fn has_name(error: &zbus::Error, suffix: &str) -> bool {
     matches!(error, zbus::Error::MethodError(name, ..) if name.ends_with(suffix))
 }
 
-async fn queue_restart(bus: &zbus::Connection, unit: &str) -> Result<(), String> {
-    let failed = |error| format!("cannot restart {unit}: {error}");
+async fn queue_restart(bus: &zbus::Connection, unit: &str) -> Result<(), StepError> {
+    // Only an answer about the unit is a result. An error of the bus itself says nothing about the node.
+    let failed = |error: zbus::Error| match &error {
+        zbus::Error::MethodError(name, ..) if name.contains(".systemd1.") || name.ends_with(".InvalidArgs") => {
+            StepError::Failed(format!("cannot restart {unit}: {error}"))
+        }
+        _ => not_begun(cannot_ask("systemd", &error)),
+    };
     // That would get round both the drain before a reboot and the agent's flag for one.
     if takes_the_node_down(bus, unit).await.map_err(failed)? {
-        return Err(format!("a restart of {unit} would take the node down: use a reboot step"));
+        return Err(StepError::Failed(format!("a restart of {unit} would take the node down: use a reboot step")));
     }
     // This also resets the unit's start limit. A unit that is not loaded has none, and gives an error.
     let _ = call_manager(bus, "ResetFailedUnit", &unit).await;
@@ -141,11 +211,35 @@ async fn kill(bus: &zbus::Connection, unit: &str, kill_mode: &str) -> bool {
     has_killed
 }
 
+async fn call_logind<B>(bus: &zbus::Connection, method: &str, arguments: &B) -> zbus::Result<zbus::Message>
+where
+    B: serde::Serialize + zbus::zvariant::DynamicType,
+{
+    let (service, manager) = (Some("org.freedesktop.login1"), Some("org.freedesktop.login1.Manager"));
+    bus.call_method(service, "/org/freedesktop/login1", manager, method, arguments).await
+}
+
+/// Who blocks a shutdown, and why. The kubelet's lock only delays one, and is not among them.
+async fn block_inhibitors(bus: zbus::Connection) -> zbus::Result<Vec<String>> {
+    let locks: Vec<(String, String, String, String, u32, u32)> =
+        call_logind(&bus, "ListInhibitors", &()).await?.body().deserialize()?;
+    let blocking = locks.into_iter().filter(|(what, _, _, mode, ..)| {
+        mode.starts_with("block") && what.split(':').any(|operation| operation == "shutdown")
+    });
+    Ok(blocking.map(|(_, who, why, _, _, pid)| format!("{who} (PID {pid}) inhibits a shutdown: {why}")).collect())
+}
+
 /// logind's reboot is the orderly one: it honours the inhibitor lock with which the kubelet stops its Pods first.
 async fn reboot(bus: &zbus::Connection) -> zbus::Result<String> {
-    let (service, manager) = (Some("org.freedesktop.login1"), Some("org.freedesktop.login1.Manager"));
+    // Without this flag, a caller that is root overrides a lock that was taken since the agent looked.
+    const ROOT_CHECKS_INHIBITORS: u64 = 1;
     let may_ask_for_a_password = false;
-    match bus.call_method(service, "/org/freedesktop/login1", manager, "Reboot", &may_ask_for_a_password).await {
+    let answer = match call_logind(bus, "RebootWithFlags", &ROOT_CHECKS_INHIBITORS).await {
+        // systemd has had the method since version 248.
+        Err(error) if has_name(&error, ".UnknownMethod") => call_logind(bus, "Reboot", &may_ask_for_a_password).await,
+        answer => answer,
+    };
+    match answer {
         // If a shutdown is in progress already, a failure would only make the repair escalate on a node that is leaving.
         Err(error) if !has_no_answer(&error) && !has_name(&error, ".OperationInProgress") => Err(error),
         _ => Ok("logind has begun the reboot".into()),

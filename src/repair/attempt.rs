@@ -1,147 +1,146 @@
 //! How the attempt that is under way ends: by the agent's answer, the report of a drain or a task, or its timeout.
+//!
+//! Rule 2 is decided here. A call of nodepulse's own that is refused or fails is tried again until the step's timeout,
+//! and is never taken for something that the step has shown about the node.
 
 use std::time::Duration;
 
-use super::context::{NextMove, RepairContext};
-use super::memory::{RepairMemory, StepReport, TaskKind};
-use super::next_step::{closed_window, end_after_edit};
-use super::transition::under_way;
-use super::verify::TRIGGER_UNKNOWN;
-use crate::action::WithheldReason;
-use crate::api::{AttemptResult, OnTimeout, RepairAttempt, RepairReason, RepairStep, StepKind};
+use super::context::RepairContext;
+use super::gates::{Stage, objection};
+use super::memory::{StepReport, TaskKind};
+use super::permit::has_effects;
+use super::state::Transition;
+use super::wait::Wait;
+use crate::action::drain::DrainObstacle;
+use crate::api::{AttemptResult, DrainStep, RepairAttempt, RepairReason, RepairStep, StepKind};
 use crate::snapshot::DrainState;
 
 /// The agent of a node that is not Ready gets only this long to take up its step.
 const TAKE_UP_WHEN_NOT_READY: Duration = Duration::from_secs(60);
 
-pub enum AttemptEnd {
-    /// It has no result yet, although the repair may end.
-    Open(NextMove),
-    Result(AttemptResult, String),
-    /// It has this result, and the repair fails with it.
-    Fatal(AttemptResult, RepairReason, String),
-}
-
-fn running(message: String) -> AttemptEnd {
-    AttemptEnd::Open(NextMove::Wait(RepairReason::StepRunning, message))
-}
-
-pub fn end_of(
-    context: &RepairContext,
-    attempt: &RepairAttempt,
-    step: &RepairStep,
-    memory: &mut RepairMemory,
-) -> AttemptEnd {
+pub fn follow_attempt(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
     match attempt.kind {
-        kind if context.has_edited_steps() && !kind.is_done_by_agent() => AttemptEnd::Open(end_after_edit(context)),
-        StepKind::Drain => end_of_drain(context, step, memory),
-        StepKind::Remediation => end_of_task(context, attempt, step, TaskKind::CreateObject, memory),
-        StepKind::DeleteNode => end_of_task(context, attempt, step, TaskKind::DeleteNode, memory),
-        StepKind::RestartUnit | StepKind::Exec | StepKind::Reboot => end_of_agents_step(context, attempt, step, memory),
+        StepKind::Drain => follow_drain(context, attempt, step),
+        StepKind::Remediation => follow_task(context, attempt, step, TaskKind::CreateObject),
+        StepKind::DeleteNode => follow_task(context, attempt, step, TaskKind::DeleteNode),
+        StepKind::RestartUnit | StepKind::Exec | StepKind::Reboot => follow_agent(context, attempt, step),
     }
 }
 
-fn end_of_drain(context: &RepairContext, step: &RepairStep, memory: &mut RepairMemory) -> AttemptEnd {
-    let continues = step.drain.as_ref().is_some_and(|drain| drain.on_timeout == Some(OnTimeout::Continue));
-    let progress = memory.drain(context.repair.status.attempts.len()).cloned().unwrap_or_default();
-    match progress.state {
-        DrainState::Drained => AttemptEnd::Result(AttemptResult::Completed, progress.message),
-        DrainState::TimedOut if continues => AttemptEnd::Result(AttemptResult::TimedOut, progress.message),
-        DrainState::TimedOut => AttemptEnd::Fatal(
-            AttemptResult::TimedOut,
-            RepairReason::DrainTimedOut,
-            format!("the drain timed out: {}", progress.message),
-        ),
-        DrainState::Draining if context.is_undecided() => {
-            AttemptEnd::Open(context.wait_for_evidence(&mut memory.timers, TRIGGER_UNKNOWN, step.timeout()))
+/// Waits until the controller's own write has put the action's effects on the Node.
+pub fn await_effects(context: &mut RepairContext, timeout: Duration) -> Option<Transition> {
+    let message = "the controller cannot write the action's effects to the Node: the policy's status has the cause";
+    (!has_effects(context.repair, context.state.node))
+        .then(|| context.wait_at_most(Wait::Effects, timeout, RepairReason::StepNotPossible, message.into()))
+}
+
+/// The gates, for an attempt that can still be called back. Time on hold does not count towards its timeout.
+fn called_back(context: &mut RepairContext, attempt: &RepairAttempt, stage: Stage) -> Option<Transition> {
+    objection(context, attempt.step, stage).inspect(|_| context.timers.current.started = None)
+}
+
+fn not_possible(result: AttemptResult, cause: String) -> Transition {
+    Transition::StopAttempt(result, RepairReason::StepNotPossible, cause)
+}
+
+fn follow_drain(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
+    let continues = step.drain.as_ref().is_some_and(DrainStep::continues_on_timeout);
+    let report = context.reports.drain(context.repair.status.attempts.len()).cloned().unwrap_or_default();
+    let (left, timed_out) = (report.progress.message, AttemptResult::TimedOut);
+    match (report.progress.state, report.obstacle) {
+        (DrainState::Drained, _) => Transition::EndAttempt(AttemptResult::Completed, left),
+        (DrainState::TimedOut, DrainObstacle::OwnError) => {
+            not_possible(AttemptResult::Refused, format!("the node could not be drained: {left}"))
         }
-        DrainState::Draining => match (closed_window(context), context.budget.halt) {
-            // What would follow the drain cannot start any more, so it need not evict any further.
-            (Some(end @ NextMove::End(..)), _) => AttemptEnd::Open(end),
-            (_, Some(halt)) => AttemptEnd::Open(NextMove::Hold(
-                WithheldReason::Brake(halt).name(),
-                format!("the drain is on hold, since {halt}"),
-            )),
-            _ if progress.message.is_empty() => running(under_way(StepKind::Drain)),
-            _ => running(format!("the drain is blocked: {}", progress.message)),
-        },
+        (DrainState::TimedOut, DrainObstacle::AskedPods) if continues => Transition::EndAttempt(timed_out, left),
+        (DrainState::TimedOut, _) => {
+            Transition::StopAttempt(timed_out, RepairReason::DrainTimedOut, format!("the drain timed out: {left}"))
+        }
+        (DrainState::Draining, obstacle) => called_back(context, attempt, Stage::Draining).unwrap_or_else(|| {
+            match (await_effects(context, step.timeout()), obstacle) {
+                (Some(stop @ Transition::Stop(..)), _) => stop,
+                _ if left.is_empty() => Transition::Wait(Wait::Step(StepKind::Drain)),
+                (_, DrainObstacle::OwnError) => Transition::Wait(Wait::Retry(StepKind::Drain, left)),
+                _ => Transition::Wait(Wait::Pods(left)),
+            }
+        }),
     }
 }
 
-fn end_of_task(
-    context: &RepairContext,
-    attempt: &RepairAttempt,
-    step: &RepairStep,
-    task: TaskKind,
-    memory: &mut RepairMemory,
-) -> AttemptEnd {
-    let is_overdue = memory.timers.elapsed(context.input.now) >= step.timeout();
-    let not_possible = |cause| AttemptEnd::Fatal(AttemptResult::Refused, RepairReason::StepNotPossible, cause);
-    match memory.report(context.repair.status.attempts.len(), task).cloned() {
-        Some(StepReport::Done(output)) => AttemptEnd::Result(AttemptResult::Completed, output),
-        Some(StepReport::Failed(output)) => AttemptEnd::Result(AttemptResult::Failed, output),
-        Some(StepReport::NotPossible(cause)) => not_possible(cause),
-        // An earlier run may have carried it out, so a closed window only holds it, and cancels nothing.
-        None | Some(StepReport::Unfinished(_)) if !context.is_in_window() => {
-            memory.timers.started = None;
-            let message = format!("{} waits for a maintenance window", attempt.kind.as_str());
-            AttemptEnd::Open(NextMove::Hold(WithheldReason::OutsideWindow.name(), message))
-        }
-        // It may have been carried out all the same, so no other step follows.
-        Some(StepReport::Unfinished(cause)) if is_overdue => {
-            AttemptEnd::Fatal(AttemptResult::TimedOut, RepairReason::StepNotPossible, cause)
-        }
-        Some(StepReport::Unfinished(cause)) => {
-            running(format!("{} is being tried again: {cause}", attempt.kind.as_str()))
-        }
-        None => running(under_way(attempt.kind)),
+fn follow_task(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep, task: TaskKind) -> Transition {
+    let (result, cause) = match context.reports.task(context.repair.status.attempts.len(), task).cloned() {
+        Some(StepReport::Done(output)) => return Transition::EndAttempt(AttemptResult::Completed, output),
+        Some(StepReport::Failed(output)) => return Transition::EndAttempt(AttemptResult::Failed, output),
+        Some(StepReport::Refused(cause)) => (AttemptResult::Refused, Some(cause)),
+        Some(StepReport::Unfinished(cause)) => (AttemptResult::TimedOut, Some(cause)),
+        None => (AttemptResult::TimedOut, None),
+    };
+    let wait = cause.clone().map_or(Wait::Step(attempt.kind), |cause| Wait::Retry(attempt.kind, cause));
+    // A call that is on its way cannot be called back.
+    if context.reports.is_task_running {
+        return Transition::Wait(wait);
     }
+    called_back(context, attempt, Stage::Ordered).unwrap_or_else(|| match (context.is_overdue(step.timeout()), cause) {
+        (true, Some(cause)) => not_possible(result, cause),
+        _ => Transition::Wait(wait),
+    })
 }
 
-fn end_of_agents_step(
-    context: &RepairContext,
-    attempt: &RepairAttempt,
-    step: &RepairStep,
-    memory: &mut RepairMemory,
-) -> AttemptEnd {
-    let (node, repair, kind) = (context.state.node, context.repair, attempt.kind.as_str());
-    let answer = node.repair_record().and_then(|record| record.answer);
-    let answer = answer.filter(|answer| answer.is_about(&repair.uid, repair.status.attempts.len()));
+fn follow_agent(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
+    let (node, repair, number) = (context.state.node, context.repair, context.repair.status.attempts.len());
     // The kubelet's word on the boot counts, and not the agent's.
     if node.boot_id.as_deref().unwrap_or_default() != attempt.boot_id {
-        return match attempt.kind {
-            StepKind::Reboot => AttemptEnd::Result(AttemptResult::Completed, "the node has a new boot ID".into()),
-            _ => AttemptEnd::Result(AttemptResult::Completed, "the node was rebooted meanwhile".into()),
-        };
+        let is_reboot = attempt.kind == StepKind::Reboot;
+        let output = if is_reboot { "the node has a new boot ID" } else { "the node was rebooted meanwhile" };
+        return Transition::EndAttempt(AttemptResult::Completed, output.into());
     }
-    if context.has_edited_steps() && answer.is_none() {
-        return AttemptEnd::Open(end_after_edit(context));
+    let record = node.repair_record().unwrap_or_default();
+    let obstacle = record.obstacle.filter(|it| it.repair_uid == repair.uid && it.attempt == number);
+    let Some(answer) = record.answer.filter(|answer| answer.is_about(&repair.uid, number)) else {
+        return called_back(context, attempt, Stage::Ordered).unwrap_or_else(|| match obstacle {
+            Some(found) => await_obstacle(context, attempt.kind, step, found.cause, found.inhibited),
+            None => await_take_up(context, attempt.kind, step),
+        });
+    };
+    // However long the step had to wait, it gets its whole timeout.
+    if !std::mem::replace(&mut context.timers.current.is_taken_up, true) {
+        context.timers.current.started = None;
     }
-    // The agent waits for the window too.
-    if let Some(hold) = closed_window(context).filter(|_| answer.is_none()) {
-        memory.timers.started = None;
-        return AttemptEnd::Open(hold);
+    match answer.result {
+        Some(AttemptResult::Refused) => not_possible(AttemptResult::Refused, answer.output),
+        Some(AttemptResult::Completed) => Transition::EndAttempt(AttemptResult::Completed, answer.output),
+        Some(_) => Transition::EndAttempt(AttemptResult::Failed, answer.output),
+        None if context.is_overdue(step.timeout()) => {
+            let output = format!("it did not end within {} seconds", step.timeout().as_secs());
+            Transition::EndAttempt(AttemptResult::TimedOut, output)
+        }
+        None => Transition::Wait(Wait::Step(attempt.kind)),
     }
-    let elapsed = memory.timers.elapsed(context.input.now);
-    match answer.map(|answer| (answer.result, answer.output)) {
-        Some((Some(AttemptResult::Refused), cause)) => {
-            AttemptEnd::Fatal(AttemptResult::Refused, RepairReason::StepNotPossible, cause)
-        }
-        Some((Some(AttemptResult::Completed), output)) => AttemptEnd::Result(AttemptResult::Completed, output),
-        Some((Some(_), output)) => AttemptEnd::Result(AttemptResult::Failed, output),
-        Some((None, _)) if elapsed >= step.timeout() => AttemptEnd::Result(
-            AttemptResult::TimedOut,
-            format!("it did not end within {} seconds", step.timeout().as_secs()),
-        ),
-        None if !node.is_ready() && elapsed >= step.timeout().min(TAKE_UP_WHEN_NOT_READY) => {
-            AttemptEnd::Result(AttemptResult::Skipped, "no agent took it up, and the node is not Ready".into())
-        }
-        None if elapsed >= step.timeout() => {
-            let cause = format!(
-                "no agent took up {kind}: check that one runs on the node, and the chart value agent.allowRepair"
-            );
-            AttemptEnd::Fatal(AttemptResult::TimedOut, RepairReason::StepNotPossible, cause)
-        }
-        Some((None, _)) | None => running(under_way(attempt.kind)),
+}
+
+fn await_obstacle(
+    context: &mut RepairContext,
+    kind: StepKind,
+    step: &RepairStep,
+    cause: String,
+    is_inhibited: bool,
+) -> Transition {
+    match (context.is_overdue(step.timeout()), is_inhibited) {
+        (false, true) => Transition::Wait(Wait::Inhibitors(cause)),
+        (false, false) => Transition::Wait(Wait::Retry(kind, cause)),
+        // Rule 3: a harsher step would end the very work that the lock protects.
+        (true, true) => not_possible(AttemptResult::Refused, format!("the node was not rebooted, since {cause}")),
+        (true, false) => Transition::EndAttempt(AttemptResult::Skipped, cause),
+    }
+}
+
+fn await_take_up(context: &mut RepairContext, kind: StepKind, step: &RepairStep) -> Transition {
+    if !context.state.node.is_ready() && context.is_overdue(step.timeout().min(TAKE_UP_WHEN_NOT_READY)) {
+        Transition::EndAttempt(AttemptResult::Skipped, "no agent took it up, and the node is not Ready".into())
+    } else if context.is_overdue(step.timeout()) {
+        let remedy = "check that one runs on the node, and the chart value agent.allowRepair";
+        not_possible(AttemptResult::TimedOut, format!("no agent took up {}: {remedy}", kind.as_str()))
+    } else {
+        Transition::Wait(Wait::Step(kind))
     }
 }

@@ -1,66 +1,93 @@
-//! What the decisions about one running repair go by, and what they can come to.
+//! What the parts of the decision go by, for a repair whose Node is there and whose policy lets it go on.
 
 use std::time::Duration;
 
-use super::memory::AttemptTimers;
-use crate::action::{BudgetState, NodeState, PlanInput, Trigger};
-use crate::api::{ActionSpec, Repair, RepairReason, RepairSpec};
+use super::memory::{RepairReports, RepairTimers};
+use super::permit::Permit;
+use super::state::Transition;
+use super::wait::Wait;
+use crate::action::{NodeState, PlanInput, StepBudget, Trigger, terms_to_cure};
+use crate::api::{Repair, RepairReason};
+use crate::condition::ownership::owners;
 use crate::policy::Policy;
 
-/// A repair whose Node and action exist.
 pub struct RepairContext<'a> {
     pub input: &'a PlanInput<'a>,
     pub repair: &'a Repair,
     pub state: NodeState<'a>,
-    pub policy: &'a Policy,
-    pub action: &'a ActionSpec,
-    pub spec: &'a RepairSpec,
-    pub budget: &'a BudgetState,
+    pub permit: Permit<'a>,
+    pub budget: &'a StepBudget,
+    pub reports: &'a RepairReports,
+    pub timers: &'a mut RepairTimers,
 }
 
-/// What a running repair does next.
-#[derive(Debug, PartialEq)]
-pub enum NextMove {
-    /// It goes on running, and the reason and message say what it waits for.
-    Wait(RepairReason, String),
-    /// Nothing may start for now. The first value names the cause, as the metric `withheld_nodes` does.
-    Hold(&'static str, String),
-    /// It orders an attempt at the step with this number.
-    Order(usize),
-    /// The reason tells the phase.
-    End(RepairReason, String),
+/// Whether the fault that an action repairs is on a node. Preconditions do not count, and a condition that a policy
+/// wants and that is missing is not known to be false.
+pub fn fault_on(input: &PlanInput, state: &NodeState, permit: Permit, timers: &mut RepairTimers) -> Trigger {
+    let Permit { policy, action, .. } = permit;
+    let is_unreported =
+        |type_: &str| state.node.condition(type_).is_none() && owners(input.policies, state.node).contains_key(type_);
+    if let Some(expiry) = input.next_expiry(state, policy, action) {
+        timers.has_come(expiry, input.now);
+    }
+    match input.trigger_for_verification(state, policy, action) {
+        Trigger::Clear { .. }
+            if terms_to_cure(&action.when, input.policies, state.node).any(|term| is_unreported(&term.type_)) =>
+        {
+            Trigger::Undecided
+        }
+        trigger => settled(trigger, timers, input.now),
+    }
 }
 
-impl RepairContext<'_> {
-    pub fn trigger(&self) -> Trigger {
-        match self.input.trigger(&self.state, self.policy, self.action) {
-            Trigger::Clear { since } if since > self.input.now => Trigger::Undecided,
-            trigger => trigger,
-        }
+/// A trigger that counts as false only from some later time on is undecided until then.
+fn settled(trigger: Trigger, timers: &mut RepairTimers, now: Duration) -> Trigger {
+    match trigger {
+        Trigger::Clear { since } if !timers.has_come(since, now) => Trigger::Undecided,
+        trigger => trigger,
+    }
+}
+
+impl<'a> RepairContext<'a> {
+    pub fn policy(&self) -> &'a Policy {
+        self.permit.policy
     }
 
-    /// On a node that is not Ready, it is to be expected that its agent's conditions are Unknown.
-    pub fn is_undecided(&self) -> bool {
-        self.trigger() == Trigger::Undecided && self.state.node.is_ready()
+    /// The action's trigger, preconditions included.
+    pub fn trigger(&mut self) -> Trigger {
+        settled(self.input.trigger(&self.state, self.policy(), self.permit.action), self.timers, self.input.now)
     }
 
-    pub fn has_edited_steps(&self) -> bool {
-        self.spec.steps != self.repair.spec.steps
+    pub fn fault(&mut self) -> Trigger {
+        fault_on(self.input, &self.state, self.permit, self.timers)
     }
 
-    pub fn is_in_window(&self) -> bool {
-        self.policy.is_in_window(self.action, self.input.wall_clock)
+    /// Whether it is maintenance: by what holds now, or else by what started the repair.
+    pub fn is_planned(&self) -> bool {
+        self.input
+            .are_only_notices_uncured(&self.state, self.policy(), self.permit.action)
+            .unwrap_or(self.repair.status.planned)
     }
 
-    /// Waits for a condition that is Unknown, and fails once that has lasted for `timeout`.
-    pub fn wait_for_evidence(&self, timers: &mut AttemptTimers, what: &str, timeout: Duration) -> NextMove {
-        let since = *timers.unknown_since.get_or_insert(self.input.now);
-        timers.waits_for_evidence = true;
-        if self.input.now.saturating_sub(since) < timeout {
-            return NextMove::Hold("NoEvidence", format!("nothing starts while {what}"));
-        }
+    pub fn has_come(&mut self, time: Duration) -> bool {
+        self.timers.has_come(time, self.input.now)
+    }
+
+    pub fn is_overdue(&mut self, timeout: Duration) -> bool {
+        self.timers.is_overdue(timeout, self.input.now)
+    }
+
+    /// Waits, and stops the repair with this reason and message once that has lasted for `timeout`.
+    pub fn wait_at_most(&mut self, wait: Wait, timeout: Duration, reason: RepairReason, message: String) -> Transition {
+        let since = *self.timers.current.impatient_since.get_or_insert(self.input.now);
+        self.timers.current.is_impatient = true;
+        if self.has_come(since + timeout) { Transition::Stop(reason, message) } else { Transition::Wait(wait) }
+    }
+
+    /// `cause` completes the words "since" and "while".
+    pub fn wait_for_evidence(&mut self, cause: &str, timeout: Duration) -> Transition {
         let message =
-            format!("there is no telling whether the node is healthy, since {what}: check its agent and probes");
-        NextMove::End(RepairReason::NoEvidence, message)
+            format!("there is no telling whether the node is healthy, since {cause}: check its agent and probes");
+        self.wait_at_most(Wait::Evidence(cause.into()), timeout, RepairReason::NoEvidence, message)
     }
 }

@@ -1,6 +1,7 @@
 //! The Events that a repair raises on its Node.
 
-use crate::api::{AttemptResult, Phase, Repair, RepairStatus};
+use crate::action::repairs::history::was_postponed;
+use crate::api::{AttemptResult, Phase, Repair, RepairReason, RepairStatus};
 use crate::telemetry::events::NodeEvent;
 use crate::text::{MESSAGE_LIMIT, one_line};
 
@@ -31,10 +32,15 @@ pub fn of_write(before: Option<&RepairStatus>, repair: &Repair) -> Vec<NodeEvent
         phase if phase == before.map_or(Phase::Running, |before| before.phase) => {}
         Phase::Running => {}
         Phase::Succeeded => add(false, "RepairSucceeded", &status.message),
+        Phase::Failed if !status.waits_for_ack => add(true, "RepairFailed", &status.message),
         Phase::Failed => {
             add(true, "RepairFailed", &format!("{}; it waits for `nodepulse ack {}`", status.message, repair.name))
         }
-        Phase::Cancelled => add(false, "RepairCancelled", &status.message),
+        Phase::Cancelled => add(
+            was_postponed(status) && status.reason != RepairReason::WindowClosed,
+            "RepairCancelled",
+            &status.message,
+        ),
     }
     events
 }

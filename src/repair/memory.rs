@@ -2,37 +2,10 @@
 
 use std::time::Duration;
 
-use crate::snapshot::DrainProgress;
+use crate::action::drain::DrainReport;
+use crate::snapshot::Condition;
 use crate::text::Text;
 use crate::time::Timestamp;
-
-#[derive(Default)]
-pub struct RepairMemory {
-    /// The number of the attempt that the timers are for.
-    attempt: usize,
-    pub(super) timers: AttemptTimers,
-    /// The latest report of each task, with the number of its attempt.
-    reports: Vec<(usize, TaskKind, StepReport)>,
-    /// The latest progress of a drain, with the number of its attempt.
-    drain: Option<(usize, DrainProgress)>,
-}
-
-/// Times are on the controller's observed clock.
-#[derive(Default)]
-pub(super) struct AttemptTimers {
-    /// From when the step's timeout counts. `None` while it does not.
-    pub started: Option<Duration>,
-    /// Since when the repair has waited for a condition that is Unknown.
-    pub unknown_since: Option<Duration>,
-    /// Whether the latest decision was such a wait.
-    pub waits_for_evidence: bool,
-    /// Since when the node has been healthy without a break.
-    pub healthy_since: Option<Duration>,
-    /// Whether the trigger has been false since the step.
-    pub trigger_was_clear: bool,
-    /// The heartbeats of the conditions when `verifySeconds` had passed.
-    pub last_heartbeats: Option<Vec<(Text, Option<Timestamp>)>>,
-}
 
 /// Something that the controller does for a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,50 +18,119 @@ pub enum TaskKind {
     DeleteObject,
 }
 
-/// How a task ended, with a line for a person.
+/// How one run of a task ended, with a line for a person.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StepReport {
     Done(String),
     /// The step cannot cure the node, and the next may be tried.
     Failed(String),
-    /// The step lacks a permission or its template.
-    NotPossible(String),
-    /// The task is to be run again.
+    /// Nothing was done, as for lack of a permission or a template. The task is run again.
+    Refused(String),
+    /// It may have been done, or has something to wait for. The task is run again.
     Unfinished(String),
 }
 
-impl RepairMemory {
-    /// Call it before each decision. It starts the timers afresh if the repair has a new attempt.
-    pub(super) fn follow_attempt(&mut self, attempt: usize) {
-        if std::mem::replace(&mut self.attempt, attempt) != attempt {
-            self.timers = AttemptTimers::default();
-        }
-        if !std::mem::take(&mut self.timers.waits_for_evidence) {
-            self.timers.unknown_since = None;
-        }
+/// What the controller's own calls have brought, each with the number of its attempt.
+#[derive(Default)]
+pub struct RepairReports {
+    tasks: Vec<(usize, TaskKind, StepReport)>,
+    drain: Option<(usize, DrainReport)>,
+    pub is_task_running: bool,
+}
+
+/// Times are on the controller's observed clock.
+#[derive(Clone, Default)]
+pub struct RepairTimers {
+    /// The number of the attempt that `current` is for.
+    attempt: usize,
+    pub(super) current: AttemptTimers,
+    /// The number of the latest attempt that may have cured the node, and the conditions as they were at its end.
+    pub(super) at_last_cure: Option<(usize, Heartbeats)>,
+    /// The earliest time at which something that the last decision waited for runs out.
+    pub wake_at: Option<Duration>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct AttemptTimers {
+    /// From when the step's timeout counts. `None` while it does not.
+    pub started: Option<Duration>,
+    /// Whether the agent has been seen to take the attempt up.
+    pub is_taken_up: bool,
+    /// Since when every decision has waited for something that the repair gives up on in the end.
+    pub impatient_since: Option<Duration>,
+    pub is_impatient: bool,
+    /// Since when the node has been healthy without a break.
+    pub healthy_since: Option<Duration>,
+    /// Whether the trigger has been false since the step.
+    pub trigger_was_clear: bool,
+    /// The conditions as they were when `verifySeconds` had passed.
+    pub when_verified: Option<Heartbeats>,
+    /// Since when the Node has been on its way out.
+    pub deleted_since: Option<Duration>,
+}
+
+/// When each of some conditions was last written, by its writer's clock. So it is only ever tested for a change.
+#[derive(Clone)]
+pub(super) struct Heartbeats(Vec<(Text, Option<Timestamp>, Option<Timestamp>)>);
+
+impl Heartbeats {
+    pub fn of<'a>(conditions: impl Iterator<Item = &'a Condition>) -> Self {
+        Self(conditions.map(|found| (Text::clone(&found.type_), found.heartbeat, found.transition)).collect())
     }
 
-    pub fn task_ended(&mut self, attempt: usize, kind: TaskKind, report: StepReport) {
-        self.reports.retain(|(number, of, _)| (*number, *of) != (attempt, kind));
-        self.reports.push((attempt, kind, report));
-    }
-
-    pub(super) fn report(&self, attempt: usize, kind: TaskKind) -> Option<&StepReport> {
-        self.reports.iter().find(|(number, of, _)| (*number, *of) == (attempt, kind)).map(|(.., report)| report)
-    }
-
-    pub fn drain_progressed(&mut self, attempt: usize, progress: DrainProgress) {
-        self.drain = Some((attempt, progress));
-    }
-
-    pub(super) fn drain(&self, attempt: usize) -> Option<&DrainProgress> {
-        self.drain.as_ref().filter(|(number, _)| *number == attempt).map(|(_, progress)| progress)
+    pub fn is_written_since(&self, condition: &Condition) -> bool {
+        !self.0.contains(&(Text::clone(&condition.type_), condition.heartbeat, condition.transition))
     }
 }
 
-impl AttemptTimers {
-    /// How long the attempt has taken, without the time before its last pause.
-    pub fn elapsed(&mut self, now: Duration) -> Duration {
-        now.saturating_sub(*self.started.get_or_insert(now))
+impl StepReport {
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Done(_) | Self::Failed(_))
+    }
+}
+
+impl RepairReports {
+    pub fn task_ended(&mut self, attempt: usize, kind: TaskKind, report: StepReport) {
+        self.tasks.retain(|(number, of, _)| (*number, *of) != (attempt, kind));
+        self.tasks.push((attempt, kind, report));
+        self.is_task_running = false;
+    }
+
+    pub(super) fn task(&self, attempt: usize, kind: TaskKind) -> Option<&StepReport> {
+        self.tasks.iter().find(|(number, of, _)| (*number, *of) == (attempt, kind)).map(|(.., report)| report)
+    }
+
+    pub fn drain_progressed(&mut self, attempt: usize, report: DrainReport) {
+        self.drain = Some((attempt, report));
+    }
+
+    pub(super) fn drain(&self, attempt: usize) -> Option<&DrainReport> {
+        self.drain.as_ref().filter(|(number, _)| *number == attempt).map(|(_, report)| report)
+    }
+}
+
+impl RepairTimers {
+    /// The timers with which the next decision begins. A new attempt has new ones.
+    pub(super) fn for_attempt(&self, attempt: usize) -> Self {
+        let mut current = if self.attempt == attempt { self.current.clone() } else { AttemptTimers::default() };
+        if !std::mem::take(&mut current.is_impatient) {
+            current.impatient_since = None;
+        }
+        Self { attempt, current, at_last_cure: self.at_last_cure.clone(), wake_at: None }
+    }
+
+    /// Whether `time` has come. If not, the repair is decided on again then. Every comparison with the clock goes
+    /// through here, so that no wait lacks its deadline.
+    pub(super) fn has_come(&mut self, time: Duration, now: Duration) -> bool {
+        if now < time {
+            self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        now >= time
+    }
+
+    /// Whether the attempt has taken `timeout`, without the time before its last hold.
+    pub(super) fn is_overdue(&mut self, timeout: Duration, now: Duration) -> bool {
+        let started = *self.current.started.get_or_insert(now);
+        self.has_come(started + timeout, now)
     }
 }

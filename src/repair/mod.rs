@@ -1,30 +1,40 @@
-//! Takes a repair through its steps. Nothing here does I/O or reads a clock.
+//! Takes a repair through its steps, by the six rules of `docs/repair.md`. Nothing here does I/O or reads a clock.
 //!
 //! A `NodeRepair` holds all that must outlast a restart: its phase, and each attempt at a step. The controller keeps only
-//! timers and the reports of its own tasks (`memory`), and a new leader starts those from zero.
+//! timers and the reports of its own calls (`memory`), and a new leader starts those from zero.
 //!
-//! When `action` lets a repair start, `start` makes the object, within the `limit`. From then on `progress` gives its next
-//! status: it ends an `attempt` by what was reported, asks `verify` whether the node is cured, and otherwise orders the
-//! `next_step`. `task` says what the controller has to do for a step, and `order` what the agent has to.
+//! When `action` lets a repair start, `start` makes the object. From then on [`decide`] is the one decision: it reads the
+//! repair's `state`, finds a transition, and returns the next `status` with the drain or `task` to run.
+//!
+//! | question | answered in |
+//! |---|---|
+//! | Have people let the repair go on? The agent asks this too, in `order`. | `permit` |
+//! | May this step go ahead? | `gates` |
+//! | How has the attempt ended? | `attempt` |
+//! | Is the node cured, healthy or sick? | `verify` |
+//! | Has another Node taken a deleted one's place? | `replacement` |
 
 mod attempt;
 mod context;
+mod decide;
 pub mod events;
-mod limit;
+mod gates;
 mod memory;
-mod next_step;
 pub mod order;
-mod progress;
+pub mod permit;
+mod replacement;
 mod start;
+mod state;
+mod status;
 mod task;
 #[cfg(test)]
 mod tests;
-mod transition;
 mod verify;
+mod wait;
 
-pub use limit::has_expired;
-pub use memory::{RepairMemory, StepReport, TaskKind};
-pub use progress::next_status;
+pub use decide::{RepairDecision, decide};
+pub use gates::lacks_finalizer;
+pub use memory::{RepairReports, RepairTimers, StepReport, TaskKind};
 pub use start::new_repair;
-pub use task::{StepTask, next_task, object_deletions};
-pub use transition::uninstalled;
+pub use status::uninstalled;
+pub use task::{StepTask, object_deletions};

@@ -5,13 +5,14 @@
 //! it notes the attempt in its state folder, and only then runs it. A later process that finds the write or the note does
 //! not run it again.
 
-use crate::action::with_outside_edits;
-use crate::api::{AttemptResult, Mode, Repair, StepKind};
-use crate::policy::scope::{is_exempt, targets};
-use crate::policy::silence::freezes_repair;
+use super::permit::may_begin;
+use crate::api::{AttemptResult, Repair, StepKind};
+use crate::policy::scope::targets;
 use crate::policy::{Policies, Policy};
-use crate::snapshot::{AgentAnswer, Effect, NodeSnapshot, RepairLinkState, RepairRight};
+use crate::snapshot::{AgentAnswer, NodeSnapshot, RepairRight};
 use crate::time::Timestamp;
+
+pub const RESTARTED: &str = "the agent was restarted during the step, and does not repeat it";
 
 pub struct OrderInput<'a> {
     pub repair: &'a Repair,
@@ -19,6 +20,7 @@ pub struct OrderInput<'a> {
     pub node: &'a NodeSnapshot,
     /// The kernel's.
     pub boot_id: &'a str,
+    /// What its flags allow.
     pub allowed: &'a [RepairRight],
     /// The attempts in the state folder.
     pub noted: &'a [AgentAnswer],
@@ -57,34 +59,6 @@ pub fn is_for_an_agent(repair: &Repair) -> bool {
     repair.status.open_attempt().is_some_and(|attempt| attempt.kind.is_done_by_agent())
 }
 
-/// Whether the Node is still given over to this repair: nobody has exempted or uncordoned it, or taken its taint off.
-pub fn node_allows(repair: &Repair, node: &NodeSnapshot) -> bool {
-    let record = with_outside_edits(node.action_record(), node);
-    let is_drained = repair.status.attempts.iter().any(|attempt| attempt.kind == StepKind::Drain);
-    node.uid == repair.spec.node_uid
-        && !is_exempt(node, &repair.spec.policy_name)
-        && record.applied.get(&repair.spec.policy_name, &repair.spec.action_name).is_some_and(|applied| {
-            applied
-                .repair
-                .as_ref()
-                .is_some_and(|link| link.name == repair.name && link.state == RepairLinkState::Active)
-                && applied.removed_by_hand.is_empty()
-                && (!is_drained || applied.wanted().any(|effect| *effect == Effect::Cordon))
-        })
-}
-
-/// Whether the policy still asks for this repair of this node, now.
-fn policy_allows(repair: &Repair, policy: &Policy, node: &NodeSnapshot, now: Timestamp) -> bool {
-    !policy.is_frozen()
-        && policy.mode == Mode::Enforce
-        && policy.action(&repair.spec.action_name).is_some_and(|action| {
-            targets(policy, action, node)
-                && action.repair.as_ref().is_some_and(|spec| spec.steps == repair.spec.steps)
-                && policy.is_in_window(action, now)
-                && !freezes_repair(node, &policy.name, action)
-        })
-}
-
 pub fn next_move(input: &OrderInput) -> AgentMove {
     let OrderInput { repair, node, .. } = *input;
     let attempt = repair.status.open_attempt().filter(|_| is_for_an_agent(repair) && repair.spec.node_uid == node.uid);
@@ -98,6 +72,7 @@ pub fn next_move(input: &OrderInput) -> AgentMove {
         attempt: number,
         kind: attempt.kind,
         boot_id: input.boot_id.to_owned(),
+        timeout_seconds: step.timeout().as_secs().try_into().ok(),
         result,
         output: output.to_owned(),
     };
@@ -110,10 +85,7 @@ pub fn next_move(input: &OrderInput) -> AgentMove {
         Some(_) if is_own_claim => {}
         // The node is going down or has come up again, which the controller sees for itself.
         Some(_) if attempt.kind == StepKind::Reboot || attempt.boot_id != input.boot_id => return AgentMove::Ignore,
-        Some(_) => {
-            let cause = "the agent was restarted during the step, and does not repeat it";
-            return AgentMove::Answer(answer(Some(AttemptResult::Failed), cause));
-        }
+        Some(_) => return AgentMove::Answer(answer(Some(AttemptResult::Failed), RESTARTED)),
         None => {}
     }
     let refuse = |cause| AgentMove::Answer(answer(Some(AttemptResult::Refused), cause));
@@ -124,12 +96,7 @@ pub fn next_move(input: &OrderInput) -> AgentMove {
             refuse("the order is for another boot: the kubelet reports a boot ID that is not the kernel's")
         }
         Some(right) if !input.allowed.contains(&right) => refuse(right.remedy()),
-        Some(_)
-            if node_allows(repair, node)
-                && input.policy.is_some_and(|policy| policy_allows(repair, policy, node, input.now)) =>
-        {
-            AgentMove::TakeUp(answer(None, ""))
-        }
+        Some(_) if may_begin(repair, input.policy, node, input.now) => AgentMove::TakeUp(answer(None, "")),
         Some(_) => AgentMove::Wait,
     }
 }

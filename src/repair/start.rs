@@ -2,14 +2,16 @@
 
 use chrono::SubsecRound;
 
-use super::limit::{last_treatment, recent_repairs};
-use super::transition::set_reason;
+use super::status::{end, set_wait};
 use super::verify::healthy_conditions;
+use super::wait::Wait;
+use crate::action::repairs::history::ActionHistory;
 use crate::action::{NodeState, PlanInput};
 use crate::api::annotations::ACK;
 use crate::api::{ActionSpec, NodeRepairSpec, Phase, Repair, RepairReason, RepairStatus, TriggerCondition};
 use crate::policy::Policy;
 use crate::text::{MESSAGE_LIMIT, one_line};
+use crate::time::Timestamp;
 
 /// `suffix` makes the name unique. `None` if the action has no repair.
 pub fn new_repair(
@@ -19,26 +21,26 @@ pub fn new_repair(
     action: &ActionSpec,
     suffix: &str,
 ) -> Option<Repair> {
-    let (node, spec, now) = (state.node, action.repair.as_ref()?, input.wall_clock);
-    let earlier = recent_repairs(input.repairs, node, (&policy.name, &action.name), &spec.limit, now);
-    // The fault has returned, so the step that seemed to cure it is not enough. One that was cancelled is not judged.
-    let tried =
-        earlier.iter().filter(|earlier| earlier.status.phase != Phase::Cancelled && earlier.spec.node_uid == node.uid);
-    let tried = tried.filter_map(|earlier| last_treatment(&earlier.status)).map(|attempt| attempt.step).max();
-    let last_step = spec.steps.iter().rposition(|step| step.drain.is_none()).unwrap_or(0) + 1;
+    let (node, spec, now) = (state.node, action.repair.as_ref()?, input.wall_clock.trunc_subsecs(0));
+    let history = ActionHistory::of(input.repairs, node, &policy.name, &action.name);
+    let planned = input.is_planned(state, policy, action);
     let mut status = RepairStatus {
+        number: input.repairs.of_node(&node.name).next_back().map_or(0, |last| last.status.number).saturating_add(1),
         ack: node.annotation(ACK).unwrap_or_default().to_owned(),
-        first_step: tried.map_or(1, |step| (step + 1).min(last_step)),
+        // A notice that comes back is new work, and no sign that a step has failed.
+        first_step: if planned { 1 } else { history.first_step(spec, now) },
         healthy_at_start: healthy_conditions(input.policies, node),
-        planned: input.is_planned(state, policy, action),
+        planned,
+        fault_time: Some(fault_time(input, state, policy, action).trunc_subsecs(0)),
         domain: policy.budget.topology_key.as_ref().and_then(|key| node.label(key)).map(str::to_owned),
         ..RepairStatus::default()
     };
-    if earlier.len() >= spec.limit.count() {
+    // A planned repair does not start while it is at its limit.
+    if !planned && history.at_limit_until(&spec.limit, false, now).is_some() {
         let message = format!("the fault has returned, and the limit of {} is reached", spec.limit);
-        set_reason(&mut status, RepairReason::LimitReached, &message, now);
+        end(&mut status, Phase::Failed, RepairReason::LimitReached, &message, now);
     } else {
-        set_reason(&mut status, RepairReason::Starting, "the action's effects are being applied", now);
+        set_wait(&mut status, &Wait::Effects, now);
     }
     let trigger = input.holding(state, policy, action).into_iter().map(|(_, found)| TriggerCondition {
         type_: found.type_.to_string(),
@@ -50,16 +52,27 @@ pub fn new_repair(
     let prefix = node.name[..node.name.floor_char_boundary(180)].trim_end_matches(['.', '-']);
     Some(Repair {
         name: format!("{prefix}-{}-{suffix}", action.name),
-        created: now.trunc_subsecs(0),
+        created: now,
         spec: NodeRepairSpec {
             node_name: node.name.to_string(),
             node_uid: node.uid.clone(),
             policy_name: policy.name.clone(),
             action_name: action.name.clone(),
             trigger: trigger.collect(),
-            steps: spec.steps.clone(),
+            steps: spec.steps.as_slice().into(),
         },
         status,
         ..Repair::default()
     })
+}
+
+/// When the fault began: as long ago as this controller has seen it, or as its condition says, whichever is earlier. A
+/// Node's siblings may have joined together with it, so the time is always later than that.
+fn fault_time(input: &PlanInput, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Timestamp {
+    let began = input.uncured(state, policy, action).into_iter().flat_map(|(_, found)| {
+        let seen = state.history.status_since(state.node, &found.type_);
+        seen.map(|since| input.wall_clock - input.now.saturating_sub(since)).into_iter().chain(found.transition)
+    });
+    let joined = Timestamp::from_timestamp(state.node.created.saturating_add(1), 0).unwrap_or_default();
+    began.min().unwrap_or(input.wall_clock).max(joined)
 }

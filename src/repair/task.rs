@@ -2,8 +2,9 @@
 //!
 //! Each task can be run twice with the effect of once, so a new leader simply runs it again.
 
-use super::memory::{RepairMemory, StepReport, TaskKind};
-use crate::api::{AttemptResult, Phase, Repair, RepairAttempt, StepKind, TemplateRef};
+use super::memory::{RepairReports, StepReport, TaskKind};
+use super::wait::Wait;
+use crate::api::{AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StepTask {
@@ -12,32 +13,35 @@ pub struct StepTask {
     pub repair: Repair,
     /// The number of the attempt, from 1.
     pub attempt: usize,
-    pub template: Option<TemplateRef>,
+}
+
+impl StepTask {
+    pub fn step(&self) -> Option<&RepairStep> {
+        self.repair.step_of(self.repair.status.attempts.get(self.attempt.checked_sub(1)?)?)
+    }
 }
 
 fn task(repair: &Repair, index: usize, kind: TaskKind) -> StepTask {
-    let step = repair.status.attempts.get(index).and_then(|attempt| repair.step_of(attempt));
-    let template = step.and_then(|step| step.remediation.as_ref()).map(|step| step.template_ref.clone());
-    StepTask { kind, repair: repair.clone(), attempt: index + 1, template }
+    StepTask { kind, repair: repair.clone(), attempt: index + 1 }
 }
 
-/// `may_act` is false while the repair is frozen, or none of its maintenance windows is open.
-pub fn next_task(repair: &Repair, memory: &RepairMemory, may_act: bool) -> Option<StepTask> {
+/// `wait` is what the repair waits for, if it goes on as it is.
+pub fn next_task(repair: &Repair, reports: &RepairReports, wait: Option<&Wait>) -> Option<StepTask> {
     let status = &repair.status;
+    let goes_ahead = wait.is_some_and(|wait| wait.reason() == RepairReason::StepRunning);
     let kind_for = |index: usize, attempt: &RepairAttempt| {
-        let is_open =
-            |kind| memory.report(index + 1, kind).is_none_or(|report| matches!(report, StepReport::Unfinished(_)));
-        let is_current = status.phase == Phase::Running && index + 1 == status.attempts.len();
         let kind = match (attempt.kind, attempt.result) {
-            (StepKind::DeleteNode, None) if is_current && may_act => TaskKind::DeleteNode,
+            (StepKind::DeleteNode, None) if goes_ahead => TaskKind::DeleteNode,
             _ if !attempt.has_object => return None,
-            _ if status.phase != Phase::Running => TaskKind::DeleteObject,
-            (_, None) if is_current && may_act => TaskKind::CreateObject,
-            (_, Some(AttemptResult::Completed)) if is_current => TaskKind::CheckObject,
+            _ if status.phase != Phase::Running || wait == Some(&Wait::RemediatorToLetGo) => TaskKind::DeleteObject,
+            (_, None) if goes_ahead => TaskKind::CreateObject,
+            (_, Some(AttemptResult::Completed)) if matches!(wait, Some(Wait::Recovery(_) | Wait::Evidence(_))) => {
+                TaskKind::CheckObject
+            }
             (_, Some(AttemptResult::TimedOut)) => TaskKind::MarkTimedOut,
             _ => return None,
         };
-        is_open(kind).then(|| task(repair, index, kind))
+        (!reports.task(index + 1, kind).is_some_and(StepReport::is_final)).then(|| task(repair, index, kind))
     };
     status.attempts.iter().enumerate().rev().find_map(|(index, attempt)| kind_for(index, attempt))
 }

@@ -1,28 +1,36 @@
-//! Whether a step has cured the node, or a healthy replacement has taken its place.
+//! How a node under repair is: cured, merely healthy, or sick.
 
 use std::time::Duration;
 
 use super::context::RepairContext;
-use super::memory::AttemptTimers;
-use crate::action::{NodeState, PlanInput, Trigger};
-use crate::api::{ActionSpec, AttemptResult, Repair, RepairAttempt, Severity, StepKind};
+use super::memory::Heartbeats;
+use super::wait::Wait;
+use crate::action::{TermMeaning, Trigger, meaning};
+use crate::api::{Severity, StepKind};
 use crate::condition::assess::Health;
 use crate::condition::ownership::{Owners, owners};
-use crate::policy::scope::targets;
+use crate::policy::Policies;
 use crate::policy::silence::of_condition;
-use crate::policy::{Policies, Policy};
-use crate::snapshot::NodeSnapshot;
-use crate::text::Text;
+use crate::snapshot::{Condition, NodeSnapshot};
 
-const READY: &str = "Ready";
+pub const READY: &str = "Ready";
 pub const TRIGGER_UNKNOWN: &str = "the trigger is Unknown";
+
+/// What a node has to show.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standard {
+    /// The latest step has done its job.
+    Cured,
+    /// It can take work, whatever became of the steps. A notice may remain.
+    Healthy,
+}
 
 /// Each text completes the words "since" and "while".
 #[derive(Debug, PartialEq)]
 pub enum Verification {
     Verified,
-    /// The node is healthy, but not yet for long enough.
-    UnderWay,
+    /// Nothing is wrong with the node, but that has not been seen for long enough.
+    UnderWay(Wait),
     Sick(String),
     /// The trigger was false after the step, and is due again.
     Relapsed,
@@ -43,106 +51,82 @@ pub fn healthy_conditions(policies: &Policies, node: &NodeSnapshot) -> Vec<Strin
     node.is_ready().then_some(READY).into_iter().chain(ours).map(str::to_owned).collect()
 }
 
+/// The conditions that were healthy at the start and are not now, each with its health.
+fn worsened<'a>(context: &RepairContext<'a>) -> Vec<(&'a str, Health)> {
+    let node = context.state.node;
+    let (owners, silences) = (owners(context.input.policies, node), node.silences());
+    let health = |type_: &'a String| match owners.get(type_.as_str()) {
+        _ if type_ == READY => (!node.is_ready()).then_some((READY, Health::Unhealthy)),
+        // A person has said that nothing is to start for it, and that includes a harsher step.
+        Some(owner) if of_condition(&silences, &owner.name, type_).is_some() => None,
+        _ => Some((type_.as_str(), health_of(&owners, node, type_).filter(|health| *health != Health::Healthy)?)),
+    };
+    context.repair.status.healthy_at_start.iter().filter_map(health).collect()
+}
+
 /// The worst of the conditions that were healthy at the start, unless all are so again.
 pub fn new_problem(context: &RepairContext) -> Option<Verification> {
-    let (node, mut unknown) = (context.state.node, None);
-    let owners = owners(context.input.policies, node);
-    let silences = node.silences();
-    // A person has said that nothing is to start for these, and that includes a harsher step.
-    let is_silenced =
-        |type_: &str| owners.get(type_).is_some_and(|it| of_condition(&silences, &it.name, type_).is_some());
-    for type_ in context.repair.status.healthy_at_start.iter().filter(|type_| !is_silenced(type_)) {
-        match health_of(&owners, node, type_) {
-            _ if type_ == READY && !node.is_ready() => return Some(Verification::Sick("the node is not Ready".into())),
-            Some(Health::Unhealthy) => {
-                return Some(Verification::Sick(format!("the node has the new problem {type_}")));
-            }
-            Some(Health::Unknown) => unknown = unknown.or(Some(Verification::Unknown(format!("{type_} is Unknown")))),
-            Some(Health::Healthy) | None => {}
-        }
-    }
-    unknown
+    Some(match worsened(context).into_iter().min_by_key(|(_, health)| *health != Health::Unhealthy)? {
+        (READY, _) => Verification::Sick("the node is not Ready".into()),
+        (type_, Health::Unhealthy) => Verification::Sick(format!("the node has the new problem {type_}")),
+        (type_, _) => Verification::Unknown(format!("{type_} is Unknown")),
+    })
 }
 
-/// The trigger as verification reads it. A condition that a policy wants, and that is missing, is not known to be false.
-fn trigger(input: &PlanInput, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Trigger {
-    let is_unreported =
-        |type_: &str| state.node.condition(type_).is_none() && owners(input.policies, state.node).contains_key(type_);
-    match input.trigger_for_verification(state, policy, action) {
-        Trigger::Clear { since } if since > input.now || action.when.terms().any(|term| is_unreported(&term.type_)) => {
-            Trigger::Undecided
-        }
-        trigger => trigger,
-    }
+/// The conditions by which the node is sick: `Ready`, the faults of the trigger, and problems that have come since the
+/// start. A notice is none, and neither is an older problem that this repair is not for.
+pub fn symptoms<'a>(context: &RepairContext<'a>) -> Vec<&'a Condition> {
+    let RepairContext { input, state, permit, .. } = context;
+    let is_fault =
+        |term| !matches!(meaning(input.policies, state.node, term), TermMeaning::Healthy | TermMeaning::Notice);
+    let uncured = input.uncured(state, permit.policy, permit.action).into_iter().filter(|(term, _)| is_fault(term));
+    let new = worsened(context).into_iter().filter(|(_, health)| *health == Health::Unhealthy).map(|(type_, _)| type_);
+    let types = new.chain((!state.node.is_ready()).then_some(READY));
+    uncured.map(|(_, found)| found).chain(types.filter_map(|type_| state.node.condition(type_))).collect()
 }
 
-/// How the node stands after `attempt`.
-pub fn verify(context: &RepairContext, attempt: &RepairAttempt, timers: &mut AttemptTimers) -> Verification {
-    let RepairContext { input, state, policy, action, .. } = context;
-    // No new boot follows a reboot that no agent took up, and a node that has recovered needs no harsher step.
-    let is_reboot = attempt.kind == StepKind::Reboot && attempt.result != Some(AttemptResult::Skipped);
-    let node = state.node;
-    let is_old_boot = is_reboot && node.boot_id.as_deref().unwrap_or_default() == attempt.boot_id;
-    let trigger = trigger(input, state, policy, action);
-    timers.trigger_was_clear |= matches!(trigger, Trigger::Clear { .. }) && !is_old_boot;
-    let finding = match trigger {
+pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
+    let (node, status, now) = (context.state.node, &context.repair.status, context.input.now);
+    let reboot = status.last_cure().filter(|attempt| attempt.kind == StepKind::Reboot && attempt.may_have_run());
+    let is_old_boot = standard == Standard::Cured
+        && reboot.is_some_and(|attempt| node.boot_id.as_deref().unwrap_or_default() == attempt.boot_id);
+    let fault = context.fault();
+    context.timers.current.trigger_was_clear |= matches!(fault, Trigger::Clear { .. }) && !is_old_boot;
+    let was_clear = context.timers.current.trigger_was_clear;
+    // A notice that comes back, as for the next update, is new work and no relapse.
+    let is_excused = context.is_planned() && (was_clear || standard == Standard::Healthy);
+    let finding = match fault {
         Trigger::Undecided if node.is_ready() => Some(Verification::Unknown(TRIGGER_UNKNOWN.into())),
         _ if is_old_boot => Some(Verification::Sick("the node has not booted again".into())),
-        Trigger::Holds { due } if timers.trigger_was_clear && due <= input.now => Some(Verification::Relapsed),
-        Trigger::Holds { .. } => Some(Verification::Sick("the trigger still holds".into())),
-        _ if !node.is_ready() && (is_reboot || trigger == Trigger::Undecided) => {
+        Trigger::Holds { due } if !is_excused && was_clear && context.has_come(due) => Some(Verification::Relapsed),
+        Trigger::Holds { .. } if !is_excused => Some(Verification::Sick("the trigger still holds".into())),
+        _ if !node.is_ready() && (reboot.is_some() || fault == Trigger::Undecided) => {
             Some(Verification::Sick("the node is not Ready".into()))
         }
         _ => new_problem(context),
     };
+    let timers = &mut context.timers.current;
     if let Some(finding) = finding {
-        (timers.healthy_since, timers.last_heartbeats) = (None, None);
+        (timers.healthy_since, timers.when_verified) = (None, None);
         return finding;
     }
     // A fault can come and go between two decisions, as during a list. The node's history has it all the same.
-    let cleared = if let Trigger::Clear { since } = trigger { Some(since) } else { None };
-    let guarded = context.repair.status.healthy_at_start.iter().map(String::as_str).chain(is_reboot.then_some(READY));
-    let changed = guarded.filter_map(|type_| state.history.status_since(node, type_)).chain(cleared);
-    let healthy_since = changed.fold(*timers.healthy_since.get_or_insert(input.now), Duration::max);
-    if input.now < healthy_since + context.spec.verify_for() {
-        timers.last_heartbeats = None;
-        return Verification::UnderWay;
+    let cleared = if let Trigger::Clear { since } = fault { Some(since) } else { None };
+    let guarded = status.healthy_at_start.iter().map(String::as_str).chain(reboot.map(|_| READY));
+    let changed = guarded.filter_map(|type_| context.state.history.status_since(node, type_)).chain(cleared);
+    let healthy_since = changed.fold(*timers.healthy_since.get_or_insert(now), Duration::max);
+    let needed = context.permit.spec.verify_for();
+    if !context.has_come(healthy_since + needed) {
+        context.timers.current.when_verified = None;
+        return Verification::UnderWay(Wait::Health(needed.as_secs()));
     }
     // A condition keeps its status for minutes after its agent has died. Only a later heartbeat vouches for the whole time.
-    let named = action.when.terms().map(|term| &term.type_).chain(&context.repair.status.healthy_at_start);
-    let ours = named.filter_map(|type_| node.condition(type_)).filter(|found| node.is_ours(found));
-    let heartbeats: Vec<_> = ours.map(|found| (Text::clone(&found.type_), found.heartbeat)).collect();
-    let earlier = timers.last_heartbeats.get_or_insert_with(|| heartbeats.clone());
-    if heartbeats.iter().any(|heartbeat| earlier.contains(heartbeat)) {
-        Verification::UnderWay
-    } else {
+    let named = context.permit.action.when.terms().map(|term| &term.type_).chain(&status.healthy_at_start);
+    let mut ours = named.filter_map(|type_| node.condition(type_)).filter(|found| node.is_ours(found));
+    let earlier = context.timers.current.when_verified.get_or_insert_with(|| Heartbeats::of(node.conditions.iter()));
+    if ours.all(|found| earlier.is_written_since(found)) {
         Verification::Verified
+    } else {
+        Verification::UnderWay(Wait::Heartbeat(needed.as_secs()))
     }
-}
-
-/// The new Node that has been Ready and untriggered for longest, and since when. Each replaces only one deleted Node.
-pub fn best_replacement<'a>(
-    input: &PlanInput<'a>,
-    repair: &Repair,
-    policy: &Policy,
-    action: &ActionSpec,
-) -> Option<(Duration, &'a Text)> {
-    // A provisioner may start the replacement during the drain, so it need only be newer than the repair.
-    let is_new = |node: &NodeSnapshot| node.created >= repair.created.timestamp() && node.uid != repair.spec.node_uid;
-    let is_taken = |node: &NodeSnapshot| {
-        let mut since_created = input
-            .repairs
-            .iter()
-            .filter(|other| other.status.completion_time.is_some_and(|time| time.timestamp() >= node.created));
-        since_created.any(|other| other.status.replacement.as_deref() == Some(&node.name))
-    };
-    let candidates = input
-        .nodes
-        .all()
-        .filter(|state| is_new(state.node) && state.node.is_ready() && targets(policy, action, state.node));
-    let healthy = candidates.filter(|state| !is_taken(state.node)).filter_map(|state| {
-        let Trigger::Clear { since } = trigger(input, &state, policy, action) else { return None };
-        Some((since.max(state.history.status_since(state.node, READY)?), &state.node.name))
-    });
-    healthy.min()
 }

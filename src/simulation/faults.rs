@@ -6,12 +6,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::agent::SimulatedAgent;
-use super::checker::{BUDGET, STALE_AFTER, TAINT};
-use super::controller::SimulatedController;
-use super::network::{Connection, Link};
-use super::server::{Server, Storage};
+use super::checker::{self, BUDGET, Facts, STALE_AFTER, TAINT};
+use super::parts::{FlagProbes, agent, controller, node_as_json, policy};
 use crate::api::{ConditionStatus, PolicyStatus};
+use crate::cluster::PolicyCache;
+use crate::memory::{
+    Connection, Happening, Link, MemoryAgent, MemoryController, Network, Server, ServerEvent, Storage,
+};
 use crate::snapshot::{Author, NodeSnapshot, Stored, Taint};
 use crate::testing::{at, condition};
 
@@ -74,10 +75,14 @@ const FAULTS: [(Fault, usize); 20] = [
 
 pub struct Simulation {
     rng: Rng,
-    now: Duration,
-    server: Server,
-    agents: Vec<SimulatedAgent>,
-    controllers: Vec<SimulatedController>,
+    network: Network,
+    agents: Vec<MemoryAgent<FlagProbes>>,
+    boot_ids: Vec<String>,
+    controllers: Vec<MemoryController>,
+    /// For the checker: every version of every Node since the last check, and what only the test knows.
+    history: Vec<Value>,
+    facts: Facts,
+    writes_checked: usize,
     /// Of etcd, from the start of the round before this one. There is none just after a restore.
     snapshot: Option<Storage>,
     /// How many taints came with copied or restored Nodes. They stay even if they exceed the budget.
@@ -110,25 +115,30 @@ impl Simulation {
     pub fn new(seed: u64) -> Self {
         // Backoffs take their jitter from the thread's own generator.
         fastrand::seed(seed);
-        let (mut rng, now) = (Rng::with_seed(seed), Duration::ZERO);
-        let agents = (0..NODES).map(|node| SimulatedAgent::new(&name(node), "first boot", now)).collect();
-        let controllers = (0..2).map(|_| SimulatedController::new(&mut rng, now)).collect();
+        let network = Network::new(Server::starting_at(at(0)), seed);
+        network.server().journal = Some(Vec::new());
         let mut this = Self {
-            rng,
-            now,
-            server: Server::default(),
-            agents,
-            controllers,
+            rng: Rng::with_seed(seed),
+            agents: (0..NODES).map(|node| agent(&name(node), &network)).collect(),
+            boot_ids: vec!["first boot".into(); NODES],
+            controllers: (0..2).map(|_| controller(&network, NODES)).collect(),
+            network,
+            history: Vec::new(),
+            facts: Facts::default(),
+            writes_checked: 0,
             snapshot: None,
             brought_taints: 0,
             busy: None,
         };
-        this.server.facts.skews = [(name(3), 3 * 3600), (name(4), -3 * 3600)].into();
-        this.server.create_policy(&the_policy());
+        for (node, hours) in [(3, 3), (4, -3)] {
+            this.facts.skews.insert(name(node), hours * 3600);
+            this.agents[node].clock_skew = chrono::TimeDelta::hours(hours);
+        }
+        this.create_policy();
         (0..NODES).for_each(|node| this.register(node));
         this.recover();
-        this.snapshot = Some(this.server.stored.clone());
-        this.server.stored.revision += OTHER_WRITES;
+        this.snapshot = Some(this.network.server().stored.clone());
+        this.network.server().stored.revision += OTHER_WRITES;
         this
     }
 
@@ -137,8 +147,9 @@ impl Simulation {
         let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
         let (mut counts, mut slowest) = (BTreeMap::<_, u64>::new(), Duration::ZERO);
         for _ in 0..faults.div_ceil(FAULTS_IN_A_ROUND) {
-            let (at_start, restores) = (self.server.stored.clone(), self.server.restores);
-            self.server.stored.revision += OTHER_WRITES;
+            let at_start = self.network.server().stored.clone();
+            let restores = self.network.server().restores;
+            self.network.server().stored.revision += OTHER_WRITES;
             for _ in 0..FAULTS_IN_A_ROUND {
                 let fault = weighted[self.rng.usize(..weighted.len())];
                 *counts.entry(fault).or_default() += 1;
@@ -148,32 +159,55 @@ impl Simulation {
                 (0..steps).for_each(|_| self.step());
             }
             slowest = slowest.max(self.recover());
-            self.snapshot = (restores == self.server.restores).then_some(at_start);
+            self.snapshot = (restores == self.network.server().restores).then_some(at_start);
             // Each agent learns of a restore from its next heartbeat.
             if self.snapshot.is_none() {
                 (0..200).for_each(|_| self.step());
             }
         }
         let (total, writes, hours) =
-            (counts.values().sum::<u64>(), self.server.writes_checked, self.now.as_secs_f64() / 3600.0);
+            (counts.values().sum::<u64>(), self.writes_checked, self.network.now().as_secs_f64() / 3600.0);
         format!("{total} faults, {writes} writes, {hours:.1} virtual hours, slowest recovery {slowest:?}: {counts:?}")
     }
 
     fn step(&mut self) {
-        self.now += STEP;
-        let Self { rng, now, server, agents, controllers, .. } = self;
-        for agent in agents {
-            agent.step(server, rng, *now);
-        }
-        for controller in controllers {
-            controller.step(server, rng, *now);
-        }
-        if let Some((node, _)) = self.busy.filter(|(_, until)| self.now < *until) {
-            let (value, taints) = (self.now.as_millis().to_string(), self.rng.u8(..4) == 0);
+        self.network.advance(STEP);
+        self.agents.iter_mut().for_each(MemoryAgent::step);
+        self.controllers.iter_mut().for_each(MemoryController::step);
+        let now = self.network.now();
+        if let Some((node, _)) = self.busy.filter(|(_, until)| now < *until) {
+            let (value, taints) = (now.as_millis().to_string(), self.rng.u8(..4) == 0);
             self.meddle(node, |node| {
                 node.annotations = vec![("busy".into(), value.into())];
                 meddle_with(node, Fault::ForeignTaint, taints);
             });
+        }
+    }
+
+    /// Holds the history so far to the rules, and begins a new one.
+    fn check(&mut self) {
+        for happening in self.network.server().journal.replace(Vec::new()).unwrap() {
+            if let Happening::Stored { object: ServerEvent::Node(node), is_deleted, by_nodepulse } = happening {
+                self.history.push(node_as_json(&node, is_deleted));
+                self.writes_checked += usize::from(by_nodepulse);
+                self.facts.by_others.extend((!by_nodepulse).then(|| node.resource_version.parse::<u64>().unwrap()));
+            }
+        }
+        if let Some((rule, write)) = checker::violations(&self.history, &self.facts).first() {
+            panic!("broke the rule: {rule}\n{write}");
+        }
+        self.begin_history();
+    }
+
+    /// The checker counts only the taints that it sees arrive, so each Node begins bare.
+    fn begin_history(&mut self) {
+        self.history.clear();
+        self.facts.by_others.clear();
+        self.network.server().raised.clear();
+        for node in self.network.server().stored.nodes.values() {
+            let bare = NodeSnapshot { name: node.name.clone(), ..NodeSnapshot::default() };
+            self.history.extend([node_as_json(&bare, false), node_as_json(node, false)]);
+            self.facts.by_others.insert(node.resource_version.parse().unwrap());
         }
     }
 
@@ -183,57 +217,66 @@ impl Simulation {
     }
 
     fn meddle(&mut self, node: usize, edit: impl FnOnce(&mut NodeSnapshot)) {
-        let mut node = self.server.stored.nodes[&*name(node)].clone();
-        edit(&mut node);
-        self.server.put(node);
+        self.network.server().edit_node(&name(node), edit);
+    }
+
+    /// Deletes the policy, and creates it again with a new UID.
+    fn create_policy(&mut self) {
+        let server = &mut *self.network.server();
+        server.delete_policy("p");
+        let uid: String = format!("{:0>8}", server.next_version()).chars().rev().collect();
+        server.put_policy(policy(&json!({"name": "p", "uid": uid, "generation": 1}), &the_policy()));
     }
 
     fn register(&mut self, node: usize) {
-        self.server.put(NodeSnapshot {
+        self.network.server().put(NodeSnapshot {
             name: name(node).into(),
             uid: self.rng.u64(..).to_string(),
             labels: vec![("pool".into(), "a".into())],
-            boot_id: Some(self.agents[node].boot_id().into()),
+            boot_id: Some(self.boot_ids[node].clone()),
             conditions: ["Ready", "Foreign"].map(|type_| condition(type_, Author::Other)).into(),
             ..NodeSnapshot::default()
         });
     }
 
     fn inject(&mut self, fault: Fault) {
-        let (node, coin, now) = (self.rng.usize(..NODES), self.rng.bool(), self.now);
+        let (node, coin, now) = (self.rng.usize(..NODES), self.rng.bool(), self.network.now());
         let process = if self.rng.bool() { node } else { NODES + self.rng.usize(..2) };
         let link = [Link::Down, Link::Misbehaving, Link::LosingAnswers, Link::Slow][self.rng.usize(..4)];
         let connection = self.connections().nth(process).unwrap();
         match fault {
             Fault::Pause => connection.is_paused = true,
-            Fault::BreakLink => connection.link = link,
+            Fault::BreakLink => connection.set_link(link),
             Fault::Heal => connection.heal(),
-            Fault::LagWatch => if coin { &mut connection.nodes } else { &mut connection.policies }.lags = true,
+            Fault::LagWatch => *if coin { &mut connection.nodes.lags } else { &mut connection.policies.lags } = true,
             Fault::ExpireWatches => connection.restart_watches(),
-            Fault::OutageForAll => self.connections().for_each(|connection| connection.link = Link::Down),
+            Fault::OutageForAll => self.connections().for_each(|connection| connection.set_link(Link::Down)),
             Fault::ToggleHealth => self.toggle_health(node),
             Fault::ToggleEveryNode => (0..NODES).for_each(|node| self.toggle_health(node)),
-            Fault::KillAgent if coin => self.agents[node].is_running = false,
+            Fault::KillAgent if coin => self.agents[node].stop(),
             Fault::KillAgent => self.restart_agent(node),
-            Fault::KillController => self.controllers[usize::from(coin)].restart(&mut self.rng, now),
+            Fault::KillController => self.controllers[usize::from(coin)].restart(),
             Fault::Reboot => {
                 let boot_id = self.rng.u64(..).to_string();
-                self.agents[node].restart(&boot_id, now);
+                self.boot_ids[node].clone_from(&boot_id);
+                self.restart_agent(node);
                 self.meddle(node, |node| node.boot_id = Some(boot_id));
             }
             Fault::RemakeNode => {
-                self.server.delete(&name(node));
+                self.network.server().remove_node(&name(node));
                 self.register(node);
             }
             Fault::CopyNode => {
-                let copy = NodeSnapshot { uid: self.rng.u64(..).to_string(), ..self.server.delete(&name(node)) };
+                let original = self.network.server().node(&name(node)).unwrap().clone();
+                self.network.server().remove_node(&name(node));
+                let copy = NodeSnapshot { uid: self.rng.u64(..).to_string(), ..original };
                 self.brought_taints += u32::from(is_tainted(&copy));
-                self.server.put(copy);
+                self.network.server().put(copy);
             }
             Fault::RemakePolicy => {
                 // Any process may see no policy for a while, until the round has ended.
-                self.server.facts.without_policy.push(self.server.version()..u64::MAX);
-                self.server.create_policy(&the_policy());
+                self.facts.without_policy.push(self.network.server().version()..u64::MAX);
+                self.create_policy();
             }
             Fault::BusyWriter => self.busy = Some((node, now + Duration::from_millis(1500))),
             Fault::RestoreEtcd => self.restore(),
@@ -242,28 +285,27 @@ impl Simulation {
     }
 
     fn toggle_health(&mut self, node: usize) {
-        self.server.facts.toggles.entry(name(node)).or_default().push((at(0) + self.now).timestamp());
+        self.facts.toggles.entry(name(node)).or_default().push(self.network.server().wall_clock().timestamp());
+        self.agents[node].probes.set("a", self.facts.is_sick(&name(node)));
     }
 
     fn restart_agent(&mut self, node: usize) {
-        let boot_id = self.agents[node].boot_id().to_owned();
-        self.agents[node].restart(&boot_id, self.now);
+        self.agents[node].start(&self.boot_ids[node], PolicyCache::default());
     }
 
     /// The API server is stopped for longer than any call lasts, so every connection breaks. Then each kubelet reports.
     fn restore(&mut self) {
         let Some(snapshot) = self.snapshot.take() else { return };
-        self.connections().for_each(|connection| (connection.link, connection.is_paused) = (Link::Down, false));
+        self.connections().for_each(Connection::cut);
         (0..40).for_each(|_| self.step());
-        self.server.restore(snapshot);
+        self.check();
+        self.network.server().restore(snapshot);
+        self.begin_history();
         self.brought_taints = self.taints_over_budget();
-        self.server.facts.without_policy.iter_mut().for_each(|versions| versions.start = 0);
-        self.connections().for_each(|connection| connection.link = Link::Healthy);
-        for node in 0..NODES {
-            let boot_id = Some(self.agents[node].boot_id().to_owned());
-            if self.server.stored.nodes[&*name(node)].boot_id != boot_id {
-                self.meddle(node, |node| node.boot_id = boot_id);
-            }
+        self.facts.without_policy.iter_mut().for_each(|versions| versions.start = 0);
+        self.connections().for_each(|connection| connection.set_link(Link::Healthy));
+        for (node, boot_id) in self.boot_ids.clone().into_iter().enumerate() {
+            self.meddle(node, |node| node.boot_id = Some(boot_id));
         }
     }
 
@@ -271,43 +313,43 @@ impl Simulation {
     fn recover(&mut self) -> Duration {
         self.connections().for_each(Connection::heal);
         for node in 0..NODES {
-            if !self.agents[node].is_running {
+            if !self.agents[node].is_running() {
                 self.restart_agent(node);
             }
         }
-        let began = self.now;
+        let began = self.network.now();
         while let Some(untruth) = self.untruth() {
-            if self.now >= began + RECOVERY_LIMIT {
-                self.server.check();
-                panic!("no recovery: {untruth}\n{:#?}", self.server.stored.nodes);
+            if self.network.now() >= began + RECOVERY_LIMIT {
+                self.check();
+                panic!("no recovery: {untruth}\n{:#?}", self.network.server().stored.nodes);
             }
             (0..5).for_each(|_| self.step());
         }
-        let took = self.now.saturating_sub(began);
+        let took = self.network.now().saturating_sub(began);
         // Whoever still lagged behind a new policy has caught up by then, and what they sent has landed.
-        if !self.server.facts.without_policy.is_empty() {
+        if !self.facts.without_policy.is_empty() {
             (0..60).for_each(|_| self.step());
         }
-        self.server.check();
-        self.server.facts.without_policy.clear();
+        self.check();
+        self.facts.without_policy.clear();
         self.brought_taints = self.taints_over_budget();
         // Only the last changes of health can matter to a later heartbeat.
-        for toggles in self.server.facts.toggles.values_mut().filter(|toggles| toggles.len() > 64) {
+        for toggles in self.facts.toggles.values_mut().filter(|toggles| toggles.len() > 64) {
             toggles.drain(..32);
         }
         took
     }
 
     fn taints_over_budget(&self) -> u32 {
-        let tainted = self.server.stored.nodes.values().filter(|node| is_tainted(node)).count();
+        let tainted = self.network.server().stored.nodes.values().filter(|node| is_tainted(node)).count();
         tainted.saturating_sub(BUDGET).try_into().unwrap()
     }
 
     /// The first thing on the server or in the leader's status that is not as it should be.
     fn untruth(&self) -> Option<String> {
         let (mut sick, mut tainted) = (0, 0);
-        for (name, node) in &self.server.stored.nodes {
-            let (is_sick, is_tainted) = (self.server.facts.is_sick(name), is_tainted(node));
+        for (name, node) in &self.network.server().stored.nodes {
+            let (is_sick, is_tainted) = (self.facts.is_sick(name), is_tainted(node));
             let truth = if is_sick { ConditionStatus::True } else { ConditionStatus::False };
             if node.condition("C").map(|found| found.status) != Some(truth) || node.record_is_outdated() {
                 return Some(format!("the condition of {name}"));
@@ -318,7 +360,7 @@ impl Simulation {
             }
             (sick, tainted) = (sick + u32::from(is_sick), tainted + u32::from(is_tainted));
         }
-        let leader = self.controllers.iter().find(|controller| controller.state.may_act(&controller.moment(self.now)));
+        let leader = self.controllers.iter().find(|controller| controller.state.may_act(&controller.moment()));
         let status = leader.and_then(|leader| leader.state.status("p", &PolicyStatus::default(), false, at(0)));
         let counts = status.map(|status| {
             (status.nodes.up_to_date, status.nodes.unhealthy, status.nodes.acted, status.actions[0].withheld)

@@ -1,20 +1,15 @@
-//! The real state machines of the controller and the agent against a server in memory, on virtual time.
+//! Random faults on the cluster in `crate::memory`, which runs the real controller and agents on virtual time.
 //!
 //! A seed fixes every fault, delay and backoff, so a run that fails can be repeated exactly. In the scenario of `faults`,
 //! each write is held to the same checker as the runs against a real API server. That of `repairs` has a checker of its
 //! own. `scripts/simulate` makes a long run.
 
-mod agent;
 #[allow(dead_code, reason = "the tests against a real server use the rest")]
 #[path = "../../tests/faults/checker.rs"]
 mod checker;
-mod controller;
 mod faults;
-mod network;
-#[path = "../../tests/faults/repair_checker.rs"]
-mod repair_checker;
+mod parts;
 mod repairs;
-mod server;
 #[path = "../../tests/support/json.rs"]
 mod support;
 
@@ -35,7 +30,7 @@ fn random_faults_break_no_rule_and_the_cluster_always_recovers() {
 
 #[test]
 fn repairs_break_no_rule_and_always_come_to_rest() {
-    let (seed, faults) = seed_and_faults(400);
+    let (seed, faults) = seed_and_faults(1000);
     println!("seed {seed}: {}", RepairSimulation::new(seed).run(faults));
 }
 

@@ -30,8 +30,11 @@ pub struct ActionRecord {
 #[serde(default)]
 pub struct AppliedAction {
     pub since: String,
-    /// The conditions that started it.
+    /// The conditions that started it, for a person.
     pub reason: String,
+    /// Their types. Releases before 0.3 leave it out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub types: Vec<String>,
     /// What those conditions said then. They may have cleared by the time that a person looks.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,

@@ -16,6 +16,7 @@ use super::action_record::ACTIONS_ANNOTATION;
 use super::condition_record::{CONDITIONS_ANNOTATION, ConditionRecord};
 use super::node::{AGENT, Author, CONTROLLER, Condition, NodeSnapshot, Taint};
 use super::pool::{self, Pooled};
+use super::repair_record::{REPAIR_ANNOTATION, REPAIR_BYTES};
 use super::silence_record::{SILENCES_ANNOTATION, SILENCES_BYTES};
 use super::stored::Stored;
 use crate::api::ConditionStatus;
@@ -86,6 +87,8 @@ struct RawMetadata {
     uid: String,
     resource_version: String,
     creation_timestamp: Option<String>,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Vec<Pooled>,
     labels: BTreeMap<Pooled, Pooled>,
     annotations: BTreeMap<Pooled, String>,
     managed_fields: Vec<RawManager>,
@@ -197,7 +200,11 @@ impl<'de> Deserialize<'de> for NodeSnapshot {
         }
         let actions = Stored::parse(annotation(ACTIONS_ANNOTATION).as_deref());
         let pair = |(key, value): (Pooled, Pooled)| (key.0, value.0);
-        let limit = |key: &Pooled| if *key.0 == *SILENCES_ANNOTATION { SILENCES_BYTES } else { TEXT_LIMIT };
+        let limit = |key: &Pooled| match &*key.0 {
+            SILENCES_ANNOTATION => SILENCES_BYTES,
+            REPAIR_ANNOTATION => REPAIR_BYTES,
+            _ => TEXT_LIMIT,
+        };
         let cuts = metadata.annotations.iter().map(|(key, value)| value.len().saturating_sub(limit(key)));
         Ok(Self {
             annotation_bytes_cut: cuts.sum(),
@@ -219,6 +226,8 @@ impl<'de> Deserialize<'de> for NodeSnapshot {
             labels: metadata.labels.into_iter().map(pair).collect(),
             name: metadata.name,
             created: metadata.creation_timestamp.as_deref().and_then(time).map_or(0, |time| time.timestamp()),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            finalizers: metadata.finalizers.into_iter().map(|name| name.0).collect(),
             uid: metadata.uid,
             resource_version: metadata.resource_version,
         })

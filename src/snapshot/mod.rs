@@ -21,7 +21,7 @@ pub use edit::{FieldsRead, Guard, NodeEdit};
 pub use effect::Effect;
 pub use json::to_json;
 pub use node::{AGENT, Author, CONTROLLER, Condition, NodeSnapshot, Taint};
-pub use repair_record::{AgentAnswer, REPAIR_ANNOTATION, RepairRecord, RepairRight};
+pub use repair_record::{AgentAnswer, AgentObstacle, REPAIR_ANNOTATION, RepairRecord, RepairRight};
 pub use silence_record::{SILENCES_ANNOTATION, SILENCES_BYTES, Silence, SilenceRecord};
 pub use stored::{RecordFormat, Stored};
 pub use version::is_older;

@@ -25,6 +25,9 @@ pub struct NodeSnapshot {
     pub resource_version: String,
     /// Seconds since the epoch, by the server's clock.
     pub created: i64,
+    /// Whether it has a deletionTimestamp, and exists only until its finalizers are gone.
+    pub is_deleting: bool,
+    pub finalizers: Vec<Text>,
     /// Labels, annotations and resources are in the order of their keys.
     pub labels: Vec<(Text, Text)>,
     /// Without the records of conditions and actions. Long values are cut short.
@@ -122,6 +125,8 @@ impl NodeSnapshot {
             resource_version: _,
             annotation_bytes_cut: _,
             uid,
+            is_deleting,
+            finalizers,
             labels,
             annotations,
             resources,
@@ -142,6 +147,7 @@ impl NodeSnapshot {
             )
         };
         (uid, labels, annotations, resources) == (&later.uid, &later.labels, &later.annotations, &later.resources)
+            && (is_deleting, finalizers) == (&later.is_deleting, &later.finalizers)
             && (taints, cordoned_by, boot_id) == (&later.taints, &later.cordoned_by, &later.boot_id)
             && (condition_annotation, action_annotation) == (&later.condition_annotation, &later.action_annotation)
             && conditions.iter().map(compared_fields).eq(later.conditions.iter().map(compared_fields))
@@ -162,6 +168,15 @@ impl NodeSnapshot {
 
     pub fn is_ready(&self) -> bool {
         self.condition("Ready").is_some_and(|ready| ready.status == ConditionStatus::True)
+    }
+
+    /// Whether nothing is heard of its kubelet. One that says it is not Ready may still run Pods, and stop them.
+    pub fn is_unreachable(&self) -> bool {
+        self.condition("Ready").is_none_or(|ready| ready.status == ConditionStatus::Unknown)
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|found| **found == *name)
     }
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {

@@ -3,26 +3,39 @@
 //!
 //! The agent's token and the kubelet can both write it. So it never orders anything, and never proves a cure.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::stored::RecordFormat;
 use crate::api::{AttemptResult, RepairStep, StepKind};
+use crate::time::seconds;
 
 pub const REPAIR_ANNOTATION: &str = "nodepulse.io/repair";
+/// Room for an answer, an obstacle and a cause for each right, with every character of their texts escaped.
+pub(super) const REPAIR_BYTES: usize = 6000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RepairRecord {
     /// It differs from the Node's own UID if the Node was created from a copy of another.
     #[serde(rename = "nodeUID")]
     pub node_uid: String,
+    /// What its flags allow, and it has found that it can do.
     pub allowed: Vec<RepairRight>,
+    /// What its flags allow and it cannot do, each with the cause.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unavailable: BTreeMap<RepairRight, String>,
+    /// Why it does not take up the attempt that is ordered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<AgentObstacle>,
     /// About the latest attempt that the agent has taken up or refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<AgentAnswer>,
 }
 
 /// Something that an agent's flags allow it to do.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RepairRight {
     RestartUnit,
     Exec,
@@ -44,6 +57,9 @@ pub struct AgentAnswer {
     /// The boot in which the agent took it up.
     #[serde(rename = "bootID")]
     pub boot_id: String,
+    /// For how long it may stay under way. Release 0.2 leaves it out.
+    #[serde(rename = "timeoutSeconds", default, skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<u32>,
     /// `None` while it is under way. A reboot that works never gets one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<AttemptResult>,
@@ -51,7 +67,22 @@ pub struct AgentAnswer {
     pub output: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentObstacle {
+    #[serde(rename = "repairUID")]
+    pub repair_uid: String,
+    pub attempt: usize,
+    pub cause: String,
+    /// Whether work on the node asks for the wait, by an inhibitor lock. Otherwise something of the agent's has failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inhibited: bool,
+}
+
 impl AgentAnswer {
+    pub fn timeout(&self) -> Duration {
+        seconds(self.timeout_seconds.unwrap_or(900))
+    }
+
     pub fn is_about(&self, repair_uid: &str, attempt: usize) -> bool {
         self.repair_uid == repair_uid && self.attempt == attempt
     }
@@ -104,8 +135,16 @@ mod tests {
         r#""answer":{"repairUID":"r","attempt":2,"kind":"exec","bootID":"b","result":"Failed","output":"exit code 1"}}"#,
     );
 
+    const WITH_OPTIONAL_FIELDS: &str = concat!(
+        r#"{"version":1,"nodeUID":"u","allowed":[],"unavailable":{"Reboot":"no bus"},"#,
+        r#""obstacle":{"repairUID":"r","attempt":3,"cause":"backup","inhibited":true},"#,
+        r#""answer":{"repairUID":"r","attempt":2,"kind":"exec","bootID":"b","timeoutSeconds":300}}"#,
+    );
+
     #[test]
     fn version_1_round_trips() {
-        assert_eq!(Stored::<RepairRecord>::parse(Some(VERSION_1)).text().as_deref(), Some(VERSION_1));
+        for text in [VERSION_1, WITH_OPTIONAL_FIELDS] {
+            assert_eq!(Stored::<RepairRecord>::parse(Some(text)).text().as_deref(), Some(text));
+        }
     }
 }

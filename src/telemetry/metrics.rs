@@ -48,6 +48,7 @@ pub struct Metrics {
     pub evictions: Family<Labels, Counter>,
     pub timed_out_drains: Gauge,
     pub active_repairs: Family<Labels, Gauge>,
+    pub postponed_repairs: Family<Labels, Gauge>,
     pub repair_attempts: Family<Labels, Counter>,
     pub repairs_ended: Family<Labels, Counter>,
 }
@@ -140,6 +141,11 @@ impl Metrics {
                     "active_repairs",
                     "Repairs that run, or have failed and wait for a person",
                     self.active_repairs.clone(),
+                );
+                registry.register(
+                    "postponed_repairs",
+                    "How many of a node's planned repairs in a row could not go on",
+                    self.postponed_repairs.clone(),
                 );
                 registry.register(
                     "repair_attempts",

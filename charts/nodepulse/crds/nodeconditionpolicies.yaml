@@ -112,7 +112,7 @@ spec:
                           minimum: 1
                           type: integer
                         skipPodAnnotations:
-                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
+                          description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Before a reboot, a remediation or a deletion, they are evicted last instead. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
                           items:
                             maxLength: 512
                             minLength: 1
@@ -358,7 +358,7 @@ spec:
                         repair is a NodeRepair object.
                       properties:
                         limit:
-                          description: "How often a node may be repaired by this action before a person has to look. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day."
+                          description: "How often this action may repair one node. Past that, a fault waits for a person, and planned maintenance for time to pass. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day."
                           properties:
                             count:
                               description: The number of repairs, from 1 to 10. Default 2.
@@ -382,9 +382,16 @@ spec:
                             properties:
                               deleteNode:
                                 description: >-
-                                  The controller deletes a Node that has a finalizer, such as Karpenter's, so
-                                  that its machine is replaced. Needs the chart value controller.allowNodeDeletion.
+                                  The controller deletes the Node, so that its provisioner ends the machine.
+                                  Needs the chart value controller.allowNodeDeletion.
                                 properties:
+                                  finalizer:
+                                    description: >-
+                                      The finalizer by which the provisioner ends the machine. A Node without it is
+                                      not deleted. Default karpenter.sh/termination.
+                                    maxLength: 317
+                                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                    type: string
                                   withoutDrain:
                                     description: Allows the step although no drain comes before it. Default false.
                                     type: boolean
@@ -408,13 +415,13 @@ spec:
                                     minimum: 1
                                     type: integer
                                   onTimeout:
-                                    description: "What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step with Pods still on the node."
+                                    description: "What follows if the drain times out: Fail (the default) ends the repair, and Continue goes on to the next step, provided that every Pod which is left was asked to leave."
                                     enum:
                                     - Fail
                                     - Continue
                                     type: string
                                   skipPodAnnotations:
-                                    description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
+                                    description: "Pods with any of these annotations, each KEY or KEY=VALUE, are left on the node. Before a reboot, a remediation or a deletion, they are evicted last instead. Default: cluster-autoscaler.kubernetes.io/safe-to-evict=false. Give an empty list to leave none. At most 16."
                                     items:
                                       maxLength: 512
                                       minLength: 1

@@ -55,7 +55,7 @@ fn annotations_leave_room_for_the_records_of_taints() {
     sim.see(NodeSnapshot { annotation_bytes_cut: 220 * 1024, ..sim.node(0).clone() });
     set_now(&mut sim, 0, True);
     assert!(sim.is_disrupted() && sim.node(0).annotations.is_empty());
-    assert!(not_ready(&sim, "big").contains("annotations would take 228 KiB"), "{}", not_ready(&sim, "big"));
+    assert!(not_ready(&sim, "big").contains("annotations would take 229 KiB"), "{}", not_ready(&sim, "big"));
 }
 
 #[test]

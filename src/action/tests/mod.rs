@@ -15,6 +15,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::oracle::{Replan, replan};
+use super::repairs::RepairCache;
 use super::*;
 use crate::api::annotations::{ACK, EXEMPT};
 use crate::api::{Amount, ConditionStatus};

@@ -82,6 +82,11 @@ impl<'a> Recount<'a> {
             Some(Brake::ClusterMaxDisrupted { limit: cluster })
         } else if is_control_plane(node) && is_full(&self.control_plane, 1) {
             Some(Brake::ControlPlane)
+        } else if is_control_plane(node)
+            && node.is_ready()
+            && input.nodes.all().any(|it| is_control_plane(it.node) && !it.node.is_ready())
+        {
+            Some(Brake::ControlPlaneNotReady)
         } else {
             let too_soon = last.is_some_and(|last| input.now.saturating_sub(last) < seconds(interval));
             (demand.evicts && too_soon).then_some(Brake::MinInterval { seconds: interval })
@@ -118,7 +123,7 @@ pub fn replan(input: &PlanInput, nodes: &[(NodeState, &[PendingWrite])], progres
                 recount.take(
                     policy,
                     state.node,
-                    Demand { disrupts: applied.disrupts(), evicts: false, repair: None },
+                    Demand { disrupts: applied.disrupts(), ..Demand::default() },
                     input.now,
                 );
             }

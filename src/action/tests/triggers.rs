@@ -110,6 +110,7 @@ fn notices_do_not_count_towards_halt_above_but_nodes_that_are_not_ready_do() {
             node.condition_annotation = Stored::parse(Some(&record));
             node.conditions[0].status = if index >= 8 - not_ready { False } else { True };
             node.conditions[1].status = if index < 4 { True } else { False };
+            node.conditions[1].heartbeat = Some(at(1000));
             sim.see(node);
         }
         sim.settle();

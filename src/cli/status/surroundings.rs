@@ -44,7 +44,7 @@ impl Surroundings {
         }
         if let ([node], true) = (shown, is_story) {
             found.repairs = repairs.into_iter().flatten().filter(|repair| repair.spec.node_uid == node.uid).collect();
-            found.repairs.sort_by_key(|repair| repair.created);
+            found.repairs.sort_by(|a, b| a.order().cmp(&b.order()));
             let of_node =
                 ListParams::default().fields(&format!("involvedObject.kind=Node,involvedObject.name={}", node.name));
             let events = call(Api::<Event>::namespaced(client.clone(), "default").list(&of_node)).await;

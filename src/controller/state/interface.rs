@@ -84,6 +84,8 @@ pub struct Gauges {
     pub active_repairs: BTreeMap<(String, String, &'static str), u32>,
     /// The policy, the action and the node of each of those, and its phase.
     pub repaired_nodes: Vec<([String; 3], &'static str)>,
+    /// The policy, the action and the node of each planned repair that waits to be tried again, and how often it was.
+    pub postponed_repairs: Vec<([String; 3], u32)>,
     /// How far the controller is behind.
     pub backlog: Duration,
 }

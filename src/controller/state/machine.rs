@@ -15,8 +15,10 @@ use super::overrides::{self, SilenceEnds};
 use super::repairs::RepairRunner;
 use super::sweeps::Sweeps;
 use super::view::{ClusterView, affected_types};
+use crate::action::drain::DrainReport;
+use crate::action::repairs::RepairCache;
 use crate::action::{
-    self, ActionSummary, Dispatcher, DrainOrder, Limits, Planner, PolicyHistory, RepairCache, WriteEnd, WriteSlots,
+    self, ActionSummary, Dispatcher, DrainOrder, Limits, Planner, PolicyHistory, WriteEnd, WriteSlots,
 };
 use crate::api::{PolicyStatus, Repair, StoredRepair, UncheckedPolicy};
 use crate::cluster::{CallError, Change, PolicyCache, WatchStep};
@@ -27,7 +29,7 @@ use crate::controller::clock::ObservedClock;
 use crate::controller::leader::election::{LeaseResult, LeaseTiming};
 use crate::node::Attempt;
 use crate::repair::{self, StepReport, StepTask};
-use crate::snapshot::{DrainProgress, Guard, NodeEdit, NodeSnapshot, is_older};
+use crate::snapshot::{Guard, NodeEdit, NodeSnapshot, is_older};
 use crate::status::build::{StatusInput, status};
 use crate::text::Text;
 use crate::time::Timestamp;
@@ -38,19 +40,21 @@ const STALE_CONCURRENCY: usize = 8;
 const REMOVAL_CONCURRENCY: usize = 4;
 
 pub struct ControllerState {
-    cluster: ClusterView,
-    planner: Planner,
+    pub(super) cluster: ClusterView,
+    pub(super) planner: Planner,
     dispatcher: Dispatcher,
     summaries: BTreeMap<String, ActionSummary>,
+    /// The drains that are no step of a repair.
+    action_drains: Vec<DrainOrder>,
     repairs: RepairRunner,
     /// Why the watch of repairs fails, if it does.
     repair_watch_failure: Option<String>,
-    sweeps: Sweeps,
+    pub(super) sweeps: Sweeps,
     silence_ends: SilenceEnds,
     gate: WriteGate,
     lag: Lag,
     timing: LeaseTiming,
-    leads_until: Option<Duration>,
+    pub(super) leads_until: Option<Duration>,
     /// The resourceVersion of the Lease when it was last read or written.
     lease_version: String,
     /// When `work` last ran, and whether an event since then may allow a write.
@@ -76,6 +80,7 @@ impl ControllerState {
             planner: Planner::default(),
             dispatcher: Dispatcher::default(),
             summaries: BTreeMap::new(),
+            action_drains: Vec::new(),
             repairs: RepairRunner::default(),
             repair_watch_failure: None,
             sweeps: Sweeps::default(),
@@ -149,6 +154,7 @@ impl ControllerState {
         counts.policies_changed(policies, &changed, &types, nodes.iter().map(|cached| &cached.node));
         self.sweeps.policies_changed(&changed, &types, nodes);
         self.planner.policies_changed(policies, &changed, nodes.iter().map(CachedNode::state));
+        self.repairs.decide_active_again();
         self.summaries.retain(|name, _| !changed.contains(name));
         if policies.values().any(|policy| policy.has_repairs()) {
             self.commands.push(ControllerCommand::WatchRepairs);
@@ -235,9 +241,9 @@ impl ControllerState {
         });
     }
 
-    pub fn drain_progressed(&mut self, order: &DrainOrder, progress: DrainProgress) {
-        self.repairs.drain_progressed(order, &progress);
-        self.planner.drain_progressed(order, progress);
+    pub fn drain_progressed(&mut self, order: &DrainOrder, report: DrainReport) {
+        self.planner.drain_progressed(order, report.progress.clone());
+        self.repairs.drain_progressed(order, report);
     }
 
     /// `failure` is why the watch is not watching, if it is not.
@@ -270,7 +276,7 @@ impl ControllerState {
         self.repairs.task_finished(task, report, now);
     }
 
-    fn take_node(&mut self, node: NodeSnapshot, arrival: Arrival, now: &Moment) {
+    pub(super) fn take_node(&mut self, node: NodeSnapshot, arrival: Arrival, now: &Moment) {
         let ClusterView { policies, history, nodes, repairs, counts, clock, .. } = &mut self.cluster;
         if !nodes.accepts(&node, arrival) {
             return;
@@ -294,24 +300,25 @@ impl ControllerState {
                 });
             }
         }
+        let only_heartbeat = before.is_some_and(|before| before.differs_only_by_heartbeat(node));
         // The watch repeats the version that a write has already returned, which settles no later write.
         if matches!(arrival, Arrival::Write(_)) || before != Some(node) {
-            let only_heartbeat = before.is_some_and(|before| before.differs_only_by_heartbeat(node));
             self.planner.node_changed(&node.name, only_heartbeat, now.monotonic);
         }
         if !repairs.has_listed() && node.action_record().applied.values().any(|applied| applied.repair.is_some()) {
             self.commands.push(ControllerCommand::WatchRepairs);
         }
-        self.repairs.node_changed(repairs, &node.name);
+        self.repairs.node_changed(repairs, node, only_heartbeat);
     }
 
     fn remove_node(&mut self, name: &Text) {
         let ClusterView { policies, nodes, counts, .. } = &mut self.cluster;
-        counts.node_changed(policies.or_none(), nodes.remove(name).as_ref(), None);
+        let removed = nodes.remove(name);
+        counts.node_changed(policies.or_none(), removed.as_ref(), None);
         self.sweeps.node_removed(name);
         self.silence_ends.node_changed(name, None);
         self.planner.node_removed(name);
-        self.repairs.node_removed(&self.cluster.repairs, name);
+        removed.inspect(|node| self.repairs.node_changed(&self.cluster.repairs, node, false));
         self.gate.node_removed(name);
         self.may_have_work = true;
     }
@@ -341,10 +348,10 @@ impl ControllerState {
         if self.may_act(now) && now.repairs_are_current {
             self.commands.extend(self.repairs.work(&mut self.cluster, &mut self.planner, now));
         } else {
-            self.repairs.postpone();
+            self.repairs.suspend();
         }
         let input = self.cluster.plan_input(now);
-        let mut is_saturated = false;
+        let mut is_saturated = self.repairs.is_behind();
         if self.may_act(now) {
             while let Some(edit) =
                 self.dispatcher.next_write(&mut self.planner, &input, &GateAt(&self.gate, now.monotonic))
@@ -352,9 +359,14 @@ impl ControllerState {
                 self.gate.start(&edit.before.name, WritePurpose::Action);
                 self.commands.push(ControllerCommand::Write(Box::new(edit)));
             }
-            is_saturated = self.dispatcher.is_saturated();
+            is_saturated |= self.dispatcher.is_saturated();
         }
-        self.commands.extend(self.planner.take_drains(&input).map(ControllerCommand::Drain));
+        let of_actions = self.planner.take_drains(&input);
+        if self.repairs.take_drain_change() || of_actions.is_some() {
+            self.action_drains = of_actions.unwrap_or_else(|| std::mem::take(&mut self.action_drains));
+            let all = self.action_drains.iter().cloned().chain(self.repairs.drains());
+            self.commands.push(ControllerCommand::Drain(all.collect()));
+        }
         if self.may_write(now) {
             for purpose in [WritePurpose::StaleMark, WritePurpose::OrphanRemoval, WritePurpose::SilenceEnd] {
                 is_saturated |= self.sweep(purpose, now);
@@ -362,7 +374,7 @@ impl ControllerState {
             self.commands
                 .extend(self.sweeps.begins_policy_list(now.monotonic).then_some(ControllerCommand::ListPolicies));
         }
-        self.lag.set_saturated(is_saturated, now.monotonic);
+        self.lag.worked(is_saturated, now.monotonic);
     }
 
     /// Starts the writes for this purpose that are due. Returns whether any has to wait for room.
@@ -482,6 +494,7 @@ impl ControllerState {
         Gauges {
             active_repairs,
             repaired_nodes,
+            postponed_repairs: self.repairs.postponed(),
             withheld,
             timed_out_drains: self.planner.timed_out_drains(),
             stale_nodes: self.cluster.counts.stale_nodes(),

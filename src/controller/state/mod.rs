@@ -2,8 +2,9 @@
 //!
 //! `machine` holds the parts and passes each event to those that it concerns. Each part has state of its own: the policies,
 //! the Nodes and their sums (`view`, `nodes`, `counts`), stale and orphaned conditions (`sweeps`), the writes in flight (`gate`),
-//! `repairs`, silences (`overrides`), and how far behind the controller is (`lag`). Actions are the business of `action::Planner`.
+//! `repairs` with their `repair_queue`, silences (`overrides`), and how far behind the controller is (`lag`). Actions are the business of `action::Planner`.
 
+mod copy;
 mod counts;
 mod gate;
 mod interface;
@@ -11,6 +12,7 @@ mod lag;
 mod machine;
 mod nodes;
 mod overrides;
+mod repair_queue;
 mod repairs;
 mod sweeps;
 mod view;

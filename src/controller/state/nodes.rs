@@ -114,6 +114,12 @@ impl NodeCache {
         (before, cached)
     }
 
+    pub fn set_history(&mut self, name: &str, history: impl FnOnce(&NodeSnapshot) -> NodeHistory) {
+        if let Some(cached) = self.nodes.get_mut(name) {
+            cached.history = history(&cached.node);
+        }
+    }
+
     pub fn remove(&mut self, name: &str) -> Option<NodeSnapshot> {
         self.nodes.remove(name).map(|cached| cached.node)
     }

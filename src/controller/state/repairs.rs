@@ -1,24 +1,26 @@
 //! Starts repairs, and sends the writes and tasks that their decisions call for: one at a time for each repair.
 //!
-//! Budgets keep the active repairs few. So they have no deadlines: each is decided on again when it or its node has
-//! changed, and a few times a second.
+//! A repair is decided on again only when something that it depends on has changed, or its deadline has come. It depends
+//! on itself, its Node, the policies, its policy's budget and windows, the reports of its calls, and once its Node is
+//! deleted on the Nodes that could replace it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::interface::{ControllerCommand, Moment, RepairWrite};
+use super::repair_queue::RepairQueue;
 use super::view::ClusterView;
-use crate::action::{DrainOrder, Planner, RepairArrival, RepairCache, has_evicted, next_repair};
-use crate::api::{Repair, StepKind, StoredRepair};
+use crate::action::drain::DrainReport;
+use crate::action::repairs::history::{ActionHistory, has_expired, was_postponed};
+use crate::action::repairs::{RepairArrival, RepairCache};
+use crate::action::{DrainHold, DrainOrder, PlanInput, Planner, StepBudget, Trigger, next_repair};
+use crate::api::{Repair, StoredRepair};
 use crate::cluster::{Backoff, CallError, Change, wait_after_refusals};
-use crate::policy::silence::freezes_repair;
-use crate::repair::{self, RepairMemory, StepReport, StepTask};
-use crate::snapshot::DrainProgress;
+use crate::policy::scope::{is_exempt, targets};
+use crate::repair::{self, RepairDecision, RepairReports, RepairTimers, StepReport, StepTask};
+use crate::snapshot::NodeSnapshot;
 use crate::text::Text;
 
-const DECIDE_EVERY: Duration = Duration::from_millis(200);
-/// How often ended repairs are looked at, to delete the expired ones.
-const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 /// The pause between two runs of a task that has not finished.
 const TASK_PAUSE: Duration = Duration::from_secs(2);
 /// The most writes in flight, and how many of those may be for repairs that have ended.
@@ -27,33 +29,49 @@ const CONCURRENCY_OF_ENDED: usize = 2;
 
 #[derive(Default)]
 pub struct RepairRunner {
-    /// By the names of the node and the repair: those that are active, or have something left to write.
+    /// By the names of the node and the repair: those that are active, or have something left to do.
     work: BTreeMap<(Text, String), RepairWork>,
-    /// The nodes whose repairs are to be decided on now.
-    dirty: BTreeSet<Text>,
-    decide_at: Duration,
-    sweep_at: Duration,
+    queue: RepairQueue,
+    /// For each policy with repairs, what its repairs were last decided under.
+    decided_under: BTreeMap<String, PolicyCircumstances>,
+    /// By node: each action whose planned repairs were postponed and are still wanted, and how many in a row were.
+    postponed: BTreeMap<Text, Vec<([String; 3], u32)>>,
+    have_drains_changed: bool,
     writes_in_flight: usize,
+}
+
+/// What bears on all repairs of one policy, and changes without an event of theirs.
+#[derive(PartialEq)]
+struct PolicyCircumstances {
+    budget: StepBudget,
+    open_windows: Vec<bool>,
+    is_waiting: bool,
 }
 
 #[derive(Default)]
 struct RepairWork {
-    memory: RepairMemory,
+    policy: String,
+    timers: RepairTimers,
+    reports: RepairReports,
+    drain: Option<DrainOrder>,
     is_writing: bool,
-    is_running_task: bool,
+    /// The monotonic times before which no write and no task is tried again.
     write_at: Duration,
     task_at: Duration,
     backoff: Backoff,
-    /// How many writes in a row have failed.
+    /// How many writes in a row have failed, and how many runs of a task in a row were refused.
     failures: u32,
-    /// The resourceVersion from which a write was sent that deletes a Node or claims a replacement. Until the repair has
-    /// another, that write may land, and no other repair may do the same.
-    exclusive_from: Option<String>,
+    refusals: u32,
 }
 
 impl RepairRunner {
     pub fn has_work(&self) -> bool {
-        !self.dirty.is_empty()
+        self.queue.has_work()
+    }
+
+    /// Whether a repair waits for the controller itself.
+    pub fn is_behind(&self) -> bool {
+        self.queue.is_behind()
     }
 
     /// The repairs that run or wait for an acknowledgement, as far as the leader has decided on them.
@@ -62,22 +80,42 @@ impl RepairRunner {
         known.filter(|repair| repair.is_stored() && repair.status.is_active())
     }
 
-    pub fn node_changed(&mut self, repairs: &RepairCache, node: &Text) {
-        if repairs.active(node).next().is_some() {
-            self.dirty.insert(Text::clone(node));
+    pub fn postponed(&self) -> Vec<([String; 3], u32)> {
+        self.postponed.values().flatten().cloned().collect()
+    }
+
+    pub fn drains(&self) -> impl Iterator<Item = DrainOrder> {
+        self.work.values().filter_map(|work| {
+            let is_waiting = self.decided_under.get(&work.policy).is_some_and(|it| it.is_waiting);
+            let order = work.drain.clone()?;
+            Some(DrainOrder { hold: order.hold.or(is_waiting.then_some(DrainHold::PolicyFrozen)), ..order })
+        })
+    }
+
+    /// Whether [`Self::drains`] has changed since the last call.
+    pub fn take_drain_change(&mut self) -> bool {
+        std::mem::take(&mut self.have_drains_changed)
+    }
+
+    /// `node` is the new version, or the last one of a Node that is gone.
+    pub fn node_changed(&mut self, repairs: &RepairCache, node: &NodeSnapshot, only_heartbeat: bool) {
+        if !only_heartbeat {
+            self.queue.possible_replacement_changed(node.created);
+        }
+        if repairs.of_node(&node.name).any(|repair| !only_heartbeat || repair.status.is_active()) {
+            self.queue.mark(&node.name);
         }
     }
 
-    pub fn node_removed(&mut self, repairs: &RepairCache, node: &Text) {
-        if repairs.of_node(node).next().is_some() {
-            self.dirty.insert(Text::clone(node));
-        }
+    /// Call it when a policy has changed. Any policy's conditions bear on any repair's verification.
+    pub fn decide_active_again(&mut self) {
+        self.work.keys().map(|(node, _)| node).chain(self.postponed.keys()).for_each(|node| self.queue.mark(node));
     }
 
     fn changed(&mut self, planner: &mut Planner, node: &str) {
         let node = Text::from(node);
         planner.mark_dirty(&node);
-        self.dirty.insert(node);
+        self.queue.mark(&node);
     }
 
     /// Takes in what the watch has seen. Returns the tasks that a deleted repair leaves behind.
@@ -99,8 +137,9 @@ impl RepairRunner {
                 cluster.repairs.replace(objects.into_iter().filter_map(|object| object.repair).collect(), observed);
                 nodes.extend(cluster.repairs.nodes().cloned());
                 for node in &nodes {
-                    self.changed(planner, node);
+                    planner.mark_dirty(node);
                 }
+                self.queue.start_over();
             }
             Change::Applied(StoredRepair { repair: Some(repair), .. }) => {
                 self.changed(planner, &repair.spec.node_name);
@@ -109,6 +148,10 @@ impl RepairRunner {
             Change::Deleted(StoredRepair { repair: Some(repair), .. }) => {
                 self.changed(planner, &repair.spec.node_name);
                 cluster.repairs.remove(&repair.spec.node_name, &repair.name);
+                // The Node that it had taken as its replacement is free again.
+                if repair.status.replacement.is_some() {
+                    self.queue.possible_replacement_changed(i64::MAX);
+                }
                 return repair::object_deletions(&repair);
             }
             Change::Applied(_) | Change::Deleted(_) | Change::Failed | Change::Resumed => {}
@@ -118,7 +161,8 @@ impl RepairRunner {
 
     /// Forgets all timers and calls. A repair whose creation may yet land is found by the next leader's list.
     pub fn stop(&mut self, cluster: &mut ClusterView, planner: &mut Planner) {
-        for (node, name) in std::mem::take(self).work.into_keys() {
+        let stopped = std::mem::replace(self, Self { have_drains_changed: true, ..Self::default() });
+        for (node, name) in stopped.work.into_keys() {
             if cluster.repairs.get(&node, &name).is_some_and(|repair| !repair.is_stored()) {
                 cluster.repairs.remove(&node, &name);
                 planner.mark_dirty(&node);
@@ -126,22 +170,24 @@ impl RepairRunner {
         }
     }
 
-    pub fn drain_progressed(&mut self, order: &DrainOrder, progress: &DrainProgress) {
+    pub fn drain_progressed(&mut self, order: &DrainOrder, report: DrainReport) {
         if let Some((name, attempt)) = &order.attempt
             && let Some(work) = self.work.get_mut(&(Text::clone(&order.node), name.clone()))
         {
-            work.memory.drain_progressed(*attempt, progress.clone());
-            self.dirty.insert(Text::clone(&order.node));
+            work.reports.drain_progressed(*attempt, report);
+            self.queue.mark(&order.node);
         }
     }
 
     pub fn task_finished(&mut self, task: &StepTask, report: StepReport, now: &Moment) {
         let node = Text::from(task.repair.spec.node_name.as_str());
         if let Some(work) = self.work.get_mut(&(Text::clone(&node), task.repair.name.clone())) {
-            let pause = if matches!(report, StepReport::Unfinished(_)) { TASK_PAUSE } else { Duration::ZERO };
-            (work.is_running_task, work.task_at) = (false, now.monotonic + pause);
-            work.memory.task_ended(task.attempt, task.kind, report);
-            self.dirty.insert(node);
+            work.refusals = if matches!(report, StepReport::Refused(_)) { work.refusals + 1 } else { 0 };
+            let pause =
+                if report.is_final() { Duration::ZERO } else { wait_after_refusals(work.refusals).max(TASK_PAUSE) };
+            work.task_at = now.monotonic + pause;
+            work.reports.task_ended(task.attempt, task.kind, report);
+            self.queue.mark(&node);
         }
     }
 
@@ -207,36 +253,71 @@ impl RepairRunner {
             cluster.repairs.store(new, RepairArrival::Watch, cluster.clock.stamp(now.monotonic));
             planner.plan_changed(&cluster.plan_input(now));
         }
-        if now.monotonic >= self.sweep_at {
-            self.sweep_at = now.monotonic + SWEEP_EVERY;
-            self.dirty.extend(cluster.repairs.nodes().cloned());
-        }
-        if now.monotonic >= self.decide_at {
-            self.decide_at = now.monotonic + DECIDE_EVERY;
-            self.work.retain(|(node, name), work| work.is_writing || cluster.repairs.get(node, name).is_some());
-            self.dirty.extend(self.work.keys().map(|(node, _)| Text::clone(node)));
+        let input = cluster.plan_input(now);
+        self.follow_circumstances(&input, planner);
+        if self.queue.take_in_time(&cluster.repairs, input.now, now.monotonic) {
+            self.decide_active_again();
         }
         let mut commands = Vec::new();
-        for node in std::mem::take(&mut self.dirty) {
-            for name in cluster.repairs.of_node(&node).map(|repair| repair.name.clone()).collect::<Vec<_>>() {
-                let key = (Text::clone(&node), name);
-                let mut work = self.work.remove(&key).unwrap_or_default();
-                let is_unfinished = self.decide(cluster, planner, &key, &mut work, now, &mut commands);
-                self.work.extend((is_unfinished || work.is_writing || work.is_running_task).then_some((key, work)));
-            }
+        let room = [CONCURRENCY, CONCURRENCY_OF_ENDED].map(|limit| limit.saturating_sub(self.writes_in_flight));
+        for node in self.queue.take_batch(room) {
+            self.decide_node(cluster, planner, &node, now, &mut commands);
         }
         commands
     }
 
     /// Drops the nodes that wait for a decision, which a replica that may not act cannot make. All are looked at once
     /// it may.
-    pub fn postpone(&mut self) {
-        if !std::mem::take(&mut self.dirty).is_empty() {
-            self.sweep_at = Duration::ZERO;
+    pub fn suspend(&mut self) {
+        self.queue.start_over();
+        self.have_drains_changed |= self.decided_under.values().any(|it| !it.is_waiting);
+        self.decided_under.values_mut().for_each(|it| it.is_waiting = true);
+    }
+
+    fn follow_circumstances(&mut self, input: &PlanInput, planner: &Planner) {
+        let (mut earlier, mut changed) = (std::mem::take(&mut self.decided_under), BTreeSet::new());
+        for policy in input.policies.values().filter(|policy| !self.work.is_empty() && policy.has_repairs()) {
+            let now = PolicyCircumstances {
+                budget: planner.budget(input, policy).steps,
+                open_windows: policy.actions.iter().map(|it| policy.is_in_window(it, input.wall_clock)).collect(),
+                is_waiting: planner.is_waiting(input, &policy.name),
+            };
+            changed.extend((earlier.remove(&policy.name).as_ref() != Some(&now)).then_some(&policy.name));
+            self.decided_under.insert(policy.name.clone(), now);
+        }
+        if !changed.is_empty() {
+            self.have_drains_changed = true;
+            let concerned = self.work.iter().filter(|(_, work)| changed.contains(&work.policy));
+            concerned.for_each(|((node, _), _)| self.queue.mark(node));
         }
     }
 
-    /// Returns whether the repair has to be decided on again.
+    /// Decides on all repairs that Nodes of this name have had, and says when to do so again.
+    fn decide_node(
+        &mut self,
+        cluster: &mut ClusterView,
+        planner: &Planner,
+        node: &Text,
+        now: &Moment,
+        commands: &mut Vec<ControllerCommand>,
+    ) {
+        self.queue.forget(node);
+        let known = self.work.range((Text::clone(node), String::new())..).take_while(|((found, _), _)| found == node);
+        let cached = cluster.repairs.of_node(node).map(|repair| repair.name.clone());
+        for name in known.map(|((_, name), _)| name.clone()).chain(cached).collect::<BTreeSet<_>>() {
+            let key = (Text::clone(node), name);
+            let mut work = self.work.remove(&key).unwrap_or_default();
+            let drain = work.drain.clone();
+            let is_unfinished = self.decide(cluster, planner, &key, &mut work, now, commands);
+            self.have_drains_changed |= work.drain != drain;
+            self.work.extend((is_unfinished || work.is_writing || work.reports.is_task_running).then_some((key, work)));
+        }
+        let postponed = postponed_on(&cluster.plan_input(now), node);
+        self.postponed.remove(node);
+        self.postponed.extend((!postponed.is_empty()).then(|| (Text::clone(node), postponed)));
+    }
+
+    /// Returns whether the repair has anything left to do.
     fn decide(
         &mut self,
         cluster: &mut ClusterView,
@@ -247,62 +328,69 @@ impl RepairRunner {
         commands: &mut Vec<ControllerCommand>,
     ) -> bool {
         let input = cluster.plan_input(now);
-        let Some(repair) = cluster.repairs.get(node, name) else { return false };
-        if work.is_writing || planner.is_waiting(&input, &repair.spec.policy_name) {
+        let Some(repair) = cluster.repairs.get(node, name) else {
+            work.drain = None;
+            return false;
+        };
+        work.policy.clone_from(&repair.spec.policy_name);
+        if planner.is_waiting(&input, &work.policy) {
+            self.queue.mark_at(node, now.monotonic);
             return true;
         }
-        let status = repair::next_status(&input, repair, &|policy| planner.budget(&input, policy), &mut work.memory);
-        let write = match () {
-            () if !repair.is_stored() => RepairWrite::Create(repair.clone()),
-            () if status != repair.status => {
+        let RepairDecision { status, task, drain, timers, awaits_nodes_since } =
+            repair::decide(&input, repair, &|policy| planner.budget(&input, policy).steps, &work.reports, &work.timers);
+        self.queue.depend(node, timers.wake_at, awaits_nodes_since);
+        (work.timers, work.drain) = (timers, drain);
+        let write = match task {
+            // The end of the write brings the next decision.
+            _ if work.is_writing => return true,
+            _ if !repair.is_stored() => RepairWrite::Create(repair.clone()),
+            _ if status != repair.status => {
                 RepairWrite::Update { before: repair.status.clone(), after: Repair { status, ..repair.clone() } }
             }
-            () if repair::has_expired(&cluster.repairs, repair, now.wall_clock) => RepairWrite::Delete(repair.clone()),
-            () => {
-                let may_act = input.policies.get(&repair.spec.policy_name).is_some_and(|policy| {
-                    let action = policy.action(&repair.spec.action_name);
-                    let is_silenced = |action| {
-                        cluster.nodes.get(node).is_some_and(|it| freezes_repair(&it.node, &policy.name, action))
-                    };
-                    !policy.is_frozen()
-                        && action
-                            .is_some_and(|action| policy.is_in_window(action, now.wall_clock) && !is_silenced(action))
-                });
-                let task = repair::next_task(repair, &work.memory, may_act);
-                let is_unfinished = repair.status.is_active() || task.is_some();
-                if let Some(task) = task.filter(|_| !work.is_running_task && now.monotonic >= work.task_at) {
-                    work.is_running_task = true;
+            None if has_expired(&cluster.repairs, input.policies, repair, now.wall_clock) => {
+                RepairWrite::Delete(repair.clone())
+            }
+            None => return status.is_active(),
+            Some(task) => {
+                if now.monotonic < work.task_at {
+                    self.queue.mark_at(node, work.task_at);
+                } else if !std::mem::replace(&mut work.reports.is_task_running, true) {
                     commands.push(ControllerCommand::RunTask(Box::new(task)));
                 }
-                return is_unfinished;
+                return true;
             }
         };
-        let (was, is) = (&repair.status, &write.repair().status);
-        let deletes = is.attempts.len() > was.attempts.len()
-            && is.attempts.last().is_some_and(|new| new.kind == StepKind::DeleteNode);
-        let is_exclusive = deletes || is.replacement != was.replacement;
-        let is_unsettled = |((node, name), other): (&(Text, String), &RepairWork)| {
-            cluster
-                .repairs
-                .get(node, name)
-                .is_some_and(|repair| other.exclusive_from.as_ref() == Some(&repair.resource_version))
-        };
-        let room = if was.is_active() { CONCURRENCY } else { CONCURRENCY_OF_ENDED };
-        if now.monotonic < work.write_at
-            || self.writes_in_flight >= room
-            || (is_exclusive && self.work.iter().any(is_unsettled))
-        {
-            return true;
+        let is_active = repair.status.is_active();
+        if now.monotonic < work.write_at {
+            self.queue.mark_at(node, work.write_at);
+        } else if self.writes_in_flight >= if is_active { CONCURRENCY } else { CONCURRENCY_OF_ENDED } {
+            self.queue.wait_for_room(node, is_active);
+        } else {
+            if let RepairWrite::Update { before, after } = &write {
+                let observed = input.now;
+                cluster.repairs.count_unconfirmed(before, after, observed);
+            }
+            (work.is_writing, self.writes_in_flight) = (true, self.writes_in_flight + 1);
+            commands.push(ControllerCommand::WriteRepair(Box::new(write)));
         }
-        if is_exclusive {
-            work.exclusive_from = Some(repair.resource_version.clone());
-        }
-        if has_evicted(is) && !has_evicted(was) {
-            let observed = input.now;
-            cluster.repairs.begins_to_evict(write.repair(), observed);
-        }
-        (work.is_writing, self.writes_in_flight) = (true, self.writes_in_flight + 1);
-        commands.push(ControllerCommand::WriteRepair(Box::new(write)));
         true
     }
+}
+
+/// For each action that still wants to repair the node, how many of its planned repairs in a row were postponed.
+fn postponed_on(input: &PlanInput, node: &str) -> Vec<([String; 3], u32)> {
+    let postponed = input.repairs.of_node(node).filter(|repair| was_postponed(&repair.status));
+    let actions: BTreeSet<_> = postponed.map(|repair| (&repair.spec.policy_name, &repair.spec.action_name)).collect();
+    let count = |(policy, action): (&String, &String)| {
+        let (state, policy) = input.nodes.state(node).zip(input.policies.get(policy))?;
+        let spec = policy
+            .action(action)
+            .filter(|spec| targets(policy, spec, state.node) && !is_exempt(state.node, &policy.name))?;
+        let times = ActionHistory::of(input.repairs, state.node, &policy.name, action).postponed().count();
+        let is_wanted = matches!(input.trigger(&state, policy, spec), Trigger::Holds { .. });
+        (is_wanted && times > 0)
+            .then(|| ([policy.name.clone(), action.clone(), node.into()], times.try_into().unwrap_or(u32::MAX)))
+    };
+    actions.into_iter().filter_map(count).collect()
 }

@@ -1,6 +1,7 @@
 //! What earlier repairs mean for a new one, and when they are deleted.
 
 use super::*;
+use crate::action::repairs::history::has_expired;
 
 /// The step works, and then the fault returns.
 const RETURNS: &str = "answer=Completed C=False 30 beat C=True start";
@@ -43,7 +44,7 @@ fn deletions_count_over_the_whole_action() {
     for (steps, others, age, expected) in [
         ("x", 1, 0, "StepRunning 1:open"),
         ("x", 2, 0, "LimitReached!"),
-        ("x", 2, 86400, "StepRunning 1:open"),
+        ("x", 2, 86401, "StepRunning 1:open"),
         ("dx", 2, 0, "LimitReached!"),
         ("dbx", 2, 0, "StepRunning 1:open"),
     ] {
@@ -51,10 +52,10 @@ fn deletions_count_over_the_whole_action() {
             (Bench::new(steps, json!({})), Bench::after("x", "task=Done gone exempt mode=Observe"));
         for other in 0..others {
             let mut repair = earlier.repair().clone();
-            repair.spec.node_name = format!("other{other}");
+            (repair.name, repair.spec.node_name) = (format!("other{other}"), format!("other{other}"));
             bench.repairs.store(repair, RepairArrival::Watch, bench.now);
         }
-        bench.play(&format!("{age} C=True start"));
+        bench.play(&format!("{age} C=True+beat start"));
         assert_eq!(bench.summary(), expected, "{steps}, {others} others, {age} seconds ago");
     }
 }
@@ -64,12 +65,13 @@ fn when_a_repair_expires() {
     const DAYS_30: u32 = 30 * 86400;
     for (case, letters, script, later, expired) in [
         ("not while its Node is there", "u", format!("exempt {DAYS_30}"), 19, false),
-        ("after 20 later ones", "u", "exempt".into(), 20, true),
+        ("after 20 later ones", "u", "exempt 86400".into(), 20, true),
+        ("but not while its limit is counted from it", "u", "exempt 86399".into(), 20, false),
         ("not just after its Node", "u", format!("gone {}", DAYS_30 - 1), 0, false),
         ("30 days after it", "u", format!("gone {DAYS_30}"), 0, true),
-        ("not while it waits for a person", "x", format!("task=Done gone 100 {DAYS_30}"), 20, false),
-        ("not before its remediation is deleted", "m", "exempt".into(), 20, false),
-        ("but after", "m", "exempt task=Done".into(), 20, true),
+        ("not while it waits for a person", "x", format!("task=Done deleting 100 {DAYS_30}"), 20, false),
+        ("not before its remediation is deleted", "m", "exempt 86400".into(), 20, false),
+        ("but after", "m", "exempt task=Done 86400".into(), 20, true),
     ] {
         let mut bench = Bench::after(letters, &script);
         let repair = bench.repair().clone();
@@ -78,6 +80,6 @@ fn when_a_repair_expires() {
                 Repair { name: number.to_string(), created: repair.created + seconds(number), ..repair.clone() };
             bench.repairs.store(later, RepairArrival::Watch, bench.now);
         }
-        assert_eq!(has_expired(&bench.repairs, &repair, at(0) + bench.now), expired, "{case}");
+        assert_eq!(has_expired(&bench.repairs, &bench.policies, &repair, at(0) + bench.now), expired, "{case}");
     }
 }

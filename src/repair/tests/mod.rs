@@ -3,6 +3,7 @@
 mod agent;
 mod history;
 mod progress;
+mod rules;
 mod stored;
 
 use std::collections::BTreeSet;
@@ -13,14 +14,15 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::action::{
-    Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory, RepairArrival, RepairCache,
-};
+use crate::action::drain::{DrainObstacle, DrainReport};
+use crate::action::repairs::{RepairArrival, RepairCache};
+use crate::action::{Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory};
 use crate::api::annotations::{ACK, EXEMPT};
 use crate::api::{Amount, AttemptResult, ConditionStatus, Repair};
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{
-    AgentAnswer, Author, Condition, DrainProgress, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, RepairRight, Stored,
+    AgentAnswer, AgentObstacle, Author, Condition, DrainProgress, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord,
+    RepairRight, Stored,
 };
 use crate::testing::{at, condition, merged, node, policies, policy};
 use crate::time::seconds;
@@ -56,7 +58,12 @@ struct Bench {
     observed: Option<NodeHistory>,
     history: PolicyHistory,
     repairs: RepairCache,
-    memory: RepairMemory,
+    reports: RepairReports,
+    timers: RepairTimers,
+    /// What the last decision asked for.
+    task: Option<StepTask>,
+    /// What the agent says besides its answer.
+    record: RepairRecord,
     now: Duration,
 }
 
@@ -86,6 +93,8 @@ impl Bench {
         let mut node = NodeSnapshot { conditions: vec![condition("Ready", Author::Other)], ..node() };
         let healthy = |type_| Condition { status: ConditionStatus::False, ..condition(type_, Author::Nodepulse) };
         node.conditions.extend(["C", "D"].map(healthy));
+        node.conditions.iter_mut().for_each(|found| found.heartbeat = Some(at(999)));
+        node.finalizers = vec!["karpenter.sh/termination".into()];
         let mut bench = Self {
             action: json!({"name": "act", "when": when, "repair": {"steps": steps(letters), "verifySeconds": 30}}),
             spec: json!({"nodeSelector": {"matchLabels": {"pool": "gpu"}}, "conditions": conditions, "budget": {"minIntervalSeconds": 0}}),
@@ -94,7 +103,14 @@ impl Bench {
             observed: Some(NodeHistory::default()),
             history: PolicyHistory::default(),
             repairs: RepairCache::default(),
-            memory: RepairMemory::default(),
+            reports: RepairReports::default(),
+            timers: RepairTimers::default(),
+            task: None,
+            record: RepairRecord {
+                node_uid: "uid".into(),
+                allowed: vec![RepairRight::RestartUnit, RepairRight::Reboot],
+                ..RepairRecord::default()
+            },
             now: seconds(1000),
         };
         bench.repairs.replace(Vec::new(), bench.now);
@@ -168,10 +184,27 @@ impl Bench {
             ("taken", _) => self.answer(Some(self.agents_answer(None))),
             ("answer", result) => self.answer(Some(self.agents_answer(Some(parsed(result))))),
             ("drain", state) => {
-                self.memory.drain_progressed(attempt, DrainProgress { state: parsed(state), message: String::new() })
+                let (state, obstacle) = match state.split_once('/').unwrap_or((state, "")) {
+                    (state, "unasked") => (state, DrainObstacle::UnaskedPods),
+                    (state, "error") => (state, DrainObstacle::OwnError),
+                    (state, _) => (state, DrainObstacle::AskedPods),
+                };
+                let progress = DrainProgress { state: parsed(state), message: String::new() };
+                self.reports.drain_progressed(attempt, DrainReport { progress, obstacle });
             }
+            ("obstacle", kind) => {
+                let (repair_uid, inhibited) = (self.repair().uid.clone(), kind == "inhibitor");
+                self.record.obstacle = Some(AgentObstacle { repair_uid, attempt, cause: kind.into(), inhibited });
+                self.answer(None);
+            }
+            ("nobus", _) => {
+                self.record.unavailable = self.record.allowed.drain(..).map(|right| (right, "no bus".into())).collect();
+                self.answer(None);
+            }
+            ("deleting", _) => self.edit(|node| node.is_deleting = true),
+            ("k3s", _) => self.edit(|node| node.finalizers = vec!["wrangler.cattle.io/node".into()]),
             ("task", report) => self.end_task(report),
-            ("failover", _) => self.memory = RepairMemory::default(),
+            ("failover", _) => self.forget(),
             ("restart", _) => self.restart_controller(),
             ("pause", _) => self.apply_policy(true),
             (edit, value) => match edit.parse() {
@@ -220,38 +253,49 @@ impl Bench {
         let Repair { uid, status, .. } = self.repair();
         let (attempt, last) = (status.attempts.len(), status.attempts.last().unwrap());
         let (kind, boot_id) = (last.kind, last.boot_id.clone());
-        AgentAnswer { repair_uid: uid.clone(), attempt, kind, boot_id, result, output: String::new() }
+        AgentAnswer {
+            repair_uid: uid.clone(),
+            attempt,
+            kind,
+            boot_id,
+            timeout_seconds: Some(100),
+            result,
+            output: String::new(),
+        }
     }
 
     fn answer(&mut self, answer: Option<AgentAnswer>) {
-        let allowed = vec![RepairRight::RestartUnit, RepairRight::Reboot];
-        let text = Stored::Valid(Arc::new(RepairRecord { node_uid: "uid".into(), allowed, answer })).text();
+        let text = Stored::Valid(Arc::new(RepairRecord { answer, ..self.record.clone() })).text();
         self.edit(|node| *node = node.with_annotation(REPAIR_ANNOTATION, text.as_deref()));
     }
 
     fn end_task(&mut self, report: &str) {
-        let task = next_task(self.repair(), &self.memory, true).unwrap();
+        let task = self.task.take().unwrap();
         let report = match report {
             "Done" => StepReport::Done,
             "Failed" => StepReport::Failed,
-            "NotPossible" => StepReport::NotPossible,
+            "Refused" => StepReport::Refused,
             _ => StepReport::Unfinished,
         };
-        self.memory.task_ended(task.attempt, task.kind, report("cause".into()));
+        self.reports.task_ended(task.attempt, task.kind, report("cause".into()));
     }
 
     fn start(&mut self) {
-        let (policy, uid) = (&self.policies["p"], self.repairs.iter().count().to_string());
+        let (policy, uid) = (&self.policies["p"], self.repairs.of_node("n").count().to_string());
         let new = new_repair(&self.input(), &self.state("n").unwrap(), policy, &policy.actions[0], &uid).unwrap();
         self.repairs.store(Repair { uid, ..new }, RepairArrival::Watch, self.now);
-        self.memory = RepairMemory::default();
+        self.forget();
+    }
+
+    fn forget(&mut self) {
+        (self.reports, self.timers) = Default::default();
     }
 
     /// Unlike a standby that takes over, a new process has no history of the node.
     fn restart_controller(&mut self) {
-        let listed = self.repairs.iter().cloned().collect();
-        (self.repairs, self.memory, self.observed) =
-            (RepairCache::default(), RepairMemory::default(), Some(NodeHistory::default()));
+        let listed = self.repairs.of_node("n").cloned().collect();
+        (self.repairs, self.observed) = (RepairCache::default(), Some(NodeHistory::default()));
+        self.forget();
         self.repairs.replace(listed, self.now);
         self.edit(|_| ());
     }
@@ -268,12 +312,13 @@ impl Bench {
     /// Stores the statuses and makes the writes to the Node that follow from each other.
     fn decide(&mut self) {
         for _ in 0..20 {
-            let (mut planner, mut memory) = (self.planner(), std::mem::take(&mut self.memory));
+            let mut planner = self.planner();
             let (input, Some(repair)) = (self.input(), self.repairs.of_node("n").next_back()) else { return };
-            let status = next_status(&input, repair, &|policy| planner.budget(&input, policy), &mut memory);
+            let RepairDecision { status, task, timers, .. } =
+                decide(&input, repair, &|policy| planner.budget(&input, policy).steps, &self.reports, &self.timers);
             let edit = crate::action::Dispatcher::default().next_write(&mut planner, &input, self);
             let changed = (status != repair.status).then(|| Repair { status, ..repair.clone() });
-            self.memory = memory;
+            (self.timers, self.task) = (timers, task);
             match (changed, edit) {
                 (Some(repair), _) => self.repairs.store(repair, RepairArrival::Watch, self.now),
                 (None, Some(edit)) => self.edit(|node| *node = edit.after),

@@ -1,357 +1,363 @@
 //! Rounds of random faults and of what people do to repairs. After each round, everything must come to rest.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::checker::LIMIT_SECONDS;
 use super::machine::{Cure, Machine};
-use super::repairer::with_answer;
-use super::{PODS, PROTECTED, set_label};
+use super::policies::{PolicyEdits, STEP_LISTS};
+use super::world::{NODES, POLICIES, World};
 use crate::api::annotations::{ACK, EXEMPT};
-use crate::api::{AttemptResult, ConditionStatus, Repair, StepKind};
-use crate::simulation::controller::SimulatedController;
-use crate::simulation::network::{Connection, Link};
-use crate::simulation::repair_checker::{BUDGET, LIMIT, LIMIT_SECONDS, RepairChecker, VERIFY_SECONDS};
-use crate::simulation::server::{Server, Storage};
-use crate::snapshot::{AgentAnswer, Author, NodeSnapshot, Stored};
-use crate::testing::at;
+use crate::api::{AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairStatus, StepKind};
+use crate::memory::{Connection, Link, StepBehaviour, Storage, Verb};
+use crate::snapshot::{AgentAnswer, Author, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, Stored};
 use crate::time::seconds;
 
-const NODES: usize = 5;
-const ZONES: usize = 3;
 const FAULTS_IN_A_ROUND: u64 = 100;
 /// The writes to other objects after a snapshot. With fewer, nothing would show an agent that etcd was restored.
 const OTHER_WRITES: u64 = 100_000;
-const STEP: Duration = Duration::from_millis(100);
 /// The longest that the cluster may take to come to rest, once every fault has ended.
-const REST_LIMIT: Duration = Duration::from_secs(180);
+const REST_LIMIT: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Copy, Debug)]
 enum RepairFault {
+    // Of machines and their Pods.
     FallSick,
     Blip,
+    NeedUpdate,
+    ToggleBusy,
     Doom,
+    LosePower,
+    CrashKubelet,
     ProtectPods,
+    StartJob,
+    Inhibit,
+    BreakStep,
+    RefuseCall,
+    KillAgent,
+    ForgeAnswer,
+    // Of people.
     RebootByHand,
     DeleteNodeByHand,
-    KillAgent,
+    Exempt,
+    Uncordon,
+    CordonByHand,
+    DeleteRepair,
+    AddHistory,
+    Ack,
+    PausePolicy,
+    Observe,
+    RemoveActions,
+    EditSteps,
+    SetWindow,
+    /// People take back their exemptions, cordons, pauses and `Observe`.
+    Resume,
+    /// They mend what keeps one machine's steps from working.
+    Mend,
+    // Of the controllers and the network.
     KillController,
     PauseProcess,
     BreakLink,
     LagWatch,
     ExpireWatches,
-    Heal,
     RestoreEtcd,
-    ForgeAnswer,
-    Exempt,
-    Uncordon,
-    CordonByHand,
-    DeleteRepair,
-    Ack,
-    PausePolicy,
-    Observe,
-    RemoveAction,
-    EditSteps,
-    SwitchSeverity,
-    SetWindow,
-    /// People take back their exemptions, cordons, pauses and `Observe`.
-    Resume,
+    Heal,
 }
 
 /// Each with its weight.
-const FAULTS: [(RepairFault, usize); 27] = [
-    (RepairFault::FallSick, 50),
-    (RepairFault::Blip, 10),
-    (RepairFault::Doom, 3),
-    (RepairFault::ProtectPods, 3),
+const FAULTS: [(RepairFault, usize); 30] = [
+    (RepairFault::FallSick, 40),
+    (RepairFault::Blip, 8),
+    (RepairFault::NeedUpdate, 20),
+    (RepairFault::ToggleBusy, 8),
+    (RepairFault::Doom, 2),
+    (RepairFault::LosePower, 2),
+    (RepairFault::CrashKubelet, 4),
+    (RepairFault::ProtectPods, 6),
+    (RepairFault::StartJob, 4),
+    (RepairFault::Inhibit, 3),
+    (RepairFault::BreakStep, 10),
+    (RepairFault::RefuseCall, 6),
+    (RepairFault::KillAgent, 14),
+    (RepairFault::ForgeAnswer, 3),
     (RepairFault::RebootByHand, 2),
-    (RepairFault::DeleteNodeByHand, 1),
-    (RepairFault::KillAgent, 16),
-    (RepairFault::KillController, 4),
-    (RepairFault::PauseProcess, 4),
-    (RepairFault::BreakLink, 24),
-    (RepairFault::LagWatch, 10),
-    (RepairFault::ExpireWatches, 6),
-    (RepairFault::Heal, 60),
-    (RepairFault::RestoreEtcd, 1),
-    (RepairFault::ForgeAnswer, 5),
+    (RepairFault::DeleteNodeByHand, 2),
     (RepairFault::Exempt, 2),
     (RepairFault::Uncordon, 2),
     (RepairFault::CordonByHand, 2),
     (RepairFault::DeleteRepair, 2),
-    (RepairFault::Ack, 8),
-    (RepairFault::PausePolicy, 4),
+    (RepairFault::AddHistory, 1),
+    (RepairFault::Ack, 6),
+    (RepairFault::PausePolicy, 3),
     (RepairFault::Observe, 1),
-    (RepairFault::RemoveAction, 1),
-    (RepairFault::EditSteps, 2),
-    (RepairFault::SwitchSeverity, 2),
-    (RepairFault::SetWindow, 3),
-    (RepairFault::Resume, 30),
+    (RepairFault::RemoveActions, 1),
+    (RepairFault::EditSteps, 5),
+    (RepairFault::SetWindow, 2),
+    (RepairFault::Resume, 40),
+    (RepairFault::Mend, 12),
+    (RepairFault::Heal, 30),
 ];
 
-/// What people have made of the policy.
-#[derive(Clone, Default, PartialEq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent choices")]
-struct PolicyEdits {
-    is_paused: bool,
-    observes: bool,
-    lacks_action: bool,
-    is_notice: bool,
-    /// Which of the lists of steps the action has.
-    steps: usize,
-    /// The minute for which the window is closed, counted from the start of the run.
-    closed_minute: Option<u64>,
-}
-
-impl PolicyEdits {
-    fn spec(&self) -> Value {
-        let restart = |attempts| json!({"restartUnit": {"unit": "u"}, "maxAttempts": attempts, "timeoutSeconds": 6});
-        let (drain, reboot) = (json!({"drain": {"timeoutSeconds": 8}}), json!({"reboot": {}, "timeoutSeconds": 15}));
-        let delete = json!({"deleteNode": {}, "timeoutSeconds": 25});
-        let steps = match self.steps {
-            0 => json!([restart(1), drain, reboot, delete]),
-            1 => json!([restart(2), drain, reboot]),
-            2 => json!([drain, reboot]),
-            _ => json!([drain, delete]),
-        };
-        let time = |minute| (at(0) + Duration::from_secs(60 * minute)).format("%H:%M").to_string();
-        let windows = self.closed_minute.map(|minute| json!([{"start": time(minute + 1), "end": time(minute)}]));
-        let limit = json!({"count": LIMIT, "withinSeconds": LIMIT_SECONDS});
-        let mut action = json!({
-            "name": "act",
-            "when": {"anyOf": [{"type": "C", "status": "True"}]},
-            "repair": {"steps": steps, "verifySeconds": VERIFY_SECONDS, "limit": limit},
-        });
-        action.as_object_mut().unwrap().extend(windows.map(|windows| ("maintenanceWindows".into(), windows)));
-        let severity = if self.is_notice { "Notice" } else { "Problem" };
-        json!({
-            "nodeSelector": {"matchLabels": {"pool": "a"}},
-            "mode": if self.observes { "Observe" } else { "Enforce" },
-            "heartbeatSeconds": 4,
-            "staleAfterSeconds": 12,
-            "probes": [{"name": "a", "file": {"path": "/"}}],
-            "conditions": [{"type": "C", "trueWhen": "Failing", "probes": ["a"], "severity": severity}],
-            "actions": Vec::from_iter((!self.lacks_action).then_some(action)),
-            "budget": {"maxDisrupted": BUDGET, "topologyKey": "zone", "haltAbove": "100%", "minIntervalSeconds": 2},
-        })
-    }
-}
+/// These come only in every other round. They excuse nodepulse from the rules about time, which the rest then test.
+const DISTURBANCES: [(RepairFault, usize); 7] = [
+    (RepairFault::KillController, 5),
+    (RepairFault::PauseProcess, 4),
+    (RepairFault::BreakLink, 24),
+    (RepairFault::LagWatch, 10),
+    (RepairFault::ExpireWatches, 6),
+    (RepairFault::RestoreEtcd, 1),
+    (RepairFault::Heal, 30),
+];
 
 pub struct RepairSimulation {
-    rng: Rng,
-    now: Duration,
-    server: Server,
-    machines: Vec<Machine>,
-    controllers: Vec<SimulatedController>,
-    policy: PolicyEdits,
-    checker: RepairChecker,
+    world: World,
     /// Of etcd, from some time in this round.
     snapshot: Option<Storage>,
 }
 
 impl RepairSimulation {
     pub fn new(seed: u64) -> Self {
-        // Backoffs and the names of repairs come from the thread's own generator.
-        fastrand::seed(seed);
-        let (mut rng, now, mut server) = (Rng::with_seed(seed), Duration::ZERO, Server::default());
-        let policy = PolicyEdits::default();
-        server.apply_policy(&policy.spec(), false);
-        let machine =
-            |index| Machine::new(format!("n{index}"), format!("z{}", index % ZONES), &mut server, &mut rng, now);
-        let machines = (0..NODES).map(machine).collect();
-        let controllers = (0..2).map(|_| SimulatedController::new(&mut rng, now)).collect();
-        let checker = RepairChecker::new(at(0).timestamp());
-        Self { rng, now, server, machines, controllers, policy, checker, snapshot: None }
+        Self { world: World::new(seed), snapshot: None }
     }
 
     /// Returns a summary, or panics at the first broken rule.
     pub fn run(mut self, faults: u64) -> String {
-        let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
         let (rounds, mut slowest) = (faults.div_ceil(FAULTS_IN_A_ROUND), Duration::ZERO);
-        for _ in 0..rounds {
-            let snapshot_at = self.rng.u64(..FAULTS_IN_A_ROUND / 2);
+        for round in 0..rounds {
+            let kinds = FAULTS.iter().chain(DISTURBANCES.iter().filter(|_| round % 2 == 1));
+            let weighted: Vec<_> = kinds.flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
+            let snapshot_at = self.world.rng.u64(..FAULTS_IN_A_ROUND / 2);
             for count in 0..FAULTS_IN_A_ROUND {
                 if count == snapshot_at {
-                    self.snapshot = Some(self.server.stored.clone());
-                    self.server.stored.revision += OTHER_WRITES;
+                    self.snapshot = Some(self.world.network.server().stored.clone());
+                    self.world.network.server().stored.revision += OTHER_WRITES;
                 }
-                let fault = weighted[self.rng.usize(..weighted.len())];
+                if self.world.machines.len() < NODES / 2 {
+                    self.world.add_machine("z0".into(), None);
+                }
+                let fault = weighted[self.world.rng.usize(..weighted.len())];
                 self.inject(fault);
                 self.wait_for_the_next_fault();
             }
             self.snapshot = None;
             slowest = slowest.max(self.come_to_rest());
         }
-        let (faults, writes, hours) =
-            (rounds * FAULTS_IN_A_ROUND, self.server.writes_checked, self.now.as_secs_f64() / 3600.0);
-        let seen: &BTreeMap<_, _> = &self.checker.seen;
-        format!("{faults} faults, {writes} writes, {hours:.1} virtual hours, slowest rest {slowest:?}: {seen:?}")
+        let World { writes, network, checker, .. } = &self.world;
+        let (faults, hours) = (rounds * FAULTS_IN_A_ROUND, network.now().as_secs_f64() / 3600.0);
+        format!(
+            "{faults} faults, {writes} writes, {hours:.1} virtual hours, slowest rest {slowest:?}: {:?}",
+            checker.seen
+        )
     }
 
     /// Attempts are short, so faults come sooner while an agent is in the middle of one.
     fn wait_for_the_next_fault(&mut self) {
-        for _ in 0..self.rng.u32(..25) {
-            self.step();
-            if self.machines.iter().any(|machine| machine.repairer.is_mid_attempt()) && self.rng.u8(..8) == 0 {
+        for _ in 0..self.world.rng.u32(..40) {
+            self.world.step();
+            let is_ordered =
+                |repair: &Repair| repair.status.open_attempt().is_some_and(|it| it.kind.is_done_by_agent());
+            if self.world.rng.u8(..40) == 0 && self.world.network.server().stored.repairs.values().any(is_ordered) {
                 return;
             }
         }
     }
 
-    fn step(&mut self) {
-        self.now += STEP;
-        let Self { rng, now, server, machines, controllers, .. } = self;
-        for machine in machines {
-            machine.step(server, rng, *now);
-        }
-        for controller in controllers {
-            controller.step(server, rng, *now);
-            let Connection { is_paused, nodes, .. } = &controller.connection;
-            if controller.state.leads_until().is_some() && (*is_paused || nodes.lags) {
-                server.history.push(json!({"kind": "LeaderLags"}));
-            }
-        }
-        self.check();
-    }
-
-    fn check(&mut self) {
-        if let Err(broken) = self.checker.check(self.now.as_secs_f64(), self.server.history.drain(..)) {
-            panic!("after {:?}, {broken}", self.now);
-        }
-    }
-
-    fn connections(&mut self) -> impl Iterator<Item = &mut Connection> {
-        let agents = self.machines.iter_mut().map(|machine| &mut machine.agent.connection);
-        agents.chain(self.controllers.iter_mut().map(|controller| &mut controller.connection))
-    }
-
     fn edit_node(&mut self, machine: usize, edit: impl FnOnce(&mut NodeSnapshot)) {
-        let Some(stored) = self.server.stored.nodes.get(self.machines[machine].name.as_str()) else { return };
-        let mut node = stored.clone();
-        edit(&mut node);
-        if node != *stored {
-            self.server.put(node);
-        }
+        self.world.network.server().edit_node(&self.world.machines[machine].name, edit);
     }
 
-    fn edit_policy(&mut self, edit: impl FnOnce(&mut PolicyEdits)) {
-        let before = self.policy.clone();
-        edit(&mut self.policy);
-        if self.policy != before {
-            self.server.apply_policy(&self.policy.spec(), self.policy.is_paused);
+    fn edit_policy(&mut self, index: usize, edit: impl FnOnce(&mut PolicyEdits)) {
+        let before = self.world.policies[index].clone();
+        edit(&mut self.world.policies[index]);
+        if self.world.policies[index] != before {
+            self.world.apply_policy(index);
         }
     }
 
     fn active_repairs(&self) -> Vec<Repair> {
-        self.server.stored.repairs.values().filter(|repair| repair.status.is_active()).cloned().collect()
+        self.world
+            .network
+            .server()
+            .stored
+            .repairs
+            .values()
+            .filter(|repair| repair.status.is_active())
+            .cloned()
+            .collect()
     }
 
     fn inject(&mut self, fault: RepairFault) {
         // Most faults hit a machine that is under repair.
-        let repair = self.rng.choice(self.active_repairs()).filter(|_| self.rng.u8(..4) > 0);
-        let under_repair = |repair: &Repair| self.machines.iter().position(|found| found.name == repair.spec.node_name);
-        let (any, coin, now) = (self.rng.usize(..NODES), self.rng.bool(), self.now);
-        let index = repair.as_ref().and_then(under_repair).unwrap_or(any);
-        let (process, choice) =
-            (if self.rng.bool() { index } else { NODES + self.rng.usize(..2) }, self.rng.usize(..4));
-        let connection = self.connections().nth(process).unwrap();
+        let active = self.active_repairs();
+        let World { rng, machines, network, .. } = &mut self.world;
+        let repair = rng.choice(active).filter(|_| rng.u8(..4) > 0);
+        let under_repair = |repair: &Repair| machines.iter().position(|found| found.node_uid == repair.spec.node_uid);
+        let (any, coin, choice, now) = (rng.usize(..machines.len()), rng.usize(..2), rng.usize(..4), network.now());
+        let (index, steps) = (repair.as_ref().and_then(under_repair).unwrap_or(any), rng.usize(..STEP_LISTS));
         match fault {
-            RepairFault::PauseProcess => connection.is_paused = true,
-            RepairFault::BreakLink => {
-                connection.link = [Link::Down, Link::Misbehaving, Link::LosingAnswers, Link::LosingAnswers][choice]
-            }
-            RepairFault::LagWatch if choice == 0 => connection.nodes.lags = true,
-            RepairFault::LagWatch if choice == 1 => connection.policies.lags = true,
-            RepairFault::LagWatch => connection.repairs.lags = true,
-            RepairFault::ExpireWatches => connection.restart_watches(),
-            RepairFault::Heal if coin => connection.heal(),
-            RepairFault::Heal => self.heal(),
-            RepairFault::KillAgent if choice == 0 => self.machines[index].stop_agent(),
-            RepairFault::KillAgent => self.machines[index].restart_agent(now),
-            RepairFault::KillController => self.controllers[usize::from(coin)].restart(&mut self.rng, now),
-            RepairFault::RestoreEtcd => self.restore(),
-            RepairFault::FallSick if !self.machines[any].is_sick() => {
-                let cures =
-                    [Cure::Restart, Cure::Restart, Cure::Reboot, Cure::Reboot, Cure::Replacement, Cure::Nothing];
-                self.machines[any].set_fault(self.rng.choice(cures), &mut self.server, now);
-            }
-            RepairFault::Blip if !self.machines[index].is_sick() => {
-                self.machines[index].set_fault(Some(Cure::Time(now + seconds(2))), &mut self.server, now)
-            }
-            RepairFault::FallSick | RepairFault::Blip => {}
-            RepairFault::Doom => self.machines[index].is_doomed = true,
-            RepairFault::RebootByHand => self.machines[index].shut_down(&mut self.rng, now),
-            RepairFault::DeleteNodeByHand => self.machines[index].terminate(now),
-            RepairFault::ProtectPods => self.edit_node(index, |node| {
-                let pods = node.label(PODS).map(|_| PROTECTED);
-                set_label(node, PODS, pods);
-            }),
+            RepairFault::FallSick | RepairFault::NeedUpdate | RepairFault::StartJob => self.befall(any, fault),
             RepairFault::ForgeAnswer => self.forge_answer(index, repair.as_ref()),
+            RepairFault::DeleteNodeByHand => self.edit_node(index, |node| node.is_deleting = true),
             RepairFault::Exempt => self.edit_node(index, |node| *node = node.with_annotation(EXEMPT, Some("true"))),
             RepairFault::Uncordon => self.edit_node(index, |node| node.cordoned_by = None),
             RepairFault::CordonByHand => {
                 self.edit_node(index, |node| _ = node.cordoned_by.get_or_insert(Author::Other))
             }
-            RepairFault::DeleteRepair => _ = repair.map(|repair| self.server.store_repair(repair, true)),
-            RepairFault::Ack if choice == 0 => self.ack_node(any),
-            RepairFault::Ack => self.ack_failures(),
-            RepairFault::PausePolicy => self.edit_policy(|policy| policy.is_paused = true),
-            RepairFault::Observe => self.edit_policy(|policy| policy.observes = true),
-            RepairFault::RemoveAction => self.edit_policy(|policy| policy.lacks_action = true),
-            RepairFault::EditSteps => self.edit_policy(|policy| policy.steps = choice),
-            RepairFault::SwitchSeverity => self.edit_policy(|policy| policy.is_notice = choice == 0),
+            RepairFault::DeleteRepair => _ = repair.map(|repair| network.server().store_repair(repair, true, false)),
+            RepairFault::AddHistory => self.add_history(any),
+            RepairFault::Ack if choice < 2 => self.ack_node(any),
+            RepairFault::Ack => self.ack_failures(|_| true),
+            RepairFault::PausePolicy => self.edit_policy(coin, |policy| policy.is_paused = true),
+            RepairFault::Observe => self.edit_policy(coin, |policy| policy.observes = true),
+            RepairFault::RemoveActions => self.edit_policy(coin, |policy| policy.lacks_actions = true),
+            RepairFault::EditSteps => self.edit_policy(coin, |policy| policy.steps = steps),
             RepairFault::SetWindow => {
-                self.edit_policy(|policy| policy.closed_minute = Some(now.as_secs() / 60 + u64::from(coin)))
+                let minute = u32::try_from(now.as_secs() / 60).unwrap() + u32::from(choice < 2);
+                self.edit_policy(coin, |policy| policy.closed_minute = Some(minute));
             }
             RepairFault::Resume => self.resume(),
+            RepairFault::Mend => self.mend(any),
+            RepairFault::KillController => self.world.controllers[coin].restart(),
+            RepairFault::RestoreEtcd => _ = self.snapshot.take().map(|snapshot| self.world.restore(snapshot)),
+            RepairFault::Heal if coin == 0 => self.heal(),
+            RepairFault::PauseProcess
+            | RepairFault::BreakLink
+            | RepairFault::LagWatch
+            | RepairFault::ExpireWatches
+            | RepairFault::Heal => {
+                let process = if rng.bool() { 2 + index } else { rng.usize(..2) };
+                disturb(self.world.connections().nth(process).unwrap(), fault, choice);
+            }
+            _ => self.befall(index, fault),
         }
-        self.check();
+        self.world.check();
+    }
+
+    fn befall(&mut self, index: usize, fault: RepairFault) {
+        let World { rng, machines, network, checker, .. } = &mut self.world;
+        let (machine, now) = (&mut machines[index], network.now());
+        match fault {
+            RepairFault::FallSick => {
+                let cures =
+                    [Cure::Restart, Cure::Restart, Cure::Reboot, Cure::Reboot, Cure::Replacement, Cure::Nothing];
+                machine.fault = machine.fault.or(rng.choice(cures));
+            }
+            RepairFault::Blip => _ = machine.fault.get_or_insert(Cure::Time(now + seconds(rng.u32(2..20)))),
+            RepairFault::NeedUpdate => machine.agent.probes.set("n", true),
+            RepairFault::ToggleBusy => machine.agent.probes.set("b", !machine.agent.probes.is_set("b")),
+            RepairFault::Doom => machine.is_doomed = true,
+            RepairFault::LosePower | RepairFault::RebootByHand => {
+                machine.is_doomed |= matches!(fault, RepairFault::LosePower);
+                machine.shut_down(rng, now);
+            }
+            RepairFault::CrashKubelet => machine.kubelet_crashes = true,
+            RepairFault::ProtectPods => {
+                let workload = format!("{}/{}", machine.name, if rng.bool() { "web" } else { "pinned" });
+                network.server().pods.min_available.insert(workload, 1);
+            }
+            RepairFault::StartJob if network.server().node(&machine.name).is_ok_and(|it| it.cordoned_by.is_none()) => {
+                machine.job_ends = now + seconds(rng.u32(5..60));
+                machine.start_pod("job", &mut network.server());
+            }
+            RepairFault::Inhibit => machine.agent.host.state().is_inhibited = true,
+            RepairFault::BreakStep => {
+                let kind = [StepKind::RestartUnit, StepKind::Exec, StepKind::Reboot][rng.usize(..3)];
+                let behaviour = [StepBehaviour::Fails(seconds(1)), StepBehaviour::Hangs, StepBehaviour::IsDenied];
+                machine.agent.host.state().set_behaviour(kind, behaviour[rng.usize(..3)]);
+            }
+            RepairFault::RefuseCall => {
+                let verb = [Verb::ListPods, Verb::Evict, Verb::DeleteNode, Verb::CreateObject][rng.usize(..4)];
+                network
+                    .server()
+                    .refusals
+                    .insert((verb, machine.name.as_str().into()), if rng.bool() { 403 } else { 500 });
+            }
+            RepairFault::KillAgent if rng.u8(..4) == 0 => machine.agent.stop(),
+            RepairFault::KillAgent => {
+                machine.restart_agent();
+                checker.past.mark("agent restarted", &machine.name);
+            }
+            _ => {}
+        }
+    }
+
+    fn mend(&mut self, index: usize) {
+        let (machine, server) = (&mut self.world.machines[index], &mut *self.world.network.server());
+        machine.agent.probes.set("b", false);
+        machine.agent.host.state().is_inhibited = false;
+        machine.agent.host.state().reset_behaviours();
+        server.refusals.retain(|(_, node), _| **node != *machine.name);
+        server.pods.min_available.retain(|workload, _| !workload.starts_with(&format!("{}/", machine.name)));
     }
 
     /// Any answer about this attempt or the next, or none.
     fn forge_answer(&mut self, machine: usize, repair: Option<&Repair>) {
+        let World { rng, machines, .. } = &mut self.world;
         let answer = repair.map(|repair| AgentAnswer {
             repair_uid: repair.uid.clone(),
-            attempt: repair.status.attempts.len() + self.rng.usize(..2),
-            kind: if self.rng.bool() { StepKind::Reboot } else { StepKind::RestartUnit },
-            boot_id: self.machines[machine].agent.boot_id().into(),
-            result: self.rng.bool().then_some(AttemptResult::Completed),
+            attempt: repair.status.attempts.len() + rng.usize(..2),
+            kind: if rng.bool() { StepKind::Reboot } else { StepKind::RestartUnit },
+            boot_id: machines[machine].boot_id.clone(),
+            timeout_seconds: Some(18),
+            result: rng.bool().then_some(AttemptResult::Completed),
             output: String::new(),
         });
-        self.server.history.push(json!({"kind": "Forgery", "node": self.machines[machine].name}));
-        self.edit_node(machine, |node| *node = with_answer(node, answer));
+        self.world.tell(&json!({"kind": "Forgery", "node": self.world.machines[machine].name}));
+        self.edit_node(machine, |node| {
+            let record = node.repair_record().map(|record| Arc::new(RepairRecord { answer, ..record }));
+            *node = node.with_annotation(REPAIR_ANNOTATION, record.and_then(|it| Stored::Valid(it).text()).as_deref());
+        });
+    }
+
+    /// Twenty repairs by another policy, which push the node's earlier ones out of its history.
+    fn add_history(&mut self, machine: usize) {
+        let (machine, server) = (&self.world.machines[machine], &mut *self.world.network.server());
+        let own = server.stored.repairs.values().filter(|repair| repair.spec.node_name == machine.name);
+        let latest = own.map(|repair| repair.status.number).max().unwrap_or(0);
+        for number in latest + 1..=latest + 20 {
+            let (name, created) = (format!("other-{}", server.next_version()), server.wall_clock());
+            let status = RepairStatus {
+                number,
+                phase: Phase::Succeeded,
+                reason: RepairReason::Verified,
+                ..RepairStatus::default()
+            };
+            let mut repair = Repair { uid: name.clone(), name, created, status, ..Repair::default() };
+            (repair.spec.node_name, repair.spec.node_uid) = (machine.name.clone(), machine.node_uid.clone());
+            server.store_repair(repair, false, false);
+        }
     }
 
     fn ack_node(&mut self, machine: usize) {
-        let value = self.server.version().to_string();
+        let value = self.world.network.server().next_version();
         self.edit_node(machine, |node| *node = node.with_annotation(ACK, Some(&value)));
     }
 
-    /// Does what `nodepulse ack` does, for each repair that waits for it.
-    fn ack_failures(&mut self) {
-        for repair in self.active_repairs().into_iter().filter(|repair| repair.status.waits_for_ack && !repair.has_ack)
-        {
-            let node = self.server.stored.nodes.get(repair.spec.node_name.as_str());
-            let node = node.filter(|node| node.uid == repair.spec.node_uid);
-            match self.machines.iter().position(|machine| node.is_some_and(|node| *node.name == *machine.name)) {
+    /// Does what `nodepulse ack` does, for each chosen repair that waits for it.
+    fn ack_failures(&mut self, is_chosen: fn(&RepairStatus) -> bool) {
+        let waits = |repair: &Repair| repair.status.waits_for_ack && !repair.has_ack && is_chosen(&repair.status);
+        for repair in self.active_repairs().into_iter().filter(waits) {
+            match self.world.machines.iter().position(|machine| machine.node_uid == repair.spec.node_uid) {
                 Some(machine) => self.ack_node(machine),
-                None => _ = self.server.store_repair(Repair { has_ack: true, ..repair }, false),
+                None => _ = self.world.network.server().store_repair(Repair { has_ack: true, ..repair }, false, false),
             }
         }
     }
 
     fn heal(&mut self) {
-        self.connections().for_each(Connection::heal);
-        for machine in self.machines.iter_mut().filter(|machine| !machine.agent.is_running) {
-            machine.restart_agent(self.now);
-        }
+        self.world.connections().for_each(Connection::heal);
+        self.world.machines.iter_mut().filter(|machine| !machine.agent.is_running()).for_each(Machine::restart_agent);
     }
 
     fn resume(&mut self) {
-        self.edit_policy(|policy| (policy.is_paused, policy.observes, policy.lacks_action) = (false, false, false));
-        for machine in 0..NODES {
+        for index in 0..POLICIES.len() {
+            self.edit_policy(index, |policy| {
+                (policy.is_paused, policy.observes, policy.lacks_actions) = Default::default()
+            });
+        }
+        for machine in 0..self.world.machines.len() {
             self.edit_node(machine, |node| {
                 *node = node.with_annotation(EXEMPT, None);
                 node.cordoned_by.take_if(|author| *author == Author::Other);
@@ -359,42 +365,43 @@ impl RepairSimulation {
         }
     }
 
-    /// The API server is stopped for longer than a Lease lasts. Afterwards people apply the policy again, and the
-    /// provisioner deletes the Nodes that have no machine.
-    fn restore(&mut self) {
-        let Some(snapshot) = self.snapshot.take() else { return };
-        self.connections().for_each(|connection| (connection.link, connection.is_paused) = (Link::Down, false));
-        (0..70).for_each(|_| self.step());
-        self.server.restore_with_repairs(snapshot);
-        self.server.apply_policy(&self.policy.spec(), self.policy.is_paused);
-        for (name, node) in self.server.stored.nodes.clone() {
-            if !self.machines.iter().any(|machine| machine.owns(&node)) {
-                self.server.delete(&name);
-            }
-        }
-        self.connections().for_each(|connection| connection.link = Link::Healthy);
-    }
-
-    /// Ends every fault and cures every machine. People acknowledge only the repairs that ask for it.
+    /// Ends every fault and cures every machine. The only failure that people acknowledge is that of a fault which has
+    /// come back too often: every other has to end by itself.
     fn come_to_rest(&mut self) -> Duration {
         self.resume();
-        // Under an action without a reboot, one that never happened keeps its slot for the default of 15 minutes.
-        self.edit_policy(|policy| (policy.closed_minute, policy.steps) = (None, policy.steps % 3));
-        for index in 0..NODES {
-            self.machines[index].is_doomed = false;
-            self.machines[index].set_fault(None, &mut self.server, self.now);
-            self.edit_node(index, |node| {
-                let pods = node.label(PODS).map(|_| "running");
-                set_label(node, PODS, pods);
-            });
-        }
-        let began = self.now;
+        (0..POLICIES.len()).for_each(|index| self.edit_policy(index, |policy| policy.closed_minute = None));
+        let began = self.world.network.now();
         loop {
+            for index in 0..self.world.machines.len() {
+                self.mend(index);
+                let machine = &mut self.world.machines[index];
+                (machine.is_doomed, machine.kubelet_crashes, machine.fault, machine.job_ends) = Default::default();
+                machine.agent.probes.set("n", false);
+                machine.agent.host.state().has_bus = true;
+            }
             self.heal();
-            self.ack_failures();
-            (0..20).for_each(|_| self.step());
-            let Some(unrest) = self.unrest() else { return self.now.saturating_sub(began) };
-            assert!(self.now < began + REST_LIMIT, "after {:?}, no rest: {unrest}", self.now);
+            self.ack_failures(|status| status.reason == RepairReason::LimitReached && !status.at_deletion_limit);
+            (0..20).for_each(|_| self.world.step());
+            let now = self.world.network.now();
+            let Some(unrest) = self.unrest() else {
+                self.tidy_up();
+                return now.saturating_sub(began);
+            };
+            assert!(now < began + REST_LIMIT, "after {now:?}, no rest: {unrest}");
+        }
+    }
+
+    /// The provisioner brings the pool back to its size, and people delete the repairs that no limit looks at any more.
+    fn tidy_up(&mut self) {
+        (NODES..self.world.machines.len()).for_each(|extra| {
+            self.world.machines[extra].has_successor = true;
+            self.edit_node(extra, |node| node.is_deleting = true);
+        });
+        (self.world.machines.len()..NODES).for_each(|index| self.world.add_machine(format!("z{}", index % 3), None));
+        let server = &mut *self.world.network.server();
+        let oldest = server.wall_clock() - seconds(3 * LIMIT_SECONDS);
+        for old in server.stored.repairs.values().filter(|it| it.created < oldest).cloned().collect::<Vec<_>>() {
+            server.store_repair(old, true, false);
         }
     }
 
@@ -402,12 +409,33 @@ impl RepairSimulation {
     fn unrest(&self) -> Option<String> {
         let is_at_rest = |node: &NodeSnapshot| {
             let is_marked = node.annotations.iter().any(|(key, _)| !key.starts_with("nodepulse.io/"));
-            let is_healthy = node.condition("C").is_some_and(|found| found.status == ConditionStatus::False);
-            is_healthy && !is_marked && node.cordoned_by.is_none() && node.action_annotation == Stored::Absent
+            let is_healthy = |type_| node.condition(type_).is_some_and(|found| found.status == ConditionStatus::False);
+            let is_free =
+                node.cordoned_by.is_none() && node.taints.is_empty() && node.action_annotation == Stored::Absent;
+            ["C", "D", "N"].into_iter().all(is_healthy) && node.is_ready() && !is_marked && is_free && !node.is_deleting
         };
         let repair = self.active_repairs().first().map(|repair| repair.to_json().to_string());
-        let node = self.server.stored.nodes.values().find(|node| !is_at_rest(node)).map(|node| format!("{node:?}"));
-        let machine = self.machines.iter().find(|machine| !machine.is_on()).map(|machine| machine.name.clone());
-        repair.or(node).or(machine)
+        let server = self.world.network.server();
+        let node = || server.stored.nodes.values().find(|node| !is_at_rest(node)).map(|node| format!("{node:?}"));
+        let machine =
+            || self.world.machines.iter().find(|machine| !machine.is_on()).map(|machine| machine.name.clone());
+        repair
+            .or_else(node)
+            .or_else(machine)
+            .or_else(|| server.stored.objects.keys().next().map(|it| format!("{it:?}")))
+    }
+}
+
+fn disturb(connection: &mut Connection, fault: RepairFault, choice: usize) {
+    match fault {
+        RepairFault::PauseProcess => connection.is_paused = true,
+        RepairFault::BreakLink => {
+            connection.set_link([Link::Down, Link::Misbehaving, Link::LosingAnswers, Link::LosingAnswers][choice])
+        }
+        RepairFault::LagWatch if choice == 0 => connection.nodes.lags = true,
+        RepairFault::LagWatch if choice == 1 => connection.policies.lags = true,
+        RepairFault::LagWatch => connection.repairs.lags = true,
+        RepairFault::ExpireWatches => connection.restart_watches(),
+        _ => connection.heal(),
     }
 }

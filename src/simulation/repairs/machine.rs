@@ -1,24 +1,27 @@
-//! One machine: its fault, its reboots and its agent, and what the kubelet, the scheduler and a provisioner do for it.
+//! One machine: its faults, its power and its agent, and what the kubelet and the scheduler do for it.
 
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde_json::json;
 
-use super::repairer::SimulatedRepairer;
-use super::{DELETING, PODS, set_label};
 use crate::api::{ConditionStatus, StepKind};
-use crate::simulation::agent::SimulatedAgent;
-use crate::simulation::server::Server;
+use crate::cluster::PolicyCache;
+use crate::memory::{MemoryAgent, MemoryPod, Network, Server};
+use crate::simulation::parts::{FlagProbes, agent};
 use crate::snapshot::{Author, Condition, NodeSnapshot};
-use crate::testing::{at, condition};
+use crate::testing::condition;
 use crate::time::seconds;
+
+pub const KARPENTER: &str = "karpenter.sh/termination";
+/// k3s removes it at once, and ends no machine.
+pub const K3S: &str = "wrangler.cattle.io/node";
 
 /// The mildest thing that ends a fault.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Cure {
     /// It ends by itself at this time.
     Time(Duration),
+    /// A restart of the unit, or the command.
     Restart,
     Reboot,
     Replacement,
@@ -34,72 +37,73 @@ enum Power {
     Off(Duration),
     /// It has a new boot ID, and is not Ready yet.
     Starting(Duration),
-    Terminating(Duration),
-    /// Its Node is deleted, and its replacement has not registered.
-    Gone(Duration),
 }
 
 pub struct Machine {
     pub name: String,
-    node_uid: String,
-    zone: String,
-    pub agent: SimulatedAgent,
-    pub repairer: SimulatedRepairer,
-    fault: Option<Cure>,
+    pub node_uid: String,
+    pub zone: String,
+    pub boot_id: String,
+    pub agent: MemoryAgent<FlagProbes>,
+    pub fault: Option<Cure>,
     power: Power,
-    /// Whether it stays off after its next shutdown, and gets no replacement.
+    /// Whether it stays off after its next shutdown.
     pub is_doomed: bool,
+    /// Whether its kubelet keeps crashing until the next boot, so that Ready is now False and now Unknown.
+    pub kubelet_crashes: bool,
+    /// When the Pod that drains wait for ends.
+    pub job_ends: Duration,
+    /// Since when it has been unreachable, and whether the provisioner has started another for its Pods.
+    pub unreachable_since: Option<Duration>,
+    pub has_successor: bool,
+    reported_at: Duration,
 }
 
 impl Machine {
-    pub fn new(name: String, zone: String, server: &mut Server, rng: &mut Rng, now: Duration) -> Self {
-        let (agent, repairer) =
-            (SimulatedAgent::new(&name, &rng.u64(..).to_string(), now), SimulatedRepairer::new(&name));
-        let node_uid = rng.u64(..).to_string();
+    pub fn new(name: String, zone: String, network: &Network, rng: &mut Rng) -> Self {
+        let (mut agent, boot_id, node_uid) = (agent(&name, network), rng.u64(..).to_string(), rng.u64(..).to_string());
+        // As under AppArmor.
+        agent.host.state().has_bus = rng.u8(..6) > 0;
+        agent.start(&boot_id, PolicyCache::default());
+        let mut labels = vec![("pool".into(), "a".into()), ("zone".into(), zone.as_str().into())];
+        labels.splice(..0, (rng.u8(..3) == 0).then(|| ("node-role.kubernetes.io/control-plane".into(), "".into())));
+        let server = &mut *network.server();
         server.put(NodeSnapshot {
             name: name.as_str().into(),
             uid: node_uid.clone(),
-            created: (at(0) + now).timestamp(),
-            labels: vec![("pool".into(), "a".into()), ("zone".into(), zone.as_str().into())],
-            boot_id: Some(agent.boot_id().into()),
+            created: server.wall_clock().timestamp(),
+            finalizers: vec![if rng.u8(..5) == 0 { K3S } else { KARPENTER }.into()],
+            labels,
+            boot_id: Some(boot_id.clone()),
             conditions: vec![condition("Ready", Author::Other)],
             ..NodeSnapshot::default()
         });
-        Self { name, node_uid, zone, agent, repairer, fault: None, power: Power::On, is_doomed: false }
-    }
-
-    pub fn set_fault(&mut self, fault: Option<Cure>, server: &mut Server, now: Duration) {
-        self.fault = fault;
-        if server.facts.is_sick(&self.name) != fault.is_some() {
-            server.facts.toggles.entry(self.name.clone()).or_default().push((at(0) + now).timestamp());
-            server.history.push(json!({"kind": "Machine", "node": self.name, "sick": fault.is_some()}));
+        Self {
+            name,
+            node_uid,
+            zone,
+            boot_id,
+            agent,
+            fault: None,
+            power: Power::On,
+            is_doomed: false,
+            kubelet_crashes: false,
+            job_ends: Duration::ZERO,
+            unreachable_since: None,
+            has_successor: false,
+            reported_at: server.now,
         }
-    }
-
-    pub fn is_sick(&self) -> bool {
-        self.fault.is_some()
-    }
-
-    pub fn owns(&self, node: &NodeSnapshot) -> bool {
-        node.uid == self.node_uid && !matches!(self.power, Power::Gone(_))
     }
 
     pub fn is_on(&self) -> bool {
         self.power == Power::On
     }
 
-    /// Kills the agent's process, and starts another if the machine is on.
-    pub fn restart_agent(&mut self, now: Duration) {
-        if self.agent.is_running || self.is_on() {
-            self.repairer.crash();
-            let boot_id = self.agent.boot_id().to_owned();
-            self.agent.restart(&boot_id, now);
+    /// Kills the agent's process, and starts another if the machine runs.
+    pub fn restart_agent(&mut self) {
+        if !matches!(self.power, Power::Off(_)) {
+            self.agent.start(&self.boot_id, PolicyCache::default());
         }
-    }
-
-    pub fn stop_agent(&mut self) {
-        self.repairer.crash();
-        self.agent.is_running = false;
     }
 
     pub fn shut_down(&mut self, rng: &mut Rng, now: Duration) {
@@ -108,86 +112,106 @@ impl Machine {
         }
     }
 
-    /// Someone other than nodepulse deletes its Node.
-    pub fn terminate(&mut self, now: Duration) {
-        if !matches!(self.power, Power::Gone(_)) {
-            self.power = Power::Terminating(now);
+    pub fn step(&mut self, network: &Network, rng: &mut Rng) {
+        let now = network.now();
+        self.agent.probes.set("c", self.fault.is_some());
+        self.agent.step();
+        for kind in std::mem::take(&mut self.agent.host.clone().state().completed) {
+            if kind == StepKind::Reboot { self.shut_down(rng, now) } else { self.apply(Cure::Restart) }
         }
+        self.apply(Cure::Time(now));
+        self.follow_power(rng, now);
+        let server = &mut *network.server();
+        self.report(server);
+        self.run_pods(server, rng);
     }
 
-    pub fn step(&mut self, server: &mut Server, rng: &mut Rng, now: Duration) {
-        self.agent.step(server, rng, now);
-        self.repairer.deliver(server, now);
-        if self.agent.is_running && !self.agent.connection.is_paused {
-            match self.repairer.step(server, (self.agent.boot_id(), self.agent.connection.link), rng, now) {
-                Some(StepKind::Reboot) => self.shut_down(rng, now),
-                Some(_) => self.apply(Cure::Restart, server, now),
-                None => {}
-            }
-        }
-        self.apply(Cure::Time(now), server, now);
-        self.follow_power(server, rng, now);
-        self.report(server, now);
+    fn apply(&mut self, cure: Cure) {
+        self.fault.take_if(|needed| *needed <= cure);
     }
 
-    fn apply(&mut self, cure: Cure, server: &mut Server, now: Duration) {
-        if self.fault.is_some_and(|needed| needed <= cure) {
-            self.set_fault(None, server, now);
-        }
-    }
-
-    fn follow_power(&mut self, server: &mut Server, rng: &mut Rng, now: Duration) {
-        let node = server.stored.nodes.get(self.name.as_str());
-        let (exists, is_deleted) = (node.is_some(), node.is_none_or(|node| node.label(DELETING).is_some()));
-        let soon = |rng: &mut Rng| now + seconds(rng.u32(1..7));
-        self.power = match self.power {
-            Power::Terminating(until) if until <= now => {
-                exists.then(|| server.delete(&self.name));
-                self.stop_agent();
-                Power::Gone(soon(rng))
-            }
-            Power::Gone(until) if until <= now && !self.is_doomed => return self.replace(server, rng, now),
-            unchanged @ (Power::Terminating(_) | Power::Gone(_)) => unchanged,
-            _ if is_deleted => Power::Terminating(soon(rng)),
+    fn follow_power(&mut self, rng: &mut Rng, now: Duration) {
+        match self.power {
             Power::ShuttingDown(until) if until <= now => {
-                self.stop_agent();
-                Power::Off(soon(rng))
+                self.agent.stop();
+                self.power = Power::Off(now + seconds(rng.u32(1..7)));
             }
             Power::Off(until) if until <= now && !self.is_doomed => {
-                self.apply(Cure::Reboot, server, now);
-                self.agent.restart(&rng.u64(..).to_string(), now);
-                Power::Starting(soon(rng))
+                self.apply(Cure::Reboot);
+                // Now and then a reboot does not install the update.
+                self.agent.probes.set("n", self.agent.probes.is_set("n") && rng.u8(..8) == 0);
+                (self.boot_id, self.kubelet_crashes) = (rng.u64(..).to_string(), false);
+                self.power = Power::Starting(now + seconds(rng.u32(1..7)));
+                self.restart_agent();
             }
-            Power::Starting(until) if until <= now => Power::On,
-            unchanged => unchanged,
-        };
+            Power::Starting(until) if until <= now => self.power = Power::On,
+            _ => {}
+        }
     }
 
-    /// Some provisioners give the new machine the old one's name.
-    fn replace(&mut self, server: &mut Server, rng: &mut Rng, now: Duration) {
-        let fault = self.fault.filter(|cure| *cure == Cure::Nothing);
-        let name = if rng.bool() { self.name.clone() } else { format!("n{}", server.version()) };
-        *self = Self::new(name, self.zone.clone(), server, rng, now);
-        self.set_fault(fault, server, now);
+    fn ready(&self, now: Duration) -> ConditionStatus {
+        match self.power {
+            Power::Off(_) => ConditionStatus::Unknown,
+            _ if self.kubelet_crashes && now.as_secs() % 16 < 6 => ConditionStatus::Unknown,
+            _ if self.kubelet_crashes => ConditionStatus::False,
+            Power::Starting(_) => ConditionStatus::False,
+            Power::On | Power::ShuttingDown(_) => ConditionStatus::True,
+        }
     }
 
-    /// Brings the Node's boot ID, its Ready condition and its Pods in line with the machine.
-    fn report(&self, server: &mut Server, now: Duration) {
-        let Some(stored) = server.stored.nodes.get(self.name.as_str()) else { return };
-        let is_ready = matches!(self.power, Power::On | Power::ShuttingDown(_));
-        let gets_pods = is_ready && stored.cordoned_by.is_none() && stored.label(PODS).is_none();
-        if is_ready == stored.is_ready() && stored.boot_id.as_deref() == Some(self.agent.boot_id()) && !gets_pods {
-            return;
+    /// Brings the Node's boot ID and its Ready condition in line with the machine.
+    fn report(&mut self, server: &mut Server) {
+        let (now, status) = (server.wall_clock(), self.ready(server.now));
+        let is_unreachable = status == ConditionStatus::Unknown;
+        self.unreachable_since = is_unreachable.then(|| self.unreachable_since.unwrap_or(server.now));
+        let Ok(stored) = server.node(&self.name) else { return };
+        let was = stored.condition("Ready").unwrap();
+        let is_due = status == ConditionStatus::False && server.now >= self.reported_at + seconds(5);
+        if was.status != status || stored.boot_id.as_ref() != Some(&self.boot_id) || is_due {
+            let transition = if was.status == status { was.transition } else { Some(now) };
+            let ready = Condition { status, transition, heartbeat: Some(now), ..was.clone() };
+            server.edit_node(&self.name, |node| {
+                node.set_condition(ready);
+                node.boot_id = Some(self.boot_id.clone());
+            });
+            self.reported_at = server.now;
         }
-        let mut node = NodeSnapshot { boot_id: Some(self.agent.boot_id().into()), ..stored.clone() };
-        if is_ready != node.is_ready() {
-            let status = if is_ready { ConditionStatus::True } else { ConditionStatus::False };
-            let transition = Some(at(now.as_secs().cast_signed()));
-            node.set_condition(Condition { status, transition, ..condition("Ready", Author::Other) });
+    }
+
+    fn run_pods(&mut self, server: &mut Server, rng: &mut Rng) {
+        let Ok(node) = server.node(&self.name) else { return };
+        let takes_pods = node.is_ready() && node.cordoned_by.is_none() && node.taints.is_empty() && !node.is_deleting;
+        if node.is_ready() {
+            server.stop_pods(&self.name);
         }
-        if gets_pods {
-            set_label(&mut node, PODS, Some("running"));
+        if server.now >= self.job_ends {
+            server.pods.all.retain(|found| *found.node != *self.name || found.pod.labels.is_empty());
         }
-        server.put(node);
+        if takes_pods && !server.pods.on(&self.name).any(|found| found.pod.name == "web" && found.is_running()) {
+            server.pods.remove_all(&self.name);
+            let names = ["web", "db", "pinned", "finished", "daemon"].into_iter();
+            for name in names.filter(|name| *name == "web" || rng.bool()) {
+                self.start_pod(name, server);
+            }
+        }
+    }
+
+    pub fn start_pod(&self, name: &str, server: &mut Server) {
+        let mut new = MemoryPod::new(&self.name, name, &format!("{}/{name}", self.name), server.next_version());
+        new.grace_seconds = 2;
+        match name {
+            "db" => new.pod.attachable_volumes = 1,
+            "pinned" => {
+                new.pod.annotations = [("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into())].into()
+            }
+            // A finalizer keeps it.
+            "finished" => {
+                (new.pod.finished, new.pod.grace_ends, new.is_stuck) = (true, Some(server.wall_clock()), true)
+            }
+            "daemon" => (new.pod.controller, new.pod.attachable_volumes) = (Some("DaemonSet".into()), 1),
+            "job" => new.pod.labels = [("job".into(), "long".into())].into(),
+            _ => {}
+        }
+        server.pods.all.push(new);
     }
 }

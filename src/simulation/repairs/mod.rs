@@ -1,28 +1,13 @@
-//! The scenario with repairs: machines that fall sick and reboot, and the calls that the two roles make for a step.
+//! The scenario with repairs: machines that fall sick and reboot, their Pods, and nodepulse's neighbours.
 //!
-//! Every decision is the real one. The calls around them are modelled after `agent::repairer`, `controller::tasks` and
-//! `controller::drains`, which need a real client.
+//! `faults` is what goes wrong, and what people do. It acts on a `world` of `machine`s under two `policies`, with a
+//! provisioner and a remediator (`neighbours`). All that happens is held to the rules by the `checker`.
 
-mod drains;
+mod checker;
 mod faults;
 mod machine;
-mod repairer;
-mod tasks;
+mod neighbours;
+mod policies;
+mod world;
 
-pub use drains::SimulatedDrains;
 pub use faults::RepairSimulation;
-pub use tasks::SimulatedTasks;
-
-use crate::snapshot::NodeSnapshot;
-
-/// Labels stand for what the server in memory does not have: the Pods of a Node, and its deletionTimestamp.
-const PODS: &str = "pods";
-const DELETING: &str = "deleting";
-/// The value of `PODS` while a PodDisruptionBudget allows no eviction.
-const PROTECTED: &str = "protected";
-
-fn set_label(node: &mut NodeSnapshot, key: &str, value: Option<&str>) {
-    node.labels.retain(|(found, _)| **found != *key);
-    node.labels.extend(value.map(|value| (key.into(), value.into())));
-    node.labels.sort();
-}

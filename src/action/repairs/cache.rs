@@ -1,9 +1,11 @@
 //! The controller's cache of `NodeRepair` objects. Budgets, triggers and the action record all go by it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{AttemptResult, Phase, Repair, RepairStatus, StepKind};
+use super::ledger::{DeletionLimit, Ledger};
+use crate::api::{ActionSpec, AttemptResult, Phase, Repair, RepairStatus, RepairStep};
 use crate::snapshot::{NodeSnapshot, is_older};
 use crate::text::Text;
 use crate::time::Timestamp;
@@ -19,6 +21,10 @@ pub struct RepairCache {
     /// The repairs that a write has shown to be deleted, and the watch not yet. One that lags would bring them back. Each
     /// name comes with whether a list was being read, which may still have the repair.
     deleted: BTreeMap<String, bool>,
+    last_stored_eviction: BTreeMap<String, Timestamp>,
+    ledger: Ledger,
+    /// Each list of steps that a repair here has, once.
+    step_lists: Vec<Arc<[RepairStep]>>,
     has_listed: bool,
 }
 
@@ -38,18 +44,9 @@ pub enum RepairArrival {
     Write { during_list: bool },
 }
 
-/// Whether any attempt so far stops Pods.
-pub fn has_evicted(status: &RepairStatus) -> bool {
-    status.attempts.iter().any(|attempt| attempt.kind.evicts())
-}
-
 impl RepairCache {
     pub fn has_listed(&self) -> bool {
         self.has_listed
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Repair> {
-        self.by_node.values().flatten().map(|cached| &cached.repair)
     }
 
     /// The repairs of every Node that has had this name, the oldest first.
@@ -79,8 +76,36 @@ impl RepairCache {
         self.last_planned_success.get(policy).copied()
     }
 
-    /// Notes that a repair evicts from now on. The leader calls this before the write is confirmed.
-    pub fn begins_to_evict(&mut self, repair: &Repair, now: Duration) {
+    /// When one of the policy's repairs last began to evict, by the clock of the leader that ordered it.
+    pub fn last_stored_eviction(&self, policy: &str) -> Option<Timestamp> {
+        self.last_stored_eviction.get(policy).copied()
+    }
+
+    /// `Some` if the action may delete no further Node.
+    pub fn deletion_limit(&self, policy: &str, action: &ActionSpec, now: Timestamp) -> Option<DeletionLimit> {
+        self.ledger.deletion_limit(policy, action, now)
+    }
+
+    /// Whether the repair counts against the limit on deletions already, perhaps by a write that is not confirmed.
+    pub fn is_set_to_delete(&self, repair: &Repair) -> bool {
+        self.ledger.is_set_to_delete(repair)
+    }
+
+    /// Whether a repair other than `asking` has taken the node as its replacement.
+    pub fn is_taken_as_replacement(&self, node: &NodeSnapshot, asking: &Repair) -> bool {
+        self.ledger.is_taken_as_replacement(node, asking)
+    }
+
+    /// Counts what a write of `after` takes from limits that other repairs share. The leader calls this as it sends the
+    /// write, which may land at any time until the repair has another version.
+    pub fn count_unconfirmed(&mut self, before: &RepairStatus, after: &Repair, now: Duration) {
+        if after.status.has_evicted() && !before.has_evicted() {
+            self.begins_to_evict(after, now);
+        }
+        self.ledger.add_unconfirmed(after);
+    }
+
+    fn begins_to_evict(&mut self, repair: &Repair, now: Duration) {
         self.last_eviction.insert(repair.spec.policy_name.clone(), (now, repair.name.clone()));
     }
 
@@ -104,7 +129,7 @@ impl RepairCache {
             status
                 .attempts
                 .iter()
-                .filter(|attempt| attempt.kind != StepKind::Drain && attempt.result.is_some_and(was_made))
+                .filter(|attempt| attempt.kind.is_cure() && attempt.result.is_some_and(was_made))
                 .count()
         };
         let earlier = known.map(|known| &known.repair.status);
@@ -112,23 +137,34 @@ impl RepairCache {
         let is_from_before = !self.has_listed && !repair.status.is_active();
         let has_ended_a_step = !is_from_before && ended_steps(&repair.status) > earlier.map_or(0, ended_steps);
         let step_ended = if has_ended_a_step { Some(now) } else { known.and_then(|known| known.step_ended) };
-        if repair.status.is_active() && has_evicted(&repair.status) && !earlier.is_some_and(has_evicted) {
+        let begins_to_evict = repair.status.has_evicted() && !earlier.is_some_and(RepairStatus::has_evicted);
+        self.ledger.replace(known.map(|known| &known.repair), Some(&repair));
+        if begins_to_evict && repair.status.is_active() {
             self.begins_to_evict(&repair, now);
         }
-        if let Some(time) =
-            repair.status.completion_time.filter(|_| repair.status.planned && repair.status.phase == Phase::Succeeded)
+        let Repair { spec, status, .. } = &mut repair;
+        let first_eviction = status.attempts.iter().find(|attempt| attempt.kind.evicts()).map(|it| it.start_time);
+        let planned_success = status.completion_time.filter(|_| status.planned && status.phase == Phase::Succeeded);
+        for (latest, time) in
+            [(&mut self.last_stored_eviction, first_eviction), (&mut self.last_planned_success, planned_success)]
         {
-            let last = self.last_planned_success.entry(repair.spec.policy_name.clone()).or_default();
-            *last = time.max(*last);
+            if let Some(time) = time.filter(|time| latest.get(&spec.policy_name) < Some(time)) {
+                latest.insert(spec.policy_name.clone(), time);
+            }
         }
-        // A fleet that is patched every week has tens of thousands of ended repairs, whose steps are not needed again.
-        if !repair.status.is_active() && !repair.status.attempts.iter().any(|attempt| attempt.has_object) {
-            (repair.spec.steps, repair.spec.trigger) = (Vec::new(), Vec::new());
+        // A fleet that is patched every week has tens of thousands of ended repairs, with the same few lists of steps.
+        if !status.is_active() {
+            spec.trigger = Vec::new();
+        }
+        if let Some(shared) = self.step_lists.iter().find(|steps| **steps == spec.steps) {
+            spec.steps = Arc::clone(shared);
+        } else {
+            self.step_lists.retain(|steps| Arc::strong_count(steps) > 1);
+            self.step_lists.push(Arc::clone(&spec.steps));
         }
         let list = self.by_node.entry(repair.spec.node_name.as_str().into()).or_default();
         list.retain(|cached| cached.repair.name != repair.name);
-        let age = |repair: &Repair| (repair.created, repair.status.is_active(), repair.status.completion_time);
-        let position = list.partition_point(|cached| age(&cached.repair) <= age(&repair));
+        let position = list.partition_point(|cached| cached.repair.order() <= repair.order());
         let is_newer_than_list = arrival == RepairArrival::Write { during_list: true };
         list.reserve_exact(1);
         list.insert(position, CachedRepair { repair, step_ended, is_newer_than_list });
@@ -143,9 +179,13 @@ impl RepairCache {
         }
         self.by_node.retain(|_, list| {
             list.retain_mut(|cached| {
-                std::mem::take(&mut cached.is_newer_than_list)
+                let stays = std::mem::take(&mut cached.is_newer_than_list)
                     || !cached.repair.is_stored()
-                    || names.contains(&cached.repair.name)
+                    || names.contains(&cached.repair.name);
+                if !stays {
+                    self.ledger.replace(Some(&cached.repair), None);
+                }
+                stays
             });
             !list.is_empty()
         });
@@ -163,7 +203,9 @@ impl RepairCache {
     pub fn remove(&mut self, node: &str, name: &str) {
         self.deleted.remove(name);
         if let Some(list) = self.by_node.get_mut(node) {
-            list.retain(|cached| cached.repair.name != name);
+            for cached in list.extract_if(.., |cached| cached.repair.name == name) {
+                self.ledger.replace(Some(&cached.repair), None);
+            }
             if list.is_empty() {
                 self.by_node.remove(node);
             }

@@ -1,28 +1,26 @@
-//! An action with a repair on one node: its entry in the action record, and whether a new repair may start.
+//! An action with a repair on one node: its entry in the action record.
 //!
 //! The `NodeRepair` comes first, and the entry follows it. So an entry that someone forged orders nothing.
 
 use std::time::Duration;
 
-use super::budget::{Demand, RepairCause};
-use super::effect::effects_of;
-use super::eligibility::{Eligibility, obstacle};
-use super::input::{NodeState, PlanInput};
-use super::release::{is_acknowledged, release_time};
-use super::trigger::{Trigger, message, reason};
-use super::withheld::WithheldReason;
+use crate::action::effect::effects_of;
+use crate::action::input::{NodeState, PlanInput};
+use crate::action::release::{is_acknowledged, release_time};
+use crate::action::trigger::{Trigger, started_by};
 use crate::api::annotations::ACK;
-use crate::api::{ActionSpec, Phase, RebootStep, Repair, RepairReason, RepairStep, StepKind};
+use crate::api::{ActionSpec, Phase, Release, Repair, RepairReason, RepairStatus, StepKind};
 use crate::policy::Policy;
 use crate::policy::scope::targets;
-use crate::snapshot::{ActionRecord, AppliedAction, Author, Effect, NodeSnapshot, RepairLink, RepairLinkState};
-use crate::time::rfc3339;
+use crate::snapshot::{ActionRecord, AppliedAction, Author, Effect, RepairLink, RepairLinkState};
 
-/// They keep cluster-autoscaler and Karpenter from removing a node that a repair has emptied.
-const AUTOSCALER_ANNOTATIONS: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
-/// An acknowledgement also clears log latches. The agent gets this long to say so before the next repair starts.
-const PAUSE_AFTER_ACK: Duration = Duration::from_secs(5);
+/// They keep cluster-autoscaler and Karpenter from removing a node that a repair has emptied, and Karpenter from
+/// repairing it too.
+const AUTOSCALER_ANNOTATIONS: [&str; 3] = [
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+    "karpenter.sh/do-not-repair",
+];
 
 /// Brings the entries of `record` in line with the node's repairs. Returns the times at which one is to be released.
 pub fn follow_repairs(input: &PlanInput, state: &NodeState, record: &mut ActionRecord) -> Vec<Duration> {
@@ -63,18 +61,13 @@ fn follow_active(
     let link = RepairLink { name: repair.name.clone(), state: RepairLinkState::Active, rebooting: false };
     let had_cordon = applied.wanted().any(|effect| *effect == Effect::Cordon);
     if applied.repair.as_ref() != Some(&link) {
-        applied = AppliedAction {
-            since: rfc3339(input.wall_clock),
-            reason: reason(&input.holding(state, policy, action)),
-            message: message(&input.holding(state, policy, action)),
-            ack: state.node.annotation(ACK).map(str::to_owned),
-            repair: Some(link),
-            ..AppliedAction::default()
-        };
+        let holding = input.holding(state, policy, action);
+        applied = AppliedAction { repair: Some(link), ..started_by(&holding, state.node, input.wall_clock) };
     }
     // A node at its limit is left as a repair that failed would leave it.
     let is_drained = repair.status.attempts.iter().any(|attempt| attempt.kind == StepKind::Drain)
         || (repair.status.reason == RepairReason::LimitReached
+            && !repair.status.at_deletion_limit
             && repair.spec.steps.iter().any(|step| step.drain.is_some()));
     let annotations = AUTOSCALER_ANNOTATIONS.map(|key| Effect::Annotation { key: key.into(), value: "true".into() });
     let mut wanted = effects_of(action);
@@ -117,9 +110,7 @@ fn follow_ended(
     let policy = input.policies.get(policy_name);
     let action =
         policy.and_then(|policy| policy.action(action_name).filter(|action| targets(policy, action, state.node)));
-    let gives_up = state.history.answered + reboot_timeout(action);
-    link.rebooting &= is_rebooting(state.node, input.now >= gives_up) && !is_acknowledged(state.node, applied);
-    releases.extend(link.rebooting.then_some(gives_up));
+    link.rebooting = link.rebooting && is_rebooting(input, state, releases) && !is_acknowledged(state.node, applied);
     let trigger = policy.zip(action).map(|(policy, action)| input.trigger(state, policy, action));
     let is_frozen = policy.is_some_and(|policy| policy.is_frozen());
     let has_cleared = match trigger {
@@ -134,8 +125,8 @@ fn follow_ended(
         link.state = RepairLinkState::Ended;
     }
 
-    let ends_at_once = status.is_some_and(|status| status.reason == RepairReason::WindowClosed)
-        || (was_acknowledged && trigger == Some(Trigger::Undecided));
+    let ends_at_once = (policy.zip(action).zip(status))
+        .is_some_and(|((policy, action), status)| gives_node_back(input, state, policy, action, status));
     let release = release_time(input, state, policy_name, action_name, applied);
     releases.extend(release);
     let is_released = (ends_at_once && !is_frozen) || release.is_some_and(|time| time <= input.now);
@@ -159,61 +150,39 @@ fn follow_ended(
 /// fails if the action record has changed, so no reboot begins once the record shows its repair as ended.
 ///
 /// An agent that is stopped between that write and the reboot never takes its word back. So a node that is Ready once
-/// the reboot `is_overdue` counts as back, even in the same boot.
-fn is_rebooting(node: &NodeSnapshot, is_overdue: bool) -> bool {
-    node.repair_record().and_then(|record| record.answer).is_some_and(|answer| {
-        let is_back = node.is_ready() && (is_overdue || node.boot_id.as_ref() != Some(&answer.boot_id));
-        answer.kind == StepKind::Reboot && answer.result.is_none() && !is_back
+/// the reboot is overdue counts as back, even in the same boot.
+fn is_rebooting(input: &PlanInput, state: &NodeState, releases: &mut Vec<Duration>) -> bool {
+    let answer = state.node.repair_record().and_then(|record| record.answer);
+    answer.filter(|answer| answer.kind == StepKind::Reboot && answer.result.is_none()).is_some_and(|answer| {
+        let overdue_at = state.history.answered + answer.timeout();
+        releases.push(overdue_at);
+        !(state.node.is_ready() && (input.now >= overdue_at || state.node.boot_id != Some(answer.boot_id)))
     })
 }
 
-/// The longest timeout of the action's reboots, or the default if it has none any more.
-fn reboot_timeout(action: Option<&ActionSpec>) -> Duration {
-    let steps = action.and_then(|action| action.repair.as_ref()).into_iter().flat_map(|repair| &repair.steps);
-    let longest = steps.filter(|step| step.reboot.is_some()).map(RepairStep::timeout).max();
-    longest.unwrap_or_else(|| RepairStep { reboot: Some(RebootStep::default()), ..RepairStep::default() }.timeout())
+/// Whether a repair that has ended gives its node back although the trigger may hold. A notice is no reason to keep a
+/// node out of service while its next repair waits for a window, a limit or its turn.
+fn gives_node_back(
+    input: &PlanInput,
+    state: &NodeState,
+    policy: &Policy,
+    action: &ActionSpec,
+    status: &RepairStatus,
+) -> bool {
+    let trigger = input.trigger(state, policy, action);
+    let is_notice = matches!(trigger, Trigger::Holds { .. }) && input.is_planned(state, policy, action);
+    match (status.phase, trigger) {
+        _ if state.node.is_deleting => false,
+        (Phase::Succeeded, _) => is_notice && action.release != Some(Release::Manual),
+        _ if status.reason.is_a_persons_cancel() => false,
+        (_, Trigger::Holds { .. }) => is_notice,
+        (_, Trigger::Undecided) => status.planned || status.acknowledged_time.is_some(),
+        (_, Trigger::Clear { .. }) => status.planned,
+    }
 }
 
 /// Whether the node has a cordon that none of nodepulse's actions accounts for.
 pub fn is_cordoned_by_others(state: &NodeState) -> bool {
     let is_recorded = || state.record().owned_effects().any(|effect| *effect == Effect::Cordon);
     state.node.cordoned_by.is_some_and(|author| author == Author::Other || !is_recorded())
-}
-
-/// Whether a new repair wants to start, and when to look again. `record` is as [`follow_repairs`] left it.
-pub fn new_repair(
-    input: &PlanInput,
-    state: &NodeState,
-    policy: &Policy,
-    action: &ActionSpec,
-    record: &ActionRecord,
-) -> Option<(Eligibility, Duration)> {
-    let node = state.node;
-    let Trigger::Holds { due } = input.trigger(state, policy, action) else { return None };
-    if input.repairs.active(&node.name).any(|repair| repair.is_of(&policy.name, &action.name)) {
-        return None;
-    }
-    let last_ack = input.repairs.of_node(&node.name).filter_map(|repair| repair.status.acknowledged_time).max();
-    let since_ack = last_ack.and_then(|time| (input.wall_clock - time).to_std().ok());
-    if let Some(left) =
-        since_ack.and_then(|elapsed| PAUSE_AFTER_ACK.checked_sub(elapsed)).filter(|left| !left.is_zero())
-    {
-        return Some((Eligibility::NotYet, input.now + left));
-    }
-    let link = record.applied.get(&policy.name, &action.name).and_then(|applied| applied.repair.as_ref());
-    let has_other_repair =
-        input.repairs.active(&node.name).next().is_some() || record.applied.values().any(AppliedAction::is_repairing);
-    let eligibility = obstacle(input, node, policy, action, due).unwrap_or_else(|| match () {
-        () if link.is_some_and(|link| link.state == RepairLinkState::Cancelled) => {
-            Eligibility::Withheld(WithheldReason::RepairCancelled)
-        }
-        () if has_other_repair => Eligibility::Withheld(WithheldReason::OtherRepair),
-        () if is_cordoned_by_others(state) => Eligibility::Withheld(WithheldReason::CordonedByOthers),
-        () => {
-            let cause = if input.is_planned(state, policy, action) { RepairCause::Notice } else { RepairCause::Fault };
-            let demand = Demand { disrupts: true, evicts: false, repair: Some(cause) };
-            Eligibility::Due { applied: Box::default(), demand, due }
-        }
-    });
-    Some((eligibility, due))
 }

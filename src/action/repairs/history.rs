@@ -1,0 +1,121 @@
+//! What a node's earlier repairs mean for its next one, and how long they are kept.
+//!
+//! The history has to outlast the controller, so unlike every timer it goes by the wall clock.
+
+use std::time::Duration;
+
+use super::cache::RepairCache;
+use super::ledger::deleting_attempt;
+use crate::api::annotations::ACK;
+use crate::api::{Phase, Repair, RepairLimit, RepairReason, RepairSpec, RepairStatus, RepairStep};
+use crate::policy::Policies;
+use crate::snapshot::NodeSnapshot;
+use crate::time::Timestamp;
+
+const KEPT_FOR_EACH_NODE: usize = 20;
+/// It is also the longest that a limit can look back.
+const KEPT_AFTER_ITS_NODE: Duration = Duration::from_secs(30 * 86400);
+/// The wait after a planned repair could not go on. It doubles each time, up to a length that still fits twice into a
+/// night's window.
+const FIRST_BACKOFF: Duration = Duration::from_secs(15 * 60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4 * 3600);
+
+/// Whether the Node has an ack annotation that it did not have when the repair started or ended.
+pub fn has_new_ack(node: &NodeSnapshot, status: &RepairStatus) -> bool {
+    node.annotation(ACK).is_some_and(|ack| ack != status.ack)
+}
+
+/// A repair counts once it may have changed the node. So does one that has drained a sick node in vain, since a drain
+/// can hide a fault, and the node would then be drained and given back for ever.
+fn counts_against_limit(status: &RepairStatus) -> bool {
+    let is_in_vain = status.phase == Phase::Failed || status.reason == RepairReason::NotSick;
+    status.reason != RepairReason::StepsEdited
+        && (status.last_change().is_some() || (is_in_vain && !status.planned && !status.attempts.is_empty()))
+}
+
+/// Whether it is a planned repair that could not go on, and gave its node back.
+pub fn was_postponed(status: &RepairStatus) -> bool {
+    use RepairReason::{DrainTimedOut, NoEvidence, NotCured, StepNotPossible, WindowClosed};
+    status.phase == Phase::Cancelled
+        && matches!(status.reason, DrainTimedOut | NoEvidence | NotCured | StepNotPossible | WindowClosed)
+}
+
+/// One action's repairs of one node, since a person last acknowledged one. The latest is first.
+pub struct ActionHistory<'a> {
+    repairs: Vec<&'a Repair>,
+    node: &'a NodeSnapshot,
+}
+
+impl<'a> ActionHistory<'a> {
+    pub fn of(cache: &'a RepairCache, node: &'a NodeSnapshot, policy: &str, action: &str) -> Self {
+        let own = cache.of_node(&node.name).rev().filter(|repair| repair.is_of(policy, action));
+        // The ack that ends a `release: Manual` after a success resets nothing, or such an action would never escalate.
+        let is_acknowledged = |status: &RepairStatus| {
+            status.acknowledged_time.is_some()
+                || ((status.phase == Phase::Failed || was_postponed(status)) && has_new_ack(node, status))
+        };
+        Self { repairs: own.take_while(|repair| !is_acknowledged(&repair.status)).collect(), node }
+    }
+
+    /// Those that count against the limit of a new repair. Maintenance uses up none of a fault's.
+    fn counted(&self, limit: &RepairLimit, is_planned: bool, now: Timestamp) -> impl Iterator<Item = &'a Repair> {
+        let since = now - limit.within();
+        self.repairs.iter().copied().filter(move |repair| {
+            repair.created > since && counts_against_limit(&repair.status) && (is_planned || !repair.status.planned)
+        })
+    }
+
+    /// Until when the limit allows no new repair, if it allows none now.
+    pub fn at_limit_until(&self, limit: &RepairLimit, is_planned: bool, now: Timestamp) -> Option<Timestamp> {
+        let oldest = self.counted(limit, is_planned, now).nth(limit.count().saturating_sub(1))?;
+        Some(oldest.created + limit.within())
+    }
+
+    /// The number of the step at which the repair of a fault begins. One that has returned needs more than the step that
+    /// seemed to cure it. That says nothing of other steps, and a repair that was cancelled is not judged.
+    pub fn first_step(&self, spec: &RepairSpec, now: Timestamp) -> usize {
+        let tried = self.counted(&spec.limit, false, now).filter(|earlier| {
+            earlier.status.phase != Phase::Cancelled
+                && earlier.spec.node_uid == self.node.uid
+                && *earlier.spec.steps == *spec.steps
+        });
+        let tried = tried.filter_map(|earlier| earlier.status.last_change()).map(|attempt| attempt.step).max();
+        let last_cure = spec.steps.iter().rposition(RepairStep::is_cure).unwrap_or(0) + 1;
+        tried.map_or(1, |step| (step + 1).min(last_cure))
+    }
+
+    /// The latest planned repairs that were postponed in a row.
+    pub fn postponed(&self) -> impl Iterator<Item = &'a RepairStatus> {
+        let own = self.repairs.iter().filter(|repair| repair.spec.node_uid == self.node.uid);
+        let ended = own.map(|repair| &repair.status).filter(|status| status.phase != Phase::Running);
+        ended.take_while(|status| status.phase == Phase::Cancelled).filter(|status| was_postponed(status))
+    }
+
+    /// When the next planned repair may start, if the last was postponed. A closed window is wait enough.
+    pub fn retry_time(&self) -> Option<Timestamp> {
+        let (latest, times) = (self.postponed().next()?, self.postponed().take(8).count());
+        let backoff = (FIRST_BACKOFF * (1 << (times - 1))).min(LONGEST_BACKOFF);
+        Some(
+            latest.completion_time?
+                + if latest.reason == RepairReason::WindowClosed { Duration::ZERO } else { backoff },
+        )
+    }
+}
+
+/// Whether a repair is to be deleted: 30 days after its Node, or once the node has had 20 later ones. It stays for as
+/// long as its action's limit is counted from it.
+pub fn has_expired(cache: &RepairCache, policies: &Policies, repair: &Repair, now: Timestamp) -> bool {
+    let (spec, status) = (&repair.spec, &repair.status);
+    let later = cache.of_node(&spec.node_name).rev().take_while(|other| other.name != repair.name);
+    let is_due = status.node_deletion_time.is_some_and(|time| time + KEPT_AFTER_ITS_NODE <= now)
+        || later.count() >= KEPT_FOR_EACH_NODE;
+    let is_counted = || {
+        let action =
+            policies.get(&spec.policy_name).and_then(|policy| policy.action(&spec.action_name)?.repair.as_ref());
+        let within = action.map_or(KEPT_AFTER_ITS_NODE, |action| action.limit.within());
+        let times = [counts_against_limit(status).then_some(repair.created), status.acknowledged_time];
+        let deleted = deleting_attempt(status).and(status.node_deletion_time);
+        times.into_iter().chain([deleted]).flatten().any(|time| now < time + within)
+    };
+    is_due && !status.is_active() && !status.attempts.iter().any(|attempt| attempt.has_object) && !is_counted()
+}

@@ -1,0 +1,268 @@
+//! The one decision about a repair: from the repair, its policy, its Node, the budget and the time, to its next status
+//! and the calls to make. Each change of the status is stored before the decision that follows from it is made.
+
+use chrono::SubsecRound;
+
+use super::attempt::{await_effects, follow_attempt};
+use super::context::RepairContext;
+use super::gates::{Stage, end_after_edit, objection, out_of_steps};
+use super::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, StepReport, TaskKind};
+use super::permit::{Veto, entry, has_effects, permit};
+use super::replacement::{await_replacement, joined_since};
+use super::state::{RepairState, Transition, next_step};
+use super::status::{NodeOutcome, apply, end_attempt_by_deletion, release};
+use super::task::{StepTask, next_task};
+use super::verify::{Standard, Verification, new_problem, symptoms, verify};
+use super::wait::Wait;
+use crate::action::repairs::history::has_new_ack;
+use crate::action::{
+    AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, is_released_by_a_silence,
+};
+use crate::api::{AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep, StepKind};
+use crate::policy::Policy;
+use crate::text::Text;
+
+pub struct RepairDecision {
+    /// It equals the repair's own status if there is nothing to write.
+    pub status: RepairStatus,
+    /// To be run if there is nothing to write.
+    pub task: Option<StepTask>,
+    pub drain: Option<DrainOrder>,
+    /// For the next decision.
+    pub timers: RepairTimers,
+    /// `Some` if a change of any Node that has joined since this time can change the decision.
+    pub awaits_nodes_since: Option<i64>,
+}
+
+/// `budget` gives a policy's budget as it stands.
+pub fn decide(
+    input: &PlanInput,
+    repair: &Repair,
+    budget: &dyn Fn(&Policy) -> StepBudget,
+    reports: &RepairReports,
+    timers: &RepairTimers,
+) -> RepairDecision {
+    let (mut status, now) = (repair.status.clone(), input.wall_clock.trunc_subsecs(0));
+    let mut timers = timers.for_attempt(status.attempts.len());
+    let found = input.nodes.state(&repair.spec.node_name).filter(|state| state.node.uid == repair.spec.node_uid);
+    let node = found.filter(|state| !state.node.is_deleting);
+    let state = RepairState::of(repair, node.is_none());
+
+    if node.is_none() {
+        status.node_deletion_time.get_or_insert(now);
+    }
+    for (index, attempt) in status.attempts.iter_mut().enumerate() {
+        attempt.has_object &= !reports.task(index + 1, TaskKind::DeleteObject).is_some_and(StepReport::is_final);
+    }
+    let is_acknowledged = repair.has_ack || found.is_some_and(|state| has_new_ack(state.node, &status));
+    let (transition, outcome) = match state {
+        RepairState::Ended => (Transition::Stay, NodeOutcome::Sick),
+        _ if status.phase == Phase::Failed && is_acknowledged => {
+            release(&mut status, "it was acknowledged");
+            status.acknowledged_time = Some(now);
+            (Transition::Stay, NodeOutcome::Sick)
+        }
+        _ => transition(input, repair, (state, found), budget, reports, &mut timers),
+    };
+    if matches!(state, RepairState::Replacing(_)) && status.is_active() {
+        end_attempt_by_deletion(&mut status, now);
+    }
+    apply(&mut status, repair, &transition, outcome, found.map(|state| state.node), now);
+
+    let wait = if let Transition::Wait(wait) = &transition { Some(wait) } else { None };
+    RepairDecision {
+        task: next_task(repair, reports, wait),
+        drain: node.zip(wait).and_then(|(node, wait)| drain_order(repair, node, wait)),
+        awaits_nodes_since: matches!(state, RepairState::Replacing(_)).then(|| joined_since(repair)),
+        status,
+        timers,
+    }
+}
+
+/// The transition of an active repair, and how its node is left should that stop the repair.
+fn transition(
+    input: &PlanInput,
+    repair: &Repair,
+    (state, found): (RepairState, Option<NodeState>),
+    budget: &dyn Fn(&Policy) -> StepBudget,
+    reports: &RepairReports,
+    timers: &mut RepairTimers,
+) -> (Transition, NodeOutcome) {
+    let policy = input.policies.get(&repair.spec.policy_name).map(AsRef::as_ref);
+    let node = found.filter(|_| !matches!(state, RepairState::Replacing(_)));
+    let permit = permit(repair, policy, node.map(|state| (state.node, state.record())));
+    let transition = match (cancellation(input, repair, state, found, timers).or(permit.err()), permit, state, node) {
+        (Some(Veto::Cancel(reason, why)), ..) => Transition::Cancel(reason, why.into()),
+        (Some(Veto::Freeze(reason)), ..) => {
+            timers.current = AttemptTimers::default();
+            Transition::Wait(Wait::Withheld(reason))
+        }
+        (None, Ok(permit), RepairState::Replacing(step), _) => {
+            await_replacement(input, repair, permit, step.timeout(), found.is_none(), timers)
+        }
+        (None, Ok(permit), _, Some(node)) => {
+            let budget = &budget(permit.policy);
+            let context = &mut RepairContext { input, repair, state: node, permit, budget, reports, timers };
+            return (advance(context, state), outcome(context));
+        }
+        _ => Transition::Stay,
+    };
+    (transition, NodeOutcome::Sick)
+}
+
+/// What ends a repair in any state, and takes more than its policy and its Node to see.
+fn cancellation(
+    input: &PlanInput,
+    repair: &Repair,
+    state: RepairState,
+    node: Option<NodeState>,
+    timers: &mut RepairTimers,
+) -> Option<Veto> {
+    let policy = input.policies.get(&repair.spec.policy_name);
+    if policy.is_none() && timers.has_come(input.orphan_grace_ends(&repair.spec.policy_name), input.now) {
+        return Some(Veto::Cancel(RepairReason::ActionRemoved, "its policy was deleted"));
+    } else if matches!(state, RepairState::Replacing(_)) {
+        return None;
+    }
+    let Some(node) = node.filter(|state| !state.node.is_deleting) else {
+        return Some(Veto::Cancel(RepairReason::NodeDeleted, "someone else has deleted the Node"));
+    };
+    // If two leaders each started a repair during a failover, the one that has done something goes on.
+    let is_ahead = |other: &Repair| !other.status.attempts.is_empty() || other.order() < repair.order();
+    let mut others = input.repairs.active(&node.node.name).filter(|other| other.spec.node_uid == node.node.uid);
+    if repair.status.attempts.is_empty() && others.any(|other| other.is_stored() && is_ahead(other)) {
+        return Some(Veto::Cancel(RepairReason::Duplicate, "the node has another repair"));
+    }
+    let policy = policy.filter(|policy| !policy.is_frozen())?;
+    let applied = entry(repair, node.node, node.record()).unwrap_or_default();
+    is_released_by_a_silence(input, &node, policy, policy.action(&repair.spec.action_name)?, &applied)
+        .then_some(Veto::Cancel(RepairReason::Silenced, "a silence has released its action"))
+}
+
+fn advance(context: &mut RepairContext, state: RepairState) -> Transition {
+    note_end_of_cure(context);
+    match state {
+        RepairState::Waiting(number) => begin(context, number),
+        RepairState::Attempting(attempt, step) => follow_attempt(context, attempt, step),
+        RepairState::Verifying(attempt, step) => judge_cure(context, attempt, step),
+        RepairState::Failed => recover(context),
+        RepairState::Replacing(_) | RepairState::Ended => Transition::Stay,
+    }
+}
+
+/// Remembers the conditions as the latest cure has left them. Only what is written later is evidence that it has failed.
+fn note_end_of_cure(context: &mut RepairContext) {
+    let has_run =
+        |attempt: &RepairAttempt| attempt.kind.is_cure() && attempt.result.is_some() && attempt.may_have_run();
+    let (latest, noted) = (context.repair.status.attempts.iter().rposition(has_run), &mut context.timers.at_last_cure);
+    if latest != noted.as_ref().map(|(index, _)| *index) {
+        *noted = latest.map(|index| (index, Heartbeats::of(context.state.node.conditions.iter())));
+    }
+}
+
+fn begin(context: &mut RepairContext, number: usize) -> Transition {
+    let timeout = context.repair.spec.steps.first().map(RepairStep::timeout).unwrap_or_default();
+    let objection = objection(context, number, Stage::Next);
+    // The action's effects come before the first step, and before a repair can fail and keep them.
+    match objection {
+        Some(cancel @ Transition::Cancel(..)) => cancel,
+        _ => await_effects(context, timeout).or(objection).unwrap_or(Transition::Order(number)),
+    }
+}
+
+/// Verifies the node, and goes on to the next attempt only on evidence that it is not cured.
+fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
+    let (repair, number) = (context.repair, context.repair.status.attempts.len());
+    let is_completed = attempt.result == Some(AttemptResult::Completed);
+    let is_remediating = attempt.has_object && is_completed;
+    // Remediators keep their taint on the node for as long as their object exists.
+    if repair.status.attempts.iter().any(|it| it.has_object) && matches!(context.fault(), Trigger::Clear { .. }) {
+        let message = "the remediator's object cannot be deleted: check its finalizers, and the remediator's log";
+        context.timers.current.trigger_was_clear = true;
+        return context.wait_at_most(
+            Wait::RemediatorToLetGo,
+            step.timeout(),
+            RepairReason::StepNotPossible,
+            message.into(),
+        );
+    }
+    if let Some(StepReport::Failed(cause)) =
+        context.reports.task(number, TaskKind::CheckObject).filter(|_| is_remediating)
+    {
+        return Transition::EndAttempt(AttemptResult::Failed, cause.clone());
+    }
+    let cause = match verify(context, Standard::Cured) {
+        Verification::Verified => {
+            let message = format!("the node is healthy after {}", attempt.kind.as_str());
+            return Transition::Succeed(RepairReason::Verified, message);
+        }
+        Verification::UnderWay(wait) => return Transition::Wait(wait),
+        Verification::Unknown(cause) => return context.wait_for_evidence(&cause, step.timeout()),
+        Verification::Sick(cause) if is_completed && !context.is_overdue(step.timeout()) => {
+            return Transition::Wait(Wait::Recovery(cause));
+        }
+        Verification::Sick(cause) => cause,
+        Verification::Relapsed => "the trigger has turned true again".into(),
+    };
+    // The remediator is told to stop before anything else is tried.
+    let has_timed_out = attempt.has_object && attempt.result == Some(AttemptResult::TimedOut);
+    if is_remediating {
+        return Transition::EndAttempt(AttemptResult::TimedOut, cause);
+    } else if has_timed_out && context.reports.task(number, TaskKind::MarkTimedOut).is_none() {
+        return Transition::Wait(Wait::RemediatorToStop);
+    }
+    // Rule 2: only a node that is sick gets a harsher step in place of one that could not be made.
+    let may_escalate = attempt.result != Some(AttemptResult::Skipped) || !symptoms(context).is_empty();
+    match next_step(repair).filter(|_| may_escalate) {
+        Some(next) => begin(context, next),
+        None => end_after_edit(context).unwrap_or_else(|| out_of_steps(context, &cause)),
+    }
+}
+
+/// Rule 4: a failed repair gives its node back once that is healthy. A fault that has come back as often as the limit
+/// allows is known to come and go, so there health shows nothing.
+fn recover(context: &mut RepairContext) -> Transition {
+    let status = &context.repair.status;
+    let keeps_returning = status.reason == RepairReason::LimitReached && !status.at_deletion_limit && !status.planned;
+    if !keeps_returning && verify(context, Standard::Healthy) == Verification::Verified {
+        Transition::Release("the node has recovered")
+    } else {
+        Transition::Stay
+    }
+}
+
+/// Rule 4: maintenance that cannot go on keeps its node only if it leaves that sick, or has changed it and cannot tell.
+fn outcome(context: &mut RepairContext) -> NodeOutcome {
+    let status = &context.repair.status;
+    if !status.planned || !context.is_planned() {
+        return NodeOutcome::Sick;
+    }
+    let (problem, is_changed) = (new_problem(context), status.last_change().is_some());
+    let is_in_doubt = problem.is_some() || !context.state.node.is_ready() || context.fault() == Trigger::Undecided;
+    if matches!(problem, Some(Verification::Sick(_))) || (is_changed && is_in_doubt) {
+        NodeOutcome::Sick
+    } else {
+        NodeOutcome::Healthy
+    }
+}
+
+/// The drain that is the repair's present step. Nothing is evicted until the cordon is known to be on the Node.
+fn drain_order(repair: &Repair, node: NodeState, wait: &Wait) -> Option<DrainOrder> {
+    let attempt = repair.status.open_attempt().filter(|_| has_effects(repair, node.node))?;
+    let step = repair.step_of(attempt)?.drain.as_ref()?;
+    let next_step = match repair.cures_from(attempt.step).filter_map(RepairStep::kind).any(StepKind::evicts) {
+        false => AfterDrain::PodsStay,
+        true if step.continues_on_timeout() => AfterDrain::PodsEndEvenOnTimeout,
+        true => AfterDrain::PodsEnd,
+    };
+    Some(DrainOrder {
+        node: Text::clone(&node.node.name),
+        policy: repair.spec.policy_name.clone(),
+        action: repair.spec.action_name.clone(),
+        spec: step.settings.clone(),
+        timed_out: false,
+        attempt: Some((repair.name.clone(), repair.status.attempts.len())),
+        next_step,
+        hold: wait.held_by().map(|_| DrainHold::RepairHeld),
+    })
+}

@@ -1,0 +1,254 @@
+//! Whether a step may go ahead: one ordered list of gates, of which the first that objects decides.
+//!
+//! A step passes them before it is ordered, and again at each decision until it can no longer be called back.
+
+use super::context::RepairContext;
+use super::state::Transition;
+use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, symptoms, verify};
+use super::wait::Wait;
+use crate::action::repairs::{DeletionLimit, is_cordoned_by_others};
+use crate::action::{Brake, Trigger, WithheldReason};
+use crate::api::{AttemptResult, RepairReason, RepairStep, StepKind};
+use crate::snapshot::RepairRight;
+
+/// How far the step has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Next,
+    /// It is ordered, and has not begun.
+    Ordered,
+    /// It is a drain that runs, and can be stopped between any two Pods.
+    Draining,
+}
+
+struct GatedStep<'a> {
+    number: usize,
+    step: &'a RepairStep,
+    kind: StepKind,
+    /// The step itself, or for a drain the cure for whose sake it empties the node.
+    cure: Option<&'a RepairStep>,
+}
+
+type Gate = fn(&mut RepairContext, &GatedStep) -> Option<Transition>;
+
+const ALWAYS: &[Stage] = &[Stage::Next, Stage::Ordered, Stage::Draining];
+const UNTIL_IT_BEGINS: &[Stage] = &[Stage::Next, Stage::Ordered];
+const BEFORE_THE_ORDER: &[Stage] = &[Stage::Next];
+
+const GATES: [(Gate, &[Stage]); 13] = [
+    (steps_are_unchanged, ALWAYS),
+    (trigger_still_holds, UNTIL_IT_BEGINS),
+    (trigger_is_known, ALWAYS),
+    (node_is_sick_enough_to_destroy, UNTIL_IT_BEGINS),
+    (agent_is_alive, BEFORE_THE_ORDER),
+    (agent_can_do_the_cure, BEFORE_THE_ORDER),
+    (provisioner_would_end_the_machine, BEFORE_THE_ORDER),
+    (window_is_open, ALWAYS),
+    (nobody_else_has_cordoned, UNTIL_IT_BEGINS),
+    (no_earlier_step_runs, UNTIL_IT_BEGINS),
+    (cluster_can_take_it, ALWAYS),
+    (deletion_is_within_the_limit, BEFORE_THE_ORDER),
+    (interval_has_passed, BEFORE_THE_ORDER),
+];
+
+/// What happens instead, if the step with this number may not go ahead.
+pub fn objection(context: &mut RepairContext, number: usize, stage: Stage) -> Option<Transition> {
+    let repair = context.repair;
+    let Some((step, kind)) = repair.spec.steps.get(number.wrapping_sub(1)).and_then(|step| Some((step, step.kind()?)))
+    else {
+        return Some(Transition::Wait(Wait::UnknownStep));
+    };
+    let gated = GatedStep { number, step, kind, cure: repair.cures_from(number).next() };
+    GATES.iter().filter(|(_, stages)| stages.contains(&stage)).find_map(|(gate, _)| gate(context, &gated))
+}
+
+fn withheld(reason: WithheldReason) -> Transition {
+    Transition::Wait(Wait::Withheld(reason))
+}
+
+fn steps_are_unchanged(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
+    end_after_edit(context)
+}
+
+/// Ends a repair whose action has other steps now. An edit must not put a node that a step has broken back into service.
+pub fn end_after_edit(context: &RepairContext) -> Option<Transition> {
+    if context.permit.has_same_steps(context.repair) {
+        return None;
+    }
+    let mut attempts = context.repair.status.attempts.iter();
+    let was_changed =
+        attempts.any(|attempt| attempt.result.is_some() && attempt.kind.is_cure() && attempt.may_have_run());
+    Some(match new_problem(context) {
+        Some(Verification::Sick(cause)) if was_changed => {
+            Transition::Stop(RepairReason::NotCured, format!("the action's steps were edited, but {cause}"))
+        }
+        _ => Transition::Cancel(RepairReason::StepsEdited, "the action's steps were edited".into()),
+    })
+}
+
+/// Once a step has been made, a trigger that clears may be that step's doing, and verification judges it.
+fn trigger_still_holds(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
+    let is_first = context.repair.status.attempts.iter().all(|attempt| attempt.result.is_none());
+    (is_first && matches!(context.trigger(), Trigger::Clear { .. }))
+        .then(|| Transition::Cancel(RepairReason::TriggerCleared, "the trigger cleared before the first step".into()))
+}
+
+/// On a node that is not Ready, it is to be expected that its agent's conditions are Unknown.
+fn trigger_is_known(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let trigger = if context.repair.status.attempts.is_empty() { context.trigger() } else { context.fault() };
+    (trigger == Trigger::Undecided && context.state.node.is_ready())
+        .then(|| context.wait_for_evidence(TRIGGER_UNKNOWN, gated.step.timeout()))
+}
+
+/// Rule 1: a remediation or a deletion that follows another cure needs a node that is sick by a verdict from after it.
+fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let repair = context.repair;
+    let cure = gated.cure.filter(|cure| cure.kind().is_some_and(StepKind::destroys))?;
+    let follows_a_cure =
+        repair.cures_from(gated.number).count() < repair.spec.steps.iter().filter(|it| it.is_cure()).count();
+    // Nobody writes anything about a node that is unreachable, and that it stays so is the verdict.
+    if !follows_a_cure || context.state.node.is_unreachable() {
+        return None;
+    }
+    let (symptoms, earlier) = (symptoms(context), context.timers.at_last_cure.as_ref());
+    if symptoms.iter().any(|found| earlier.is_none_or(|(_, earlier)| earlier.is_written_since(found))) {
+        return None;
+    } else if let Some(found) = symptoms.first() {
+        let cause = format!("{} has not been reported since the last step", found.type_);
+        return Some(context.wait_for_evidence(&cause, cure.timeout()));
+    }
+    let kind = cure.kind()?.as_str();
+    Some(match (context.fault(), verify(context, Standard::Healthy)) {
+        (_, Verification::Unknown(cause)) => context.wait_for_evidence(&cause, cure.timeout()),
+        (Trigger::Clear { .. }, Verification::UnderWay(wait)) => Transition::Wait(wait),
+        (Trigger::Clear { .. }, _) => {
+            Transition::Cancel(RepairReason::NotSick, format!("the node is healthy again, so no {kind} follows"))
+        }
+        _ => out_of_steps(context, &format!("{kind} needs a sick node, and a notice is not enough")),
+    })
+}
+
+/// Stops a repair whose last cure has not helped, and which has no further step for the node. Rule 2: if that cure was
+/// never carried out, the failure is nodepulse's own and says nothing about the node.
+pub fn out_of_steps(context: &RepairContext, cause: &str) -> Transition {
+    let Some(attempt) = context.repair.status.last_cure().or(context.repair.status.attempts.last()) else {
+        return Transition::Stop(RepairReason::NotCured, cause.into());
+    };
+    let (kind, output) = (attempt.kind.as_str(), &attempt.output);
+    if attempt.kind.is_done_by_agent() && !attempt.may_have_run() {
+        return Transition::Stop(RepairReason::StepNotPossible, format!("{kind} was not carried out: {output}"));
+    }
+    let says_more = attempt.result != Some(AttemptResult::Completed) && !output.is_empty() && output != cause;
+    let failure = if says_more { format!(" ({output})") } else { String::new() };
+    Transition::Stop(RepairReason::NotCured, format!("the last step, {kind}{failure}, has not cured the node: {cause}"))
+}
+
+/// Rule 1: no Pod is stopped on the last word of an agent that has missed its heartbeat.
+fn agent_is_alive(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let overdue_at = context.input.heartbeat_overdue_at(&context.state, context.policy(), context.permit.action)?;
+    (gated.kind.evicts() && overdue_at <= context.input.now)
+        .then(|| context.wait_for_evidence("the node's agent has missed its heartbeat", gated.step.timeout()))
+}
+
+/// Rule 2: no node is drained for a step that its agent may not or cannot do.
+fn agent_can_do_the_cure(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let (node, timeout) = (context.state.node, gated.step.timeout());
+    let right = RepairRight::needed_for(gated.cure?)?;
+    let not_possible = |message: &str| Transition::Stop(RepairReason::StepNotPossible, message.into());
+    match node.repair_record() {
+        Some(record) if record.allowed.contains(&right) => None,
+        Some(mut record) => Some(match record.unavailable.remove(&right) {
+            Some(cause) => {
+                let message = format!("the agent cannot do {}: {cause}", gated.cure?.kind()?.as_str());
+                context.wait_at_most(
+                    Wait::AgentAbility(message.clone()),
+                    timeout,
+                    RepairReason::StepNotPossible,
+                    message,
+                )
+            }
+            None => not_possible(right.remedy()),
+        }),
+        // Whether an agent is there shows when it takes the step up.
+        None if gated.kind.is_cure() => None,
+        None if node.is_ready() => Some(context.wait_for_evidence("no agent has said which steps it may do", timeout)),
+        // The agent's steps will be skipped, and the drain serves the controller's.
+        None if context.repair.cures_from(gated.number).any(|step| RepairRight::needed_for(step).is_none()) => None,
+        None => Some(not_possible("the node is not Ready, and has no agent to do the remaining steps")),
+    }
+}
+
+/// Nor is a node drained for a deletion that will not be made.
+fn provisioner_would_end_the_machine(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let mut cures = context.repair.cures_from(gated.number).filter(|_| !gated.kind.is_cure());
+    let finalizer = cures.next()?.delete_node.as_ref()?.finalizer();
+    (cures.next().is_none() && !context.state.node.has_finalizer(finalizer))
+        .then(|| Transition::Stop(RepairReason::StepNotPossible, lacks_finalizer(finalizer)))
+}
+
+pub fn lacks_finalizer(finalizer: &str) -> String {
+    format!(
+        "the Node has no finalizer {finalizer}, so deleting it would leave its machine running: name its provisioner's \
+         in deleteNode.finalizer, or use a remediation"
+    )
+}
+
+/// Rule 4: maintenance gives the node back when its window closes, unless it has made the node sick. The drain of a
+/// sick node goes on.
+fn window_is_open(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    if context.permit.is_in_window(context.input.wall_clock) {
+        None
+    } else if context.is_planned() && new_problem(context).is_none() {
+        let message = "the maintenance window has closed: it starts again in the next";
+        Some(Transition::Cancel(RepairReason::WindowClosed, message.into()))
+    } else {
+        let is_draining = !gated.kind.is_cure() && context.repair.status.open_attempt().is_some();
+        (!is_draining).then(|| withheld(WithheldReason::OutsideWindow))
+    }
+}
+
+/// A remediator may cordon the node itself.
+fn nobody_else_has_cordoned(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
+    let was_handed_over = context.repair.status.attempts.iter().any(|attempt| attempt.kind == StepKind::Remediation);
+    (is_cordoned_by_others(&context.state) && !was_handed_over).then(|| withheld(WithheldReason::CordonedByOthers))
+}
+
+/// A cancel does not interrupt a command, and the agent makes one step at a time.
+fn no_earlier_step_runs(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
+    let node = Some(context.state.node).filter(|node| !node.is_unreachable())?;
+    let answer = node.repair_record()?.answer.filter(|answer| answer.result.is_none())?;
+    let may_be_running = node.boot_id.as_ref() == Some(&answer.boot_id) && answer.repair_uid != context.repair.uid;
+    (may_be_running && !context.has_come(context.state.history.answered + answer.timeout()))
+        .then_some(Transition::Wait(Wait::EarlierStep))
+}
+
+/// `haltAbove`, and rule 3 for control-plane nodes.
+fn cluster_can_take_it(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
+    context.budget.check(context.state.node).map(|brake| withheld(WithheldReason::Brake(brake)))
+}
+
+/// Rule 6: a deletion counts from the start of the drain that leads to it.
+fn deletion_is_within_the_limit(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let (permit, kind) = (context.permit, gated.cure?.kind()?);
+    if !kind.destroys() || context.input.repairs.is_set_to_delete(context.repair) {
+        return None;
+    }
+    let position = permit.policy.actions.iter().position(|action| action.name == permit.action.name)?;
+    Some(match context.budget.deletion_limit(position)? {
+        DeletionLimit::SetAside => withheld(WithheldReason::Brake(Brake::DeletionLimit)),
+        DeletionLimit::Reached => Transition::Stop(
+            RepairReason::LimitReached,
+            format!("the action has deleted as many Nodes as its limit of {} allows", permit.spec.limit),
+        ),
+    })
+}
+
+fn interval_has_passed(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let repair = context.repair;
+    // A write that was to begin the eviction, and failed, must not hold up its own retry.
+    let latest = context.input.repairs.last_eviction(&repair.spec.policy_name);
+    if !gated.kind.evicts() || repair.status.has_evicted() || latest.is_some_and(|(_, name)| *name == repair.name) {
+        return None;
+    }
+    context.budget.min_interval(false).map(|brake| withheld(WithheldReason::Brake(brake)))
+}

@@ -1,0 +1,92 @@
+//! Whether people let a repair go on: by its policy, and by what they have done to its Node.
+//!
+//! It goes by stored objects alone. So the controller's decision, and the last look before a step by the agent or the
+//! controller, all ask here and get the same answer.
+
+use crate::action::{WithheldReason, with_outside_edits};
+use crate::api::{ActionSpec, Mode, Repair, RepairReason, RepairSpec, StepKind};
+use crate::policy::Policy;
+use crate::policy::scope::{is_exempt, targets};
+use crate::policy::silence::freezes_repair;
+use crate::snapshot::{ActionRecord, AppliedAction, Effect, NodeSnapshot, RepairLinkState};
+use crate::time::Timestamp;
+
+/// What the policy says now about the repair's action.
+#[derive(Clone, Copy)]
+pub struct Permit<'a> {
+    pub policy: &'a Policy,
+    pub action: &'a ActionSpec,
+    pub spec: &'a RepairSpec,
+}
+
+#[derive(Clone, Copy)]
+pub enum Veto {
+    Cancel(RepairReason, &'static str),
+    Freeze(WithheldReason),
+}
+
+/// The repair's entry in `record`, with what was removed by hand, once the entry names this repair.
+pub(super) fn entry(repair: &Repair, node: &NodeSnapshot, record: &ActionRecord) -> Option<AppliedAction> {
+    let record = with_outside_edits(record, node);
+    let applied = record.applied.get(&repair.spec.policy_name, &repair.spec.action_name)?;
+    applied.repair.as_ref().is_some_and(|link| link.name == repair.name).then(|| applied.clone())
+}
+
+/// `node` is the repair's Node with its action record, or `None` once that is on its way out.
+pub(super) fn permit<'a>(
+    repair: &Repair,
+    policy: Option<&'a Policy>,
+    node: Option<(&NodeSnapshot, &ActionRecord)>,
+) -> Result<Permit<'a>, Veto> {
+    if let Some((node, record)) = node {
+        if is_exempt(node, &repair.spec.policy_name) {
+            return Err(Veto::Cancel(RepairReason::Exempt, "the node is exempt"));
+        } else if entry(repair, node, record).is_some_and(|applied| !applied.removed_by_hand.is_empty()) {
+            return Err(Veto::Cancel(RepairReason::RemovedByHand, "its cordon or taint was removed by hand"));
+        }
+    }
+    let policy = policy.filter(|policy| !policy.is_frozen()).ok_or(Veto::Freeze(WithheldReason::Paused))?;
+    if policy.mode == Mode::Observe {
+        return Err(Veto::Cancel(RepairReason::Observe, "its policy's mode is Observe"));
+    }
+    let action = policy.action(&repair.spec.action_name);
+    let action = action.filter(|action| node.is_none_or(|(node, _)| targets(policy, action, node)));
+    let Some((action, spec)) = action.and_then(|action| Some((action, action.repair.as_ref()?))) else {
+        return Err(Veto::Cancel(
+            RepairReason::ActionRemoved,
+            "its action was removed, or no longer repairs this node",
+        ));
+    };
+    if node.is_some_and(|(node, _)| freezes_repair(node, &policy.name, action)) {
+        return Err(Veto::Freeze(WithheldReason::Silenced));
+    }
+    Ok(Permit { policy, action, spec })
+}
+
+/// Whether the Node shows that it is given over to this repair, and is cordoned if the repair drains it.
+pub(super) fn has_effects(repair: &Repair, node: &NodeSnapshot) -> bool {
+    let drains = repair.status.attempts.iter().any(|attempt| attempt.kind == StepKind::Drain);
+    entry(repair, node, node.action_record()).is_some_and(|applied| {
+        applied.repair.as_ref().is_some_and(|link| link.state == RepairLinkState::Active)
+            && (!drains || applied.wanted().any(|effect| *effect == Effect::Cordon))
+    })
+}
+
+impl Permit<'_> {
+    pub(super) fn has_same_steps(&self, repair: &Repair) -> bool {
+        *self.spec.steps == *repair.spec.steps
+    }
+
+    pub(super) fn is_in_window(&self, now: Timestamp) -> bool {
+        self.policy.is_in_window(self.action, now)
+    }
+}
+
+/// Whether the attempt that is ordered may begin now. Whoever makes it asks this last, with objects that it has just
+/// read, since no watch has to have brought a cancel yet. `heldBy` stands for the gates that only the controller sees.
+pub fn may_begin(repair: &Repair, policy: Option<&Policy>, node: &NodeSnapshot, now: Timestamp) -> bool {
+    let is_ordered = repair.status.open_attempt().is_some() && repair.status.held_by.is_none();
+    let is_its_node = node.uid == repair.spec.node_uid && !node.is_deleting && has_effects(repair, node);
+    let permit = permit(repair, policy, Some((node, node.action_record())));
+    is_ordered && is_its_node && permit.is_ok_and(|permit| permit.has_same_steps(repair) && permit.is_in_window(now))
+}

@@ -1,0 +1,175 @@
+//! The six rules of `docs/repair.md`, and what is owed to provisioners and remediators, each by example.
+
+use super::*;
+use crate::action::repairs::history::ActionHistory;
+
+/// Makes the trigger a notice before the repair starts, and then plays `script`.
+fn planned(letters: &str, script: &str) -> Bench {
+    let mut bench = Bench::new(letters, json!({}));
+    bench.play("severity=Notice C=True start");
+    bench.play(script);
+    bench
+}
+
+/// As `assert_all`, for repairs that are planned.
+fn assert_all_planned(rows: &[(&str, &str, &str, &str)]) {
+    for (case, letters, script, expected) in rows {
+        assert_eq!(planned(letters, script).summary(), *expected, "{case}");
+    }
+}
+
+#[test]
+fn rule_1_destroy_only_on_evidence() {
+    assert_all(&[
+        ("a verdict from before the cure is none", "ux", "answer=Failed", "Held 1:Failed"),
+        ("one from after it is", "ux", "answer=Failed 1 beat", "StepRunning 1:Failed 2:open"),
+        ("none ever comes", "ux", "answer=Failed 100", "NoEvidence! 1:Failed"),
+        ("nobody reports on an unreachable node", "ux", "Ready=Unknown 60", "StepRunning 1:Skipped 2:open"),
+        (
+            "the node recovers during the drain",
+            "udx",
+            "answer=Failed 1 beat C=False drain=Drained 30 beat",
+            "NotSick 1:Failed 2:Completed",
+        ),
+        ("no drain on a dead agent's word", "udb", "taken 99 answer=Failed", "Held 1:Failed"),
+    ]);
+    assert_all_planned(&[
+        ("a notice is not enough", "bx", "answer=Failed 1 beat", "StepNotPossible 1:Failed"),
+        ("nor after a reboot", "bx", "taken boot report 100 beat", "NotCured 1:Completed"),
+        (
+            "a node that the reboot has broken is",
+            "bx",
+            "taken boot report D=True 100 beat",
+            "StepRunning 1:Completed 2:open",
+        ),
+    ]);
+}
+
+#[test]
+fn rule_2_our_own_error_is_no_result() {
+    assert_all(&[
+        ("a refused call is made again", "xm", "task=Refused 99", "StepRunning 1:open"),
+        ("and may then work", "xm", "task=Refused 50 task=Done", "Verifying 1:Completed"),
+        ("but never escalates", "xm", "task=Refused 100", "StepNotPossible! 1:Refused"),
+        ("Continue does not cover a failed call", "cx", "drain=TimedOut/error", "StepNotPossible! 1:Refused"),
+        ("nor Pods that were not asked", "cx", "drain=TimedOut/unasked", "DrainTimedOut! 1:TimedOut"),
+        ("the agent tries the bus again", "bx", "obstacle=bus 99", "StepRunning 1:open"),
+        ("a sick node escalates past it", "bx", "obstacle=bus 100 beat", "StepRunning 1:Skipped 2:open"),
+    ]);
+    assert_all_planned(&[("a healthy one does not", "bx", "obstacle=bus 100 beat", "StepNotPossible 1:Skipped")]);
+    for (script, expected) in [("", "Held"), ("100+beat", "StepNotPossible!")] {
+        let mut bench = Bench::new("db", json!({}));
+        bench.play(&format!("nobus C=True start {script}"));
+        assert_eq!(bench.summary(), expected, "no drain for a reboot that the agent cannot reach");
+    }
+}
+
+#[test]
+fn rule_3_a_reboot_waits_for_inhibitors_and_nothing_harsher_follows() {
+    let bench = Bench::after("bx", "obstacle=inhibitor 99");
+    assert_eq!(bench.repair().status.message, "the reboot waits, since inhibitor");
+    assert_all(&[
+        ("the lock stays", "bx", "obstacle=inhibitor 100 beat", "StepNotPossible! 1:Refused"),
+        ("the wait takes nothing from the reboot's time", "b", "obstacle=inhibitor 99 taken 99", "StepRunning 1:open"),
+    ]);
+}
+
+#[test]
+fn rule_4_no_healthy_node_stays_out() {
+    for (case, script, expected, is_given_back) in [
+        ("the drain times out", "drain=TimedOut", "DrainTimedOut 1:TimedOut", true),
+        ("the reboot is refused", "drain=Drained answer=Refused", "StepNotPossible 1:Completed 2:Refused", true),
+        (
+            "the notice outlasts the reboot",
+            "drain=Drained taken boot report 100 beat",
+            "NotCured 1:Completed 2:Completed",
+            true,
+        ),
+        (
+            "the node does not come back",
+            "drain=Drained taken Ready=Unknown 100",
+            "NotCured! 1:Completed 2:TimedOut",
+            false,
+        ),
+        (
+            "it comes back sick",
+            "drain=Drained taken boot report+C=False+D=True 100",
+            "NotCured! 1:Completed 2:Completed",
+            false,
+        ),
+        (
+            "the next notice comes during verification",
+            "drain=Drained taken boot report+C=False 5 C=True 30 beat",
+            "Verified 1:Completed 2:Completed",
+            true,
+        ),
+    ] {
+        let bench = planned("db", &format!("{script} 1"));
+        let found = (bench.summary(), bench.node.cordoned_by.is_none(), bench.planner().disrupted() == 0);
+        assert_eq!(found, (expected.into(), is_given_back, is_given_back), "{case}");
+    }
+    assert_all_planned(&[(
+        "a notice that comes back starts at the first step",
+        "ub",
+        "answer=Completed C=False 30 beat C=True start",
+        "StepRunning 1:open",
+    )]);
+}
+
+#[test]
+fn rule_4_a_postponed_repair_waits_longer_each_time() {
+    let mut bench = planned("db", "");
+    for minutes in [15, 30, 60, 120, 240, 240] {
+        bench.play("drain=TimedOut");
+        let history = ActionHistory::of(&bench.repairs, &bench.node, "p", "act");
+        assert_eq!(history.retry_time(), Some(at(0) + bench.now + seconds(minutes * 60)));
+        bench.play(&format!("{} beat start", minutes * 60));
+    }
+}
+
+#[test]
+fn rule_5_a_precondition_that_stops_holding_cures_nothing() {
+    for (script, expected) in
+        [("Ready=False 30 beat 70", "NotCured! 1:Completed"), ("C=False 30 beat", "Verified 1:Completed")]
+    {
+        let mut bench = Bench::new("u", json!({}));
+        bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": "Ready", "status": "True"}]});
+        bench.play(&format!("resume C=True start answer=Completed {script}"));
+        assert_eq!(bench.summary(), expected, "{script}");
+    }
+}
+
+#[test]
+fn rule_6_a_fault_resumes_only_among_the_steps_that_it_was_tried_with() {
+    let cured = "answer=Completed C=False 30 beat";
+    assert_all(&[
+        ("the same steps", "ux", &format!("{cured} C=True start 1 beat"), "StepRunning 2:open"),
+        ("edited ones", "ux", &format!("{cured} steps=Ux C=True start"), "StepRunning 1:open"),
+    ]);
+}
+
+#[test]
+fn what_is_owed_to_provisioners() {
+    assert_all(&[
+        ("someone else is deleting the Node", "u", "deleting", "NodeDeleted 1:Cancelled"),
+        ("no replacement comes", "x", "task=Done gone 100", "Removed 1:Completed"),
+        ("the finalizer is never removed", "x", "task=Done deleting 100", "NotReplaced! 1:Completed"),
+        ("until it is", "x", "task=Done deleting 100 gone", "NotReplaced 1:Completed"),
+    ]);
+    let mut bench = Bench::new("dx", json!({}));
+    bench.play("k3s C=True start");
+    assert_eq!(bench.summary(), "StepNotPossible!", "no drain for a deletion that would leave the machine running");
+}
+
+#[test]
+fn what_is_owed_to_remediators() {
+    let bench = Bench::after("m", "task=Done C=False");
+    assert_eq!(bench.task.map(|task| task.kind), Some(TaskKind::DeleteObject), "its taint stays until then");
+    assert_all(&[
+        ("verification waits for that", "m", "task=Done C=False 30 beat", "Verifying 1:Completed"),
+        ("and follows it", "m", "task=Done C=False task=Done 30 beat", "Verified 1:Completed"),
+    ]);
+    let late = Bench::after("m", "task=Done 100 task=Done gone");
+    assert_eq!((late.summary().as_str(), late.planner().disrupted()), ("NotCured! 1:TimedOut", 1));
+    assert!(late.repair().status.node_deletion_time.is_some(), "a deletion counts whenever it comes");
+}
