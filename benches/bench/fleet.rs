@@ -125,6 +125,13 @@ impl Fleet {
         }));
     }
 
+    /// Creates `count` objects in the collection, as fast as the server allows.
+    pub fn create_each(&self, collection: &str, count: usize, object: impl Fn(usize) -> Value) {
+        RUNTIME.block_on(stream::iter((0..count).map(object)).for_each_concurrent(CONCURRENCY, |object| async move {
+            send(&self.client, "POST", collection.into(), &object).await.unwrap();
+        }));
+    }
+
     /// Sends each of the nodes the same patch, spread evenly over `period` or as fast as the server allows. It goes
     /// to the status subresource if it has a status.
     pub fn patch_each(&self, nodes: Range<usize>, period: Duration, patch: &Value) {

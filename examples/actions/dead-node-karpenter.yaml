@@ -2,8 +2,8 @@
 # and starts another if Pods need one. It works with no agent on the node. It needs the chart value
 # controller.allowNodeDeletion=true.
 #
-# The repair succeeds when a new node of Karpenter's is Ready. If none comes, as when the Pods fit elsewhere, it fails
-# after half an hour, and keeps its budget slot until `nodepulse ack` with the repair's name.
+# The repair keeps its budget slot until a node that has joined since the fault began is Ready. If none comes, as when
+# the Pods fit elsewhere, it ends after half an hour with the reason Removed.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:

@@ -1,5 +1,5 @@
 # Keeps new Pods off a node with a faulty GPU until a person has looked at it. A reboot clears the condition, but a GPU
-# that failed once may fail again, so the taint stays until `nodepulse ack NODE`.
+# that failed once may fail again, so the cordon stays until `nodepulse ack NODE`.
 # It acts on the conditions of ../nvidia-gpu.yaml: apply both.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
@@ -7,7 +7,7 @@ metadata:
   name: gpu-quarantine
 spec:
   nodeSelector:
-    # Do not select by a label that disappears with the GPUs: a node that lost the label would lose its taint too.
+    # Do not select by a label that disappears with the GPUs: a node that lost the label would lose its cordon too.
     # Selecting all Linux nodes is safe, because only GPU nodes have the conditions.
     matchLabels: {kubernetes.io/os: linux}
   actions:
@@ -16,8 +16,8 @@ spec:
       anyOf:
       - {type: GPUFault, status: "True"}
       - {type: GPUsMissing, status: "True", forSeconds: 300}
-    # Under this prefix, cluster-autoscaler does not expect the taint on new nodes, and still adds them.
-    taint: {key: status-taint.cluster-autoscaler.kubernetes.io/gpu-fault, effect: NoSchedule}
+    # A taint would keep the GPU Operator's Pods off the node after a reboot, and its GPUs would stay missing.
+    cordon: true
     labels: {example.com/needs-repair: gpu} # For kubectl get nodes -l example.com/needs-repair.
     release: Manual
   budget:

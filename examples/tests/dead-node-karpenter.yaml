@@ -5,6 +5,7 @@ nodes:
 - {name: old, labels: &karpenter {karpenter.sh/nodepool: default}}
 - {name: new, labels: *karpenter, joined: false}
 - {name: static}
+- {name: other, labels: *karpenter}
 tests:
 - name: a dead node is deleted, and its repair ends once a healthy one has joined
   steps:
@@ -13,6 +14,20 @@ tests:
   - {node: static, expect: {exists: true, repair: Absent}}
   - {node: new, do: join, wait: 3m}
   - {node: old, expect: {repair: {phase: Succeeded, reason: Replaced}}}
-- name: without a replacement the repair fails
+- name: Karpenter starts the replacement as soon as the Pods are Pending, which is before the deletion
   steps:
-  - {node: old, do: powerOff, wait: 50m, expect: {repair: {phase: Failed, reason: NotReplaced}}}
+  - {node: old, do: powerOff, wait: 7m}
+  - {node: new, do: join, wait: 9m}
+  - {node: old, expect: {exists: false, repair: {phase: Succeeded, reason: Replaced}}}
+- name: a node that needs no replacement makes way for the next repair
+  steps:
+  - {node: old, do: powerOff, wait: 46m, expect: {repair: {phase: Succeeded, reason: Removed}}}
+  - {node: other, do: powerOff, wait: 16m, expect: {exists: false}}
+- name: a sick replacement stops further deletions until it is healthy
+  steps:
+  - {node: old, do: powerOff, wait: 40m}
+  - {node: new, do: join}
+  - {node: new, set: {conditions: {Ready: "False"}}, wait: 6m}
+  - {node: old, expect: {repair: {phase: Failed, reason: NotReplaced, waitsForAck: true}}}
+  - {node: new, set: {conditions: {Ready: "True"}}, wait: 3m}
+  - {node: old, expect: {repair: {phase: Failed, waitsForAck: false}}}

@@ -16,3 +16,8 @@ tests:
   - results: {remediation: Failed}
     wait: 1m
     expect: {repair: {phase: Failed, reason: NotCured, waitsForAck: true}}
+- name: a kubelet that keeps crashing is handed over too, although Ready alternates
+  steps:
+  - {do: powerOn, wait: 3m, expect: {repair: Succeeded}}
+  - {set: {conditions: {Ready: "False"}}, wait: 3m}
+  - {set: {conditions: {Ready: Unknown}}, wait: 3m, expect: {repair: {phase: Running, count: 2}}}

@@ -7,12 +7,12 @@ tests:
 - name: a faulty GPU stays in quarantine until a person has looked
   steps:
   - set: {conditions: {GPUFault: "True"}}
-    expect: {actions: {quarantine: Applied}, labels: {example.com/needs-repair: gpu}}
+    expect: {cordoned: true, labels: {example.com/needs-repair: gpu}}
   - set: {conditions: {GPUFault: "False"}}
     wait: 1h
     expect: {actions: {quarantine: Applied}}
   - do: ack
-    expect: {taints: [], labels: {example.com/needs-repair: Absent}}
+    expect: {cordoned: false, labels: {example.com/needs-repair: Absent}}
 - name: GPUs may be missing for five minutes
   steps:
   - set: {conditions: {GPUsMissing: "True"}}

@@ -11,7 +11,7 @@ tests:
     wait: 30s
     expect: {cordoned: true, repair: {phase: Running, attempts: [drain, reboot]}}
   - wait: 15m
-    expect: {repair: Succeeded, cordoned: false, taints: []}
+    expect: {repair: Succeeded, cordoned: false}
   - log: *fault
     wait: 10s
     expect: {cordoned: true, repair: {phase: Failed, reason: LimitReached, count: 2}}

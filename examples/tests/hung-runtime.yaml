@@ -6,14 +6,14 @@ setup:
 - observe: {containerd: {unreachable: timed out after 5s}}
   wait: 90s # Three runs, and then the trigger's minute.
   expect:
-    taints: [status-taint.cluster-autoscaler.kubernetes.io/nodepulse=runtime:NoSchedule]
+    cordoned: true
     repair: {phase: Running, attempts: [restartUnit]}
 tests:
 - name: a restart that cures the runtime ends the repair
   steps:
   - observe: {containerd: {status: SERVING}}
     wait: 4m
-    expect: {repair: {phase: Succeeded, attempts: [restartUnit]}, taints: []}
+    expect: {repair: {phase: Succeeded, attempts: [restartUnit]}, cordoned: false}
 - name: after two restarts the node is rebooted, even if it cannot be drained
   steps:
   - results: {drain: TimedOut}

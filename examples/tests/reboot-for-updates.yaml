@@ -22,3 +22,19 @@ tests:
     wait: 20m
   - {node: a, expect: {repair: Failed}}
   - {node: b, expect: {repair: Absent, cordoned: false}}
+- name: a node that cannot be drained is given back, and tried again after the others
+  start: 2026-01-10T22:00:00+01:00
+  nodes: [a, b]
+  steps:
+  - {node: a, results: {drain: TimedOut}, wait: 30m30s, expect: {cordoned: false, repair: {phase: Cancelled, reason: DrainTimedOut}}}
+  - {node: b, wait: 30s, expect: {repair: {attempts: [drain, reboot]}}}
+  - {node: b, observe: {sentinel: {exists: false}}, wait: 5m, expect: {repair: Succeeded, withheld: {reboot: {Backoff: 1}}}}
+  - {node: a, wait: 10m, expect: {repair: {phase: Running, count: 2}}}
+- name: a third update in a day waits, and the node stays in service
+  start: 2026-01-10T22:00:00+01:00
+  steps:
+  - wait: 30s
+  - {observe: {sentinel: {exists: false}}, wait: 10m, expect: {repair: {phase: Succeeded, count: 1}}}
+  - {observe: {sentinel: {exists: true}}, wait: 75s}
+  - {observe: {sentinel: {exists: false}}, wait: 10m, expect: {repair: {phase: Succeeded, count: 2}}}
+  - {observe: {sentinel: {exists: true}}, wait: 10m, expect: {cordoned: false, withheld: {reboot: {LimitReached: 1}}}}

@@ -7,6 +7,6 @@ tests:
   - set: {conditions: {DiskSpaceLow: "True"}} # In a cluster, disk-space writes this.
     wait: 1m
     expect:
-      taints: []
+      cordoned: false
       withheld: {quarantine: {Observe: 1}}
       events: [ActionWithheld]

@@ -74,11 +74,14 @@ tests:
       - {series: 'nodepulse_withheld_nodes{pod="c2",policy="r",action="a",reason="OutsideWindow"}', values: 9x72}
     promql_expr_test:
       - {eval_time: 6h, expr: 'count_over_time(ALERTS{alertstate="firing"}[6h])', exp_samples: []}
-  - name: a failed repair, a stuck drain and a budget in which nothing succeeds each fire their alert
+  - name: a failed or postponed repair, a stuck drain and a budget in which nothing succeeds each fire their alert
     interval: 5m
     input_series:
       - {series: 'nodepulse_leader{pod="c1"}', values: 1x48}
       - {series: 'nodepulse_active_repairs{pod="c1",policy="failed",action="a",phase="Failed"}', values: _x47 1 1}
+      - {series: 'nodepulse_withheld_nodes{pod="c1",policy="in-vain",action="a",reason="RepairFailed"}', values: 1x48}
+      - {series: 'nodepulse_postponed_repairs{pod="c1",policy="thrice",action="a",target_node="n"}', values: 3x48}
+      - {series: 'nodepulse_postponed_repairs{pod="c1",policy="twice",action="a",target_node="n"}', values: 2x48}
       - {series: 'nodepulse_timed_out_drains{pod="c1"}', values: 0x45 1x2}
       - {series: 'nodepulse_withheld_nodes{pod="c1",policy="stalled",action="a",reason="MaxDisrupted"}', values: 5x48}
       - {series: 'nodepulse_repairs_ended_total{pod="c1",policy="stalled",action="a",phase="Succeeded"}', values: 1+1x9 10x38}
@@ -95,6 +98,8 @@ tests:
         expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
         exp_samples:
           - {labels: '{alertname="NodepulseRepairFailed",policy="failed"}', value: 1}
+          - {labels: '{alertname="NodepulseRepairFailed",policy="in-vain"}', value: 1}
+          - {labels: '{alertname="NodepulseRepairPostponed",policy="thrice"}', value: 1}
           - {labels: '{alertname="NodepulseDrainStuck"}', value: 1}
           - {labels: '{alertname="NodepulseBudgetFull",policy="stalled"}', value: 1}
           - {labels: '{alertname="NodepulseBudgetFull",policy="zoned"}', value: 1}

@@ -11,7 +11,7 @@ use crate::support::items;
 use crate::{CHART, HELMS, ON_A_CLUSTER, component, of_kind, only, render, tool};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
-const RECIPES_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodepulse";
+const DOCUMENTED_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodepulse";
 
 /// "ROLE VERB RESOURCE" for each rule of each ClusterRole, and "ROLE aggregates SELECTORS".
 fn rights(objects: &[Value]) -> BTreeSet<String> {
@@ -55,13 +55,17 @@ fn each_value_adds_its_own_rights_and_lets_the_controller_start_on_a_node_under_
         ),
         (
             json!({"controller": {"allowRemediation": true}}),
-            ["cleanup", "controller"].map(|role| format!("nodepulse-{role}-remediation {offered}")).to_vec(),
+            vec![
+                format!("nodepulse-cleanup-remediation {offered}"),
+                "nodepulse-controller get machines".into(),
+                format!("nodepulse-controller-remediation {offered}"),
+            ],
         ),
         (json!({"controller": {"allowNodeDeletion": true}}), vec!["nodepulse-controller delete nodes".into()]),
     ] {
         let objects = render(&values);
         assert_eq!(Vec::from_iter(&rights(&objects) - &rights(&defaults)), added);
-        assert_eq!(tolerated(&objects), [CORDON, RECIPES_TAINT].into());
+        assert_eq!(tolerated(&objects), [CORDON, DOCUMENTED_TAINT].into());
         let arguments = &only(&objects, "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["args"];
         let flag = items(arguments).iter().find_map(|argument| argument.as_str()?.strip_prefix("--allow-repair="));
         assert_eq!(flag, values.get("agent").map(|_| "RestartUnit,Reboot"));
@@ -69,7 +73,7 @@ fn each_value_adds_its_own_rights_and_lets_the_controller_start_on_a_node_under_
 }
 
 #[test]
-fn the_controller_tolerates_the_taints_of_shipped_repairs_and_of_the_recipes() {
+fn the_controller_tolerates_the_taints_of_shipped_repairs() {
     let tainting = |key: &str| json!({"taint": {"key": key, "effect": "NoSchedule"}});
     let repairing = |key: &str| json!({"taint": tainting(key)["taint"], "repair": {"steps": [{"drain": {}}]}});
     let objects = render(&json!({
@@ -79,14 +83,16 @@ fn the_controller_tolerates_the_taints_of_shipped_repairs_and_of_the_recipes() {
         "catalogue": {"clock": {"actions": [repairing("added")]}, "dns": true},
         "recipes": {"reboot-for-updates": {"actions": {"reboot": tainting("tuned")}}},
     }));
-    assert_eq!(tolerated(&objects), [CORDON, RECIPES_TAINT, "given", "shipped", "added", "tuned"].into());
+    assert_eq!(tolerated(&objects), [CORDON, DOCUMENTED_TAINT, "given", "shipped", "added", "tuned"].into());
+}
 
+/// A graceful shutdown ends the Pods of DaemonSets, and their successors come only onto a node whose taints they tolerate.
+#[test]
+fn no_recipe_sets_a_taint() {
     let recipes = fs::read_dir("examples/actions").unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()));
     let recipes: Vec<Value> = recipes.map(|text| serde_saphyr::from_str(&text.unwrap()).unwrap()).collect();
     let actions = recipes.iter().flat_map(|recipe| items(&recipe["spec"]["actions"]));
-    let keys =
-        actions.filter(|action| action["repair"].is_object()).filter_map(|action| action["taint"]["key"].as_str());
-    assert_eq!(keys.collect::<BTreeSet<_>>(), [RECIPES_TAINT].into());
+    assert_eq!(actions.filter_map(|action| action.get("taint")).collect::<Vec<_>>(), [&Value::Null; 0]);
 }
 
 /// `helm upgrade --reuse-values` puts the installed release's defaults in the place of the new chart's.

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::actions::{is_cordoned, start, taints};
 use crate::support::cluster::Cluster;
-use crate::support::repairs::{attempts, booted_machine, repair_state, repairs_of, wait_for_repairs};
+use crate::support::repairs::{
+    attempts, booted_machine, repair_state, repairs_of, wait_for_repair_message, wait_for_repairs,
+};
 use crate::support::{assert_contains, repository, wait_eq, wait_for};
 
 fn apply(cluster: &Cluster, file: &str, edit: impl Fn(String) -> String) {
@@ -43,12 +45,12 @@ fn a_gpu_stays_in_quarantine_until_it_is_acknowledged() {
     let _controller = start(&cluster);
     cluster.set_condition("n", "GPUsMissing", "False");
     cluster.set_condition("n", "GPUFault", "True");
-    wait_eq(|| taints(&cluster.node("n")), ["status-taint.cluster-autoscaler.kubernetes.io/gpu-fault"]);
+    wait_eq(|| is_cordoned(&cluster.node("n")), true);
     cluster.set_condition("n", "GPUFault", "False");
     cluster.wait_for_renewals(2);
     assert_eq!(cluster.node("n")["metadata"]["labels"]["example.com/needs-repair"], "gpu");
     cluster.patch_node("n", &json!({"metadata": {"annotations": {"nodepulse.io/ack": "1"}}}));
-    wait_eq(|| taints(&cluster.node("n")).len(), 0);
+    wait_eq(|| is_cordoned(&cluster.node("n")), false);
 }
 
 #[test]
@@ -61,15 +63,15 @@ fn the_rollout_observes_and_then_acts_on_canaries_alone() {
     }
     apply(&cluster, "rollout.yaml", |text| text);
     let _controller = start(&cluster);
-    let tainted = || ["a", "canary"].map(|node| taints(&cluster.node(node)).len());
+    let cordoned = || ["a", "canary"].map(|node| is_cordoned(&cluster.node(node)));
     wait_eq(|| count(&cluster, "disk-quarantine", "withheld"), 2);
-    assert_eq!(tainted(), [0, 0]);
+    assert_eq!(cordoned(), [false, false]);
     apply(&cluster, "rollout.yaml", |text| {
         text.replace("  mode: Observe", "  mode: Enforce").replace("# nodeSelector:", "nodeSelector:")
     });
-    wait_eq(tainted, [0, 1]);
+    wait_eq(cordoned, [false, true]);
     apply(&cluster, "rollout.yaml", |text| text);
-    wait_eq(tainted, [0, 0]);
+    wait_eq(cordoned, [false, false]);
 }
 
 /// Adds a node with the annotation of an agent that may do these steps. There is no agent, so nothing is carried out.
@@ -102,11 +104,7 @@ fn a_hung_runtime_is_restarted_and_a_faulty_gpu_is_drained_and_rebooted() {
     let _controller = start(&cluster);
     wait_for_attempts(&cluster, "runtime", &["restartUnit"]);
     wait_for_attempts(&cluster, "gpu", &["drain Completed", "reboot"]);
-    for (name, is_drained) in [("runtime", false), ("gpu", true)] {
-        let node = cluster.node(name);
-        assert_eq!(taints(&node), ["status-taint.cluster-autoscaler.kubernetes.io/nodepulse"]);
-        assert_eq!(is_cordoned(&node), is_drained);
-    }
+    assert!(is_cordoned(&cluster.node("runtime")) && is_cordoned(&cluster.node("gpu")));
 }
 
 #[test]
@@ -129,7 +127,7 @@ fn an_update_is_a_notice_that_starts_a_repair_in_the_window() {
     wait_eq(|| cluster.policy("reboot-for-updates")["status"]["nodes"]["healthy"].take(), 1);
 
     apply(&cluster, "reboot-for-updates.yaml", with_window(all_day.into()));
-    let repair = wait_for_repairs(&cluster, "n", &["Failed/StepNotPossible"]);
+    let repair = wait_for_repairs(&cluster, "n", &["Cancelled/StepNotPossible"]);
     assert_eq!(repair["status"]["planned"], true);
     assert_contains(repair["status"]["message"].as_str().unwrap(), "add Reboot to the chart value agent.allowRepair");
 }
@@ -141,8 +139,7 @@ fn a_dead_node_is_handed_to_a_remediator() {
     cluster.set_condition("n", "Ready", "Unknown");
     apply(&cluster, "dead-node-remediator.yaml", |text| at_once(&text));
     let _controller = start(&cluster);
-    let repair = wait_for_repairs(&cluster, "n", &["Failed/StepNotPossible"]);
-    assert_contains(repair["status"]["message"].as_str().unwrap(), "does not serve SelfNodeRemediationTemplate");
+    wait_for_repair_message(&cluster, "n", "does not serve SelfNodeRemediationTemplate");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::scenarios::version::Version;
 use crate::scenarios::{
-    chart, commands, files_in, flags, fleet, input, log_state, metrics, read_json, snapshot, write_json,
+    chart, commands, files_in, flags, fleet, input, log_state, metrics, read_json, repairs, snapshot, write_json,
 };
 
 fn main() {
@@ -23,6 +23,10 @@ fn main() {
     let [tree, folder] = &arguments[..] else { panic!("run this through scripts/record-release") };
     let version = Version::released();
 
+    if tree.join("crds/noderepairs.yaml").exists() {
+        let cluster = version.new_cluster();
+        snapshot::save(&cluster, &repairs::build(&version, &cluster), &folder.join("repairs"));
+    }
     record_examples_and_chart(tree, folder);
     fs::write(folder.join("crd.yaml"), version.run(&["crd"]).succeeded()).unwrap();
     write_json(&folder.join("flags.json"), &flags::listed_by(&version));

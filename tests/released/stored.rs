@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use crate::scenarios::compare::assert_keeps;
 use crate::scenarios::fleet::{self, ACTIONS, CONDITIONS, Installation, annotation};
 use crate::scenarios::version::Version;
-use crate::scenarios::{commands, fixture, log_state, name_of, read_json, snapshot};
+use crate::scenarios::{commands, fixture, log_state, name_of, read_json, repairs, snapshot};
 use crate::support::check::nodepulse;
-use crate::support::cluster::{Cluster, NODES};
+use crate::support::cluster::{Cluster, DISRUPTION_BUDGETS, NODES, PODS};
+use crate::support::repairs::{attempts, wait_for_repair_message, wait_for_repairs};
 use crate::support::{flag_policy, flag_probe, policy, repository, wait_eq, wait_for};
 
 #[test]
@@ -73,6 +74,37 @@ fn a_policy_that_was_applied_on_the_server_side_can_lose_a_probe_a_condition_and
 fn the_policies_and_policy_tests_of_0_2_still_pass() {
     let report = nodepulse(&["test", repository("tests/released/0.2.0/tests").to_str().unwrap()], "").succeeded();
     assert!(report.lines().filter(|line| line.starts_with("ok ")).count() >= 6, "{report}");
+}
+
+#[test]
+fn the_repairs_that_0_2_left_under_way_carry_on() {
+    let cluster = Cluster::disposable();
+    let machines = snapshot::restore(&cluster, &repository("tests/released/0.2.0/repairs"));
+    repairs::add_guarded_pod(&cluster);
+    let _processes = repairs::start(&Version::head(), &cluster, &machines);
+
+    // The command that the old agent was killed in is not run again.
+    let ends = [
+        ("executing", &["exec Failed", "exec Completed"][..]),
+        ("verifying", &["exec Completed"]),
+        ("draining", &["drain Completed", "exec Completed"]),
+    ];
+    wait_for_repair_message(&cluster, "draining", "budget quorum");
+    cluster.delete(&format!("{DISRUPTION_BUDGETS}/quorum"));
+    cluster.delete(&format!("{PODS}/guarded?gracePeriodSeconds=0"));
+    for (node, made) in ends {
+        wait_for(|| attempts(&wait_for_repair_message(&cluster, node, "not cured yet")), |found| found == made);
+        cluster.set_condition(node, "C", "False");
+        wait_for_repairs(&cluster, node, &["Succeeded/Verified"]);
+    }
+    assert_eq!(wait_for_repairs(&cluster, "failed", &["Failed/NotCured"])["status"]["waitsForAck"], true);
+    cluster.set_condition("failed", "C", "False");
+    wait_for_repair_message(&cluster, "failed", "released, since the node has recovered");
+    cluster.add_node_with("new", json!({"metadata": {"labels": {"role": "deleted"}}}));
+    assert_eq!(wait_for_repairs(&cluster, "deleted", &["Succeeded/Replaced"])["status"]["replacement"], "new");
+    let is_released =
+        |node: &Value| node["spec"]["unschedulable"].is_null() && node["metadata"]["annotations"][ACTIONS].is_null();
+    wait_for(|| cluster.list(NODES), |nodes| nodes.iter().all(is_released));
 }
 
 #[test]

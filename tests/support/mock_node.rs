@@ -100,9 +100,16 @@ impl Drop for MockNode {
 
 async fn count_reboots(connection: zbus::Connection, mut messages: zbus::MessageStream, calls: Arc<AtomicUsize>) {
     while let Some(Ok(message)) = messages.next().await {
-        if message.header().member().is_some_and(|member| member == "Reboot") {
-            calls.fetch_add(1, Ordering::SeqCst);
-            let _ = connection.reply(&message.header(), &()).await;
-        }
+        let header = message.header();
+        let _ = match header.member().map(|member| member.as_str()) {
+            Some("ListInhibitors") => {
+                connection.reply(&header, &Vec::<(&str, &str, &str, &str, u32, u32)>::new()).await
+            }
+            Some("RebootWithFlags") => {
+                calls.fetch_add(1, Ordering::SeqCst);
+                connection.reply(&header, &()).await
+            }
+            _ => continue,
+        };
     }
 }

@@ -59,10 +59,7 @@ pub fn repairing_policy(steps: &[Value], action: Value, spec: Value) -> Value {
 pub fn repairs_of(cluster: &Cluster, node: &str) -> Vec<Value> {
     let mut repairs = cluster.list(REPAIRS);
     repairs.retain(|repair| repair["spec"]["nodeName"] == node);
-    let time = |value: &Value| value.as_str().unwrap_or("not yet").to_owned();
-    repairs.sort_by_key(|repair| {
-        (time(&repair["metadata"]["creationTimestamp"]), time(&repair["status"]["completionTime"]))
-    });
+    repairs.sort_by_key(|repair| repair["status"]["number"].as_u64());
     repairs
 }
 
@@ -77,6 +74,13 @@ pub fn wait_for_repairs(cluster: &Cluster, node: &str, states: &[&str]) -> Value
     let repairs =
         wait_for(|| repairs_of(cluster, node), |repairs| repairs.iter().map(repair_state).eq(states.iter().copied()));
     repairs.last().cloned().unwrap_or_default()
+}
+
+/// Waits until the latest repair of the node has `part` in its message.
+#[track_caller]
+pub fn wait_for_repair_message(cluster: &Cluster, node: &str, part: &str) -> Value {
+    let latest = || repairs_of(cluster, node).pop().unwrap_or_default();
+    wait_for(latest, |repair| repair["status"]["message"].as_str().is_some_and(|message| message.contains(part)))
 }
 
 /// "kind Result" of each attempt, or only the kind while it has no result.

@@ -1,4 +1,4 @@
-//! The controller in a fleet-wide incident: five scenarios, and the order in which they share one cluster.
+//! The controller in a fleet-wide incident: seven scenarios, and the order in which they share one cluster.
 //!
 //! They see the controller only from outside, through the API server, `/metrics` and `/proc`, so they can measure any
 //! release.
@@ -6,6 +6,8 @@
 mod backlog;
 mod labelling;
 mod latency;
+mod long_history;
+mod many_drains;
 mod many_policies;
 mod many_tainted;
 mod storm;
@@ -36,6 +38,12 @@ pub enum Scenario {
     /// 100 policies are applied
     #[value(name = "5")]
     ManyPolicies,
+    /// Deleted Nodes wait for replacements, beside a full history of repairs
+    #[value(name = "6")]
+    LongHistory,
+    /// Many nodes are drained at once
+    #[value(name = "7")]
+    ManyDrains,
 }
 
 /// Runs the scenarios that write the least first, so that little has to be undone.
@@ -73,5 +81,8 @@ pub fn run(options: &Options) {
         println!(" 1. The same for node-lifecycle-controller (at {} s)", started.elapsed().as_secs());
         storm::run_peer(&testbed, ours);
     }
+    // These leave Pods and repairs behind.
+    run_if_chosen(Scenario::ManyDrains, &many_drains::run);
+    run_if_chosen(Scenario::LongHistory, &long_history::run);
     println!(" {size} nodes, {} s in all", started.elapsed().as_secs());
 }

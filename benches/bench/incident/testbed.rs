@@ -60,10 +60,14 @@ impl<'a> Testbed<'a> {
         self.fleet.patch_each(nodes, period, &json!({"status": {"conditions": [condition]}}));
     }
 
-    /// Takes a stopped controller's taints, label and record off the nodes, which is quicker than a release.
+    /// Takes a stopped controller's taints, cordon, label and record off the nodes, which is quicker than a release.
     pub fn undo_actions(&self, nodes: Range<usize>) {
         let metadata = json!({"annotations": {"nodepulse.io/actions": null}, "labels": {LABEL: null}});
-        self.fleet.patch_each(nodes, Duration::ZERO, &json!({"metadata": metadata, "spec": {"taints": null}}));
+        self.fleet.patch_each(
+            nodes,
+            Duration::ZERO,
+            &json!({"metadata": metadata, "spec": {"taints": null, "unschedulable": null}}),
+        );
     }
 }
 

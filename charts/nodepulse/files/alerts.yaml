@@ -73,13 +73,24 @@ groups:
           description: "It works from what it last saw. Its log has the API server's answer."
           runbook_url: "docs/runbook.md#nodepulsewatchfailing"
       - alert: NodepulseRepairFailed
-        expr: max by (policy, action) (nodepulse_active_repairs{phase="Failed"}) > 0
+        # A planned repair that has not helped gives its healthy node back, and is not tried again.
+        expr: |
+          max by (policy, action) (nodepulse_active_repairs{phase="Failed"}) > 0
+            or max by (policy, action) (nodepulse_withheld_nodes{reason="RepairFailed"}) > 0
         for: 1m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} repairs by {{ $labels.policy }}/{{ $labels.action }} have failed, and wait for a person."
           description: "kubectl get noderepairs -o wide gives the cause. Mend the node, and run nodepulse ack."
           runbook_url: "docs/runbook.md#nodepulserepairfailed"
+      - alert: NodepulseRepairPostponed
+        expr: max by (policy, action, target_node) (nodepulse_postponed_repairs) >= 3
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The planned repair {{ $labels.policy }}/{{ $labels.action }} of {{ $labels.target_node }} was given up {{ $value }} times in a row."
+          description: "The node is in service, but is not being maintained. kubectl get noderepairs -o wide gives the cause."
+          runbook_url: "docs/runbook.md#nodepulserepairpostponed"
       - alert: NodepulseDrainStuck
         expr: max(nodepulse_timed_out_drains) > 0
         for: 10m
@@ -97,7 +108,7 @@ groups:
               unless on (policy) increase(nodepulse_repairs_ended_total{phase="Succeeded"}[1h]) > 0
               unless on (policy) (nodepulse_repairs_ended_total{phase="Succeeded"} unless nodepulse_repairs_ended_total offset 1h)
           ) or (
-            max by (policy) (nodepulse_withheld_nodes{reason=~"ClusterMaxDisrupted|ControlPlane"}) > 0
+            max by (policy) (nodepulse_withheld_nodes{reason=~"ClusterMaxDisrupted|ControlPlane|ControlPlaneNotReady"}) > 0
               unless on () increase(nodepulse_repairs_ended_total{phase="Succeeded"}[1h]) > 0
               unless on () (nodepulse_repairs_ended_total{phase="Succeeded"} unless nodepulse_repairs_ended_total offset 1h)
           )

@@ -14,8 +14,7 @@ spec:
   - name: reboot
     when:
       anyOf: [{type: GPUFault, status: "True"}]
-    # The chart's controller tolerates this key, and cluster-autoscaler does not expect it on new nodes.
-    taint: {key: status-taint.cluster-autoscaler.kubernetes.io/nodepulse, value: gpu, effect: NoSchedule}
+    # The drain cordons the node. A taint would keep the GPU Operator's Pods, and so the driver, off it after the reboot.
     repair:
       steps:
       - drain:

@@ -12,14 +12,14 @@ spec:
   - name: restart
     when:
       anyOf: [{type: ContainerRuntimeProblem, status: "True", forSeconds: 60}]
-    # The chart's controller tolerates this key, and cluster-autoscaler does not expect it on new nodes.
-    taint: {key: status-taint.cluster-autoscaler.kubernetes.io/nodepulse, value: runtime, effect: NoSchedule}
+    # Unlike a taint, a cordon lets every DaemonSet's Pod come back after a reboot.
+    cordon: true
     repair:
       steps:
       - restartUnit: {unit: containerd} # Running containers outlast it. For CRI-O, the unit is crio.
         maxAttempts: 2
         timeoutSeconds: 120
-      # A hung runtime stops no Pod, so this drain is likely to time out. The reboot then ends the Pods that are left,
-      # even those that a PodDisruptionBudget protects. Remove onTimeout to wait for a person instead.
+      # A hung runtime stops no Pod, so this drain is likely to time out. The reboot then ends the Pods that were asked
+      # to leave, even those whose PodDisruptionBudget refused. Remove onTimeout to wait for a person instead.
       - drain: {timeoutSeconds: 300, deleteEmptyDirData: true, onTimeout: Continue}
       - reboot: {}

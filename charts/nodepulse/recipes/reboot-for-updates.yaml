@@ -1,5 +1,6 @@
 # Drains and reboots each node whose updates ask for it, on weekend nights, and never two in a zone. If a node comes back
-# with a new problem, or does not come back, no other is started until `nodepulse ack NODE`.
+# with a new problem, or does not come back, no other is started until it has recovered or `nodepulse ack NODE`.
+# A node whose drain times out is uncordoned, and tried again after the others.
 # It needs the chart values agent.allowRepair={Reboot} and controller.allowEviction=true.
 #
 # Debian and Ubuntu write the file below. On Red Hat's systems, set agent.allowExec=true and replace file and expect with:

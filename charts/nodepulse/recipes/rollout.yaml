@@ -21,6 +21,6 @@ spec:
       anyOf:
       - {type: DiskSpaceLow, status: "True"}
       - {type: InodesLow, status: "True"}
-    # Under this prefix, cluster-autoscaler does not expect the taint on new nodes, and still adds them.
-    taint: {key: status-taint.cluster-autoscaler.kubernetes.io/disk, effect: NoSchedule}
+    # Unlike a taint, a cordon lets every DaemonSet's Pod come back after a reboot.
+    cordon: true
     releaseAfterSeconds: 300

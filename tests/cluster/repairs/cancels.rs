@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{RepairedNode, name_of, nodepulse, wait_for_repair_message};
+use super::{RepairedNode, name_of, nodepulse};
 use crate::actions::{is_cordoned, wait_for_message, wait_for_release};
 use crate::drain::{evicted, finish};
 use crate::support::cluster::Cluster;

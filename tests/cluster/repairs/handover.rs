@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{name_of, nodepulse, wait_for_repair_message};
-use crate::actions::{acting, permissive, start, wait_for_message, wait_for_release};
+use super::{name_of, nodepulse};
+use crate::actions::{acting, is_cordoned, permissive, start, wait_for_message, wait_for_release};
+use crate::drain::evicted;
 use crate::support::cluster::{Cluster, NODES, REPAIRS};
+use crate::support::pods::add_pod;
 use crate::support::process::Process;
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::repairs::*;
@@ -20,18 +22,28 @@ fn on_dead_nodes(steps: &[Value], repair: Value, spec: Value) -> Value {
     acting(&[json!({"name": "fix", "when": when, "repair": repair})], spec)
 }
 
+/// Installs a CRD of objects that have a namespace and any fields, and returns their path in `default`.
+fn install_kind(cluster: &Cluster, group: &str, version: &str, kind: &str) -> String {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+    let spec =
+        json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
+    let crd = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+    cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd);
+    let get = |path: &str| cluster.call("GET", path, "application/json", &Value::Null);
+    let path = format!("/apis/{group}/{version}/namespaces/default/{plural}");
+    wait_until(|| get(&path).is_ok());
+    wait_until(|| {
+        get(&format!("/apis/{group}/{version}")).is_ok_and(|resources| resources.to_string().contains(&plural))
+    });
+    path
+}
+
 /// Installs the CRDs of a remediator with this kind, and its template `hard`. Returns the step that uses it.
 fn install_remediator(cluster: &Cluster, kind: &str) -> Value {
     for kind in [kind.to_owned(), format!("{kind}Template")] {
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
-        let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
-        let crd = json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec});
-        cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd);
-        wait_until(|| cluster.call("GET", &format!("{FENCING}/{plural}"), "application/json", &Value::Null).is_ok());
-        let discovery = || cluster.call("GET", "/apis/example.com/v1", "application/json", &Value::Null);
-        wait_until(|| discovery().is_ok_and(|resources| resources.to_string().contains(&plural)));
+        install_kind(cluster, "example.com", "v1", &kind);
     }
     let template = json!({"apiVersion": "example.com/v1", "kind": format!("{kind}Template")});
     let object = json!({"metadata": {"name": "hard"}, "spec": {"template": {"spec": {"strategy": "PowerOff"}}}});
@@ -82,6 +94,34 @@ fn a_dead_node_is_handed_on_when_a_remediator_gives_up_or_times_out() {
 }
 
 #[test]
+fn a_remediator_gets_the_machine_as_owner_and_is_let_go_before_the_node_is_verified() {
+    let cluster = Cluster::disposable();
+    let fence = install_remediator(&cluster, "Fence");
+    let machine = json!({"apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "Machine", "metadata": {"name": "m"}});
+    let machine = cluster.create(&install_kind(&cluster, "cluster.x-k8s.io", "v1beta1", "Machine"), &machine);
+    let annotations = json!({"cluster.x-k8s.io/machine": "m", "cluster.x-k8s.io/cluster-namespace": "default"});
+    cluster.add_node_with("n", json!({"metadata": {"annotations": annotations}}));
+    cluster.apply(&on_dead_nodes(&[fence], json!({}), json!({})));
+    let _controller = start(&cluster);
+    cluster.set_condition("n", "Ready", "Unknown");
+    let owner = wait_for_object(&cluster, "fences")["metadata"]["ownerReferences"][1].take();
+    assert_eq!((&owner["kind"], &owner["uid"]), (&json!("Machine"), &machine["metadata"]["uid"]));
+
+    // Self Node Remediation keeps its taint, and its finalizer, until the object is deleted.
+    let set_finalizers = |finalizers: Value| {
+        let patch = json!({"metadata": {"finalizers": finalizers}});
+        cluster.call("PATCH", &format!("{FENCING}/fences/n"), "application/merge-patch+json", &patch).unwrap();
+    };
+    set_finalizers(json!(["example.com/fence"]));
+    cluster.set_condition("n", "Ready", "True");
+    wait_until(|| wait_for_object(&cluster, "fences")["metadata"]["deletionTimestamp"].is_string());
+    cluster.wait_for_renewals(3);
+    wait_for_repair_message(&cluster, "n", "the remediator's object is being deleted");
+    set_finalizers(Value::Null);
+    wait_for_repairs(&cluster, "n", &["Succeeded/Verified"]);
+}
+
+#[test]
 fn a_second_template_of_one_kind_gets_an_object_of_its_own_if_the_remediator_allows_that() {
     let cluster = Cluster::disposable();
     let hard = install_remediator(&cluster, "Fence");
@@ -92,7 +132,8 @@ fn a_second_template_of_one_kind_gets_an_object_of_its_own_if_the_remediator_all
     cluster.create(&format!("{FENCING}/fencetemplates"), &template);
     let harder = merged(hard.clone(), json!({"remediation": {"templateRef": {"name": "harder"}}}));
     cluster.add_node("n");
-    cluster.apply(&on_dead_nodes(&[hard.clone(), harder, hard], json!({}), json!({})));
+    let again = merged(hard.clone(), json!({"timeoutSeconds": 1}));
+    cluster.apply(&on_dead_nodes(&[hard, harder, again], json!({}), json!({})));
     let _controller = start(&cluster);
     cluster.set_condition("n", "Ready", "Unknown");
 
@@ -115,8 +156,9 @@ fn a_second_template_of_one_kind_gets_an_object_of_its_own_if_the_remediator_all
 fn a_step_that_the_controller_cannot_do_names_what_it_lacks() {
     let template =
         json!({"apiVersion": "example.com/v1", "kind": "FenceTemplate", "namespace": "default", "name": "hard"});
-    let (remediation, deletion) =
-        (json!({"remediation": {"templateRef": template}}), json!({"deleteNode": {"withoutDrain": true}}));
+    let remediation = json!({"remediation": {"templateRef": template}, "timeoutSeconds": 1});
+    let deletion = json!({"deleteNode": {"withoutDrain": true}, "timeoutSeconds": 1});
+    let of_machines = merged(deletion.clone(), json!({"deleteNode": {"finalizer": "example.com/machine"}}));
     for (step, finalizers, forbidden, state, remedy) in [
         (
             &remediation,
@@ -132,9 +174,15 @@ fn a_step_that_the_controller_cannot_do_names_what_it_lacks() {
             "Failed/StepNotPossible",
             "controller.allowRemediation=true",
         ),
-        (&deletion, json!([]), "nothing", "Failed/NotCured", "the Node has no finalizer"),
         (
             &deletion,
+            json!(["wrangler.cattle.io/node"]),
+            "nothing",
+            "Failed/NotCured",
+            "no finalizer karpenter.sh/termination",
+        ),
+        (
+            &of_machines,
             json!(["example.com/machine"]),
             "DELETE /api/v1/nodes",
             "Failed/StepNotPossible",
@@ -194,6 +242,23 @@ fn a_deleted_node_keeps_its_slot_until_a_healthy_one_has_replaced_it() {
     terminate(&cluster, "second");
     // One new Node replaces only one.
     wait_for_repair_message(&cluster, "second", "no new Node is Ready and untriggered");
+}
+
+#[test]
+fn only_the_nodes_that_the_limit_lets_be_deleted_are_drained() {
+    let cluster = Cluster::disposable();
+    for node in (0..8).map(|node| format!("n{node}")) {
+        provision(&cluster, &node, "Unknown");
+        add_pod(&cluster, &node, &node, json!({}));
+    }
+    let steps = [json!({"drain": {}}), json!({"deleteNode": {}})];
+    cluster.apply(&on_dead_nodes(&steps, json!({"limit": {"count": 2}}), json!({})));
+    let _controller = start(&cluster);
+    let at_limit =
+        || cluster.list(REPAIRS).iter().filter(|repair| repair_state(repair) == "Failed/LimitReached").count();
+    wait_eq(at_limit, 6);
+    wait_eq(|| cluster.list(NODES).iter().filter(|node| is_cordoned(node)).count(), 2);
+    assert_eq!((evicted(&cluster).len(), cluster.audited("delete", &["/nodes/"]).len()), (2, 2));
 }
 
 #[test]

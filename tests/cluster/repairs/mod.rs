@@ -2,6 +2,7 @@
 
 mod cancels;
 mod handover;
+mod protection;
 mod reboots;
 mod rollout;
 mod rules;
@@ -13,11 +14,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::actions::start;
+use crate::support::BINARY;
 use crate::support::check::{Finished, run};
 use crate::support::cluster::Cluster;
 use crate::support::process::{Machine, Process};
 use crate::support::repairs::{booted_machine, repairing_agent, repairing_policy};
-use crate::support::{BINARY, wait_for};
 
 /// The node `n`, with an agent that may run commands, and a controller.
 struct RepairedNode {
@@ -46,11 +47,4 @@ fn nodepulse(cluster: &Cluster, args: &[&str]) -> Finished {
 
 fn name_of(repair: &Value) -> &str {
     repair["metadata"]["name"].as_str().unwrap()
-}
-
-/// Waits until the latest repair of the node has `part` in its message.
-#[track_caller]
-fn wait_for_repair_message(cluster: &Cluster, node: &str, part: &str) -> Value {
-    let latest = || crate::support::repairs::repairs_of(cluster, node).pop().unwrap_or_default();
-    wait_for(latest, |repair| repair["status"]["message"].as_str().is_some_and(|message| message.contains(part)))
 }

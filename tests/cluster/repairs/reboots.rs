@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{nodepulse, wait_for_repair_message};
+use super::nodepulse;
 use crate::actions::{is_cordoned, start, wait_for_release};
 use crate::support::check::run;
 use crate::support::cluster::{Cluster, REPAIRS};

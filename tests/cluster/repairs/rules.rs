@@ -55,9 +55,7 @@ fn a_repairs_spec_cannot_be_changed_and_a_node_keeps_its_last_20() {
         cluster.create(REPAIRS, &merged(object, json!({"status": status})));
     };
     let uid = cluster.node("n")["metadata"]["uid"].take();
-    (0..20).for_each(|index| {
-        old(format!("n-{index:02}"), &uid, json!({"completionTime": format!("2026-01-01T00:{index:02}:00Z")}))
-    });
+    (0..20).for_each(|index| old(format!("n-{index:02}"), &uid, json!({"number": index + 1})));
     let days_ago = |days| json!({"nodeDeletionTime": chrono::Utc::now() - chrono::TimeDelta::days(days)});
     old("a-expired".into(), &json!("a"), days_ago(31));
     old("b-kept".into(), &json!("b"), days_ago(29));

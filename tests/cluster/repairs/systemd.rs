@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::wait_for_repair_message;
 use crate::actions::{is_cordoned, start, wait_for_release};
 use crate::drain::{evicted, finish};
 use crate::support::check::run;
@@ -100,6 +99,31 @@ fn a_restart_tells_how_it_ended_and_cannot_take_the_node_down() {
     for (output, part) in outputs(&repair).into_iter().zip(expected) {
         assert_contains(output, part);
     }
+}
+
+#[test]
+fn a_reboot_waits_for_a_block_inhibitor_and_names_it() {
+    let Some(mut container) = Container::new(&[]) else { return };
+    let cluster = Cluster::new();
+    let _processes = join(&cluster, &mut container, "Reboot");
+    let lock = [
+        "--what=shutdown",
+        "--who=backup",
+        "--why=it is half done",
+        "sh",
+        "-c",
+        "while test -e /busy; do sleep 0.1; done",
+    ];
+    container.machine.write("busy", "");
+    let _backup = Process::start(container.command("systemd-inhibit").args(lock));
+    wait_until(|| run(container.command("systemd-inhibit").arg("--list"), "").succeeded().contains("backup"));
+    container.machine.write("C", "");
+    cluster.apply(&repairing_policy(&[json!({"reboot": {"withoutDrain": true}})], json!({}), json!({})));
+    let waiting = wait_for_repair_message(&cluster, "n", "it is half done");
+    assert_contains(waiting["status"]["message"].as_str().unwrap(), "the reboot waits, since backup");
+    cluster.wait_for_heartbeats("n", "C", 2);
+    container.machine.remove("busy");
+    container.wait_for_reboot();
 }
 
 #[test]

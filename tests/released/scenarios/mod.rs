@@ -10,6 +10,7 @@ pub mod flags;
 pub mod fleet;
 pub mod log_state;
 pub mod metrics;
+pub mod repairs;
 pub mod snapshot;
 pub mod version;
 

@@ -1,4 +1,4 @@
-//! Saves a cluster's policies and Nodes with their agents' files, and puts them into another cluster.
+//! Saves a cluster's policies, repairs and Nodes with their agents' files, and puts them into another cluster.
 //!
 //! The API server chooses UIDs and the filesystem chooses inodes, so `restore` replaces the saved ones with the new
 //! ones. All other text stays as it was saved.
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::fleet::{APP_LOG, Machines};
 use super::{files_in, name_of, read_json, write_json};
-use crate::support::cluster::{Cluster, NODES, POLICIES};
+use crate::support::cluster::{Cluster, NODES, POLICIES, REPAIRS};
 use crate::support::items;
 use crate::support::process::Machine;
 
@@ -21,8 +21,11 @@ pub fn save(cluster: &Cluster, machines: &Machines, folder: &Path) {
     let policies = cluster.kubectl(&["get", "ncp", "--output=json"], "").json()["items"].take();
     write_json(&folder.join("policies.json"), &policies);
     write_json(&folder.join("nodes.json"), &cluster.list(NODES).into());
+    let repairs = cluster.list(REPAIRS);
+    if !repairs.is_empty() {
+        write_json(&folder.join("repairs.json"), &repairs.into());
+    }
     for (node, machine) in machines {
-        let state_file = format!("{node}.logs.json");
         for file in files_in(&machine.root()) {
             let (mut content, mut saved) =
                 (fs::read(machine.root().join(&file)).unwrap(), folder.join(node).join(file));
@@ -34,17 +37,28 @@ pub fn save(cluster: &Cluster, machines: &Machines, folder: &Path) {
             fs::create_dir_all(saved.parent().unwrap()).unwrap();
             fs::write(saved, content).unwrap();
         }
-        fs::copy(machine.state_dir().join(&state_file), folder.join(state_file)).unwrap();
+        for file in state_files(node, &machine.state_dir()) {
+            fs::copy(machine.state_dir().join(&file), folder.join(file)).unwrap();
+        }
     }
 }
 
+fn state_files(node: &str, folder: &Path) -> impl Iterator<Item = String> {
+    ["logs", "repairs"].map(|kind| format!("{node}.{kind}.json")).into_iter().filter(|file| folder.join(file).exists())
+}
+
 pub fn restore(cluster: &Cluster, folder: &Path) -> Machines {
-    let mut new_uids = Vec::new();
+    let mut new_uids: Vec<(String, String)> = Vec::new();
+    let replaced = |uids: &[(String, String)], text: &str| {
+        uids.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new))
+    };
     let uid = |object: &Value| object["metadata"]["uid"].as_str().unwrap().to_owned();
     let nodes = read_json(&folder.join("nodes.json"));
-    for (collection, objects) in [(POLICIES, &read_json(&folder.join("policies.json"))), (NODES, &nodes)] {
+    let repairs = Some(folder.join("repairs.json")).filter(|file| file.exists()).map(|file| read_json(&file));
+    let policies = read_json(&folder.join("policies.json"));
+    for (collection, objects) in [(POLICIES, &policies), (NODES, &nodes), (REPAIRS, &repairs.unwrap_or_default())] {
         for saved in items(objects) {
-            let mut object = saved.clone();
+            let mut object: Value = replaced(&new_uids, &saved.to_string()).parse().unwrap();
             object["metadata"]["resourceVersion"].take();
             let (old, new) = (uid(saved), uid(&cluster.create(collection, &object)));
             // The annotation nodepulse.io/conditions has only the start of a policy's UID.
@@ -52,7 +66,7 @@ pub fn restore(cluster: &Cluster, folder: &Path) -> Machines {
             new_uids.extend([(old, new), starts]);
         }
     }
-    let with_new_uids = |text: &str| new_uids.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new));
+    let with_new_uids = |text: &str| replaced(&new_uids, text);
 
     let mut machines = Machines::new();
     for saved in items(&nodes) {
@@ -79,11 +93,12 @@ fn restore_machine(folder: &Path, node: &str, with_new_uids: impl Fn(&str) -> St
             None => machine.write(path, content),
         }
     }
-    let state_file = format!("{node}.logs.json");
-    let state = with_new_uids(&fs::read_to_string(folder.join(&state_file)).unwrap());
-    let inode = format!("\"inode\":{}", machine.path(APP_LOG).metadata().unwrap().ino());
-    let state = Regex::new(r#""inode":\d+"#).unwrap().replace_all(&state, inode);
+    let inode = format!("\"inode\":{}", machine.path(APP_LOG).metadata().map_or(0, |log| log.ino()));
     fs::create_dir(machine.state_dir()).unwrap();
-    fs::write(machine.state_dir().join(state_file), &*state).unwrap();
+    for file in state_files(node, folder) {
+        let state = with_new_uids(&fs::read_to_string(folder.join(&file)).unwrap());
+        let state = Regex::new(r#""inode":\d+"#).unwrap().replace_all(&state, &inode);
+        fs::write(machine.state_dir().join(file), &*state).unwrap();
+    }
     machine
 }

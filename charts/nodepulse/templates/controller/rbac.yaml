@@ -9,6 +9,9 @@ cluster:
   {{- if .Values.controller.allowNodeDeletion }}
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   {{- end }}
+  {{- if .Values.controller.allowRemediation }}
+  - {apiGroups: [cluster.x-k8s.io, machine.openshift.io], resources: [machines], verbs: [get]}
+  {{- end }}
   {{- if .Values.controller.allowEviction }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
