@@ -133,6 +133,8 @@ impl BudgetUsage {
         });
         let claim = |policy: &str| {
             let repair = input.repairs.active(name).find(|repair| repair.spec.policy_name == policy);
+            // A new Node may have a deleted one's name, and be in another domain.
+            let node = node.filter(|node| repair.is_none_or(|repair| repair.spec.node_uid == node.uid));
             let label = |key: &str| node.map_or_else(|| repair?.status.domain.as_deref(), |node| node.label(key));
             BudgetClaim {
                 policy: policy.to_owned(),

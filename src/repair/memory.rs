@@ -59,14 +59,21 @@ pub(super) struct AttemptTimers {
     /// Since when every decision has waited for something that the repair gives up on in the end.
     pub impatient_since: Option<Duration>,
     pub is_impatient: bool,
-    /// Since when the node has been healthy without a break.
-    pub healthy_since: Option<Duration>,
+    /// One for each standard, since a node can meet one and not the other.
+    pub cured: HealthTimers,
+    pub healthy: HealthTimers,
     /// Whether the trigger has been false since the step.
     pub trigger_was_clear: bool,
-    /// The conditions as they were when `verifySeconds` had passed.
-    pub when_verified: Option<Heartbeats>,
     /// Since when the Node has been on its way out.
     pub deleted_since: Option<Duration>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct HealthTimers {
+    /// Since when the node has met the standard without a break.
+    pub since: Option<Duration>,
+    /// The conditions as they were when `verifySeconds` had passed.
+    pub when_verified: Option<Heartbeats>,
 }
 
 /// When each of some conditions was last written, by its writer's clock. So it is only ever tested for a change.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::context::RepairContext;
-use super::memory::Heartbeats;
+use super::memory::{HealthTimers, Heartbeats};
 use super::wait::Wait;
 use crate::action::{TermMeaning, Trigger, meaning};
 use crate::api::{Severity, StepKind};
@@ -23,6 +23,15 @@ pub enum Standard {
     Cured,
     /// It can take work, whatever became of the steps. A notice may remain.
     Healthy,
+}
+
+impl Standard {
+    fn timers<'a>(self, context: &'a mut RepairContext) -> &'a mut HealthTimers {
+        match self {
+            Self::Cured => &mut context.timers.current.cured,
+            Self::Healthy => &mut context.timers.current.healthy,
+        }
+    }
 }
 
 /// Each text completes the words "since" and "while".
@@ -105,25 +114,25 @@ pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
         }
         _ => new_problem(context),
     };
-    let timers = &mut context.timers.current;
     if let Some(finding) = finding {
-        (timers.healthy_since, timers.when_verified) = (None, None);
+        *standard.timers(context) = HealthTimers::default();
         return finding;
     }
     // A fault can come and go between two decisions, as during a list. The node's history has it all the same.
     let cleared = if let Trigger::Clear { since } = fault { Some(since) } else { None };
     let guarded = status.healthy_at_start.iter().map(String::as_str).chain(reboot.map(|_| READY));
-    let changed = guarded.filter_map(|type_| context.state.history.status_since(node, type_)).chain(cleared);
-    let healthy_since = changed.fold(*timers.healthy_since.get_or_insert(now), Duration::max);
+    let history = context.state.history;
+    let changed = guarded.filter_map(|type_| history.status_since(node, type_)).chain(cleared);
+    let healthy_since = changed.fold(*standard.timers(context).since.get_or_insert(now), Duration::max);
     let needed = context.permit.spec.verify_for();
     if !context.has_come(healthy_since + needed) {
-        context.timers.current.when_verified = None;
+        standard.timers(context).when_verified = None;
         return Verification::UnderWay(Wait::Health(needed.as_secs()));
     }
     // A condition keeps its status for minutes after its agent has died. Only a later heartbeat vouches for the whole time.
     let named = context.permit.action.when.terms().map(|term| &term.type_).chain(&status.healthy_at_start);
     let mut ours = named.filter_map(|type_| node.condition(type_)).filter(|found| node.is_ours(found));
-    let earlier = context.timers.current.when_verified.get_or_insert_with(|| Heartbeats::of(node.conditions.iter()));
+    let earlier = standard.timers(context).when_verified.get_or_insert_with(|| Heartbeats::of(node.conditions.iter()));
     if ours.all(|found| earlier.is_written_since(found)) {
         Verification::Verified
     } else {

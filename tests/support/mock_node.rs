@@ -101,7 +101,7 @@ impl Drop for MockNode {
 async fn count_reboots(connection: zbus::Connection, mut messages: zbus::MessageStream, calls: Arc<AtomicUsize>) {
     while let Some(Ok(message)) = messages.next().await {
         let header = message.header();
-        let _ = match header.member().map(|member| member.as_str()) {
+        let _ = match header.member().map(zbus::names::MemberName::as_str) {
             Some("ListInhibitors") => {
                 connection.reply(&header, &Vec::<(&str, &str, &str, &str, u32, u32)>::new()).await
             }

@@ -31,6 +31,7 @@ fn rule_1_destroy_only_on_evidence() {
             "answer=Failed 1 beat C=False drain=Drained 30 beat",
             "NotSick 1:Failed 2:Completed",
         ),
+        ("a reboot hangs, and the fault goes by itself", "bx", "taken 99 beat C=False 1 30 beat", "NotSick 1:TimedOut"),
         ("no drain on a dead agent's word", "udb", "taken 99 answer=Failed", "Held 1:Failed"),
     ]);
     assert_all_planned(&[

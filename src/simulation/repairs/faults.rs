@@ -220,7 +220,7 @@ impl RepairSimulation {
             RepairFault::Resume => self.resume(),
             RepairFault::Mend => self.mend(any),
             RepairFault::KillController => self.world.controllers[coin].restart(),
-            RepairFault::RestoreEtcd => _ = self.snapshot.take().map(|snapshot| self.world.restore(snapshot)),
+            RepairFault::RestoreEtcd => _ = self.snapshot.take().map(|snapshot| self.world.restore(&snapshot)),
             RepairFault::Heal if coin == 0 => self.heal(),
             RepairFault::PauseProcess
             | RepairFault::BreakLink

@@ -187,7 +187,7 @@ impl World {
 
     /// The API server is stopped for longer than a Lease lasts. Afterwards people apply the policies again, and the Nodes
     /// that have no machine are deleted.
-    pub fn restore(&mut self, snapshot: Storage) {
+    pub fn restore(&mut self, snapshot: &Storage) {
         for _ in 0..110 {
             self.connections().for_each(Connection::cut);
             self.step();

@@ -95,9 +95,10 @@ fn restore_machine(folder: &Path, node: &str, with_new_uids: impl Fn(&str) -> St
     }
     let inode = format!("\"inode\":{}", machine.path(APP_LOG).metadata().map_or(0, |log| log.ino()));
     fs::create_dir(machine.state_dir()).unwrap();
+    let old_inode = Regex::new(r#""inode":\d+"#).unwrap();
     for file in state_files(node, folder) {
         let state = with_new_uids(&fs::read_to_string(folder.join(&file)).unwrap());
-        let state = Regex::new(r#""inode":\d+"#).unwrap().replace_all(&state, &inode);
+        let state = old_inode.replace_all(&state, &inode);
         fs::write(machine.state_dir().join(file), &*state).unwrap();
     }
     machine
