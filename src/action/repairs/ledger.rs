@@ -46,7 +46,7 @@ fn action_key(policy: &str, action: &str) -> String {
 fn entries_of(repair: &Repair) -> Vec<LedgerEntry> {
     let (status, key) = (&repair.status, || action_key(&repair.spec.policy_name, &repair.spec.action_name));
     let deleted = deleting_attempt(status).and_then(|attempt| match (attempt.kind, attempt.result) {
-        (StepKind::DeleteNode, Some(AttemptResult::Completed)) => Some(attempt.start_time),
+        (StepKind::DeleteNode, Some(AttemptResult::Completed)) => attempt.end_time,
         _ => status.node_deletion_time,
     });
     // From the start of the drain on, or a whole fleet would be emptied for the sake of deletions that are then refused.

@@ -119,7 +119,10 @@ impl RepairChecker {
     }
 
     fn explain(&self, rule: &str, event: &Value) -> String {
-        let objects: Vec<_> = self.active_repairs().chain(self.nodes.values()).map(Value::to_string).collect();
+        let since = self.past.now - f64::from(LIMIT_SECONDS) - 60.0;
+        let recent =
+            self.repairs.values().filter(|it| is_active(it) || self.time(&it["metadata"]["creationTimestamp"]) > since);
+        let objects: Vec<_> = recent.chain(self.nodes.values()).map(Value::to_string).collect();
         format!("broke the rule: {rule}\n{event}\nrebooting: {:?}\n{}", self.rebooting, objects.join("\n"))
     }
 

@@ -42,7 +42,9 @@ impl RepairChecker {
     fn check_start(&self, repair: &Value, node: &str) -> Verdict {
         let status = &repair["status"];
         let own = self.active_repairs().filter(|other| other["spec"]["nodeName"] == node);
-        require(own.count() == 1, "a node has one repair at a time")?;
+        // The second try at creating a repair can land just after a person has deleted the first. It is then cancelled.
+        let may_be_back = self.past.was_within(STORED_TIME_ERROR, "lost a repair", "");
+        require(own.count() == 1 || may_be_back, "a node has one repair at a time")?;
         require(
             repair["spec"]["actionName"] != "fix" || !self.cancelled.contains(node),
             "after a person's cancel nothing starts until the trigger has cleared",
@@ -74,6 +76,8 @@ impl RepairChecker {
 
     fn check_order(&mut self, repair: &Value, attempt: &Value, node: &str) -> Verdict {
         let (kind, cure, now) = (text(&attempt["kind"]), cure_of(repair, attempt), self.past.now);
+        let at_work = self.active_repairs().filter(|it| it["spec"]["nodeName"] == node && !attempts(it).is_empty());
+        require(at_work.count() == 1, "only one repair makes attempts on a node")?;
         let is_calm = !self.was_disturbed(now - 15.0);
         let is_down = |other: &String| {
             other != node && self.past.has_been_for("a control plane that is not Ready", other) > DELAY

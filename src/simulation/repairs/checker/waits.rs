@@ -12,6 +12,9 @@ impl RepairChecker {
     pub fn check_waits(&mut self) -> Result<(), String> {
         self.follow_windows();
         self.past.set("without repairs", "", self.active.is_empty() && self.cordoned_for.is_empty());
+        let keeps_a_slot =
+            |node: &Value| text(&node["metadata"]["annotations"]["nodepulse.io/actions"]).contains("rebooting");
+        self.past.set("a node is not back", "", self.nodes.values().any(keeps_a_slot));
         for repair in self.active_repairs() {
             self.check_attempt(repair).map_err(|rule| self.explain(rule, repair))?;
         }
@@ -66,10 +69,7 @@ impl RepairChecker {
             && self.past.has_been_for("without repairs", "") > 8.0
             && !self.past.was_within(8.0, "cordoned", name)
             && !self.past.was_within(8.0, "excused", name)
-            && !self
-                .nodes
-                .values()
-                .any(|other| text(&other["metadata"]["annotations"]["nodepulse.io/actions"]).contains("rebooting"));
+            && !self.past.was_within(8.0, "a node is not back", "");
         require(!is_overlooked, "rule 5: a condition that moves between listed statuses keeps its timer")
     }
 }
