@@ -11,7 +11,7 @@ use super::policies::{PolicyEdits, STEP_LISTS};
 use super::world::{NODES, POLICIES, World};
 use crate::api::annotations::{ACK, EXEMPT};
 use crate::api::{AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairStatus, StepKind};
-use crate::memory::{Connection, Link, StepBehaviour, Storage, Verb};
+use crate::memory::{Connection, Link, MemoryController, StepBehaviour, Storage, Verb};
 use crate::snapshot::{AgentAnswer, Author, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, Stored};
 use crate::time::seconds;
 
@@ -73,8 +73,8 @@ const FAULTS: [(RepairFault, usize); 30] = [
     (RepairFault::NeedUpdate, 20),
     (RepairFault::ToggleBusy, 8),
     (RepairFault::Doom, 2),
-    (RepairFault::LosePower, 2),
-    (RepairFault::CrashKubelet, 4),
+    (RepairFault::LosePower, 4),
+    (RepairFault::CrashKubelet, 8),
     (RepairFault::ProtectPods, 6),
     (RepairFault::StartJob, 4),
     (RepairFault::Inhibit, 3),
@@ -83,11 +83,11 @@ const FAULTS: [(RepairFault, usize); 30] = [
     (RepairFault::KillAgent, 14),
     (RepairFault::ForgeAnswer, 3),
     (RepairFault::RebootByHand, 2),
-    (RepairFault::DeleteNodeByHand, 2),
+    (RepairFault::DeleteNodeByHand, 4),
     (RepairFault::Exempt, 2),
     (RepairFault::Uncordon, 2),
     (RepairFault::CordonByHand, 2),
-    (RepairFault::DeleteRepair, 2),
+    (RepairFault::DeleteRepair, 4),
     (RepairFault::AddHistory, 1),
     (RepairFault::Ack, 6),
     (RepairFault::PausePolicy, 3),
@@ -197,7 +197,16 @@ impl RepairSimulation {
         let (any, coin, choice, now) = (rng.usize(..machines.len()), rng.usize(..2), rng.usize(..4), network.now());
         let (index, steps) = (repair.as_ref().and_then(under_repair).unwrap_or(any), rng.usize(..STEP_LISTS));
         match fault {
+            RepairFault::FallSick | RepairFault::NeedUpdate if choice == 0 => {
+                self.befall(any, RepairFault::StartJob);
+                self.befall(any, fault);
+            }
             RepairFault::FallSick | RepairFault::NeedUpdate | RepairFault::StartJob => self.befall(any, fault),
+            // The newest machine may be about to count as a replacement.
+            RepairFault::DeleteNodeByHand if coin == 0 => {
+                let newest = machines.len() - 1;
+                self.edit_node(newest, |node| node.is_deleting = true);
+            }
             RepairFault::ForgeAnswer => self.forge_answer(index, repair.as_ref()),
             RepairFault::DeleteNodeByHand => self.edit_node(index, |node| node.is_deleting = true),
             RepairFault::Exempt => self.edit_node(index, |node| *node = node.with_annotation(EXEMPT, Some("true"))),
@@ -219,6 +228,9 @@ impl RepairSimulation {
             }
             RepairFault::Resume => self.resume(),
             RepairFault::Mend => self.mend(any),
+            RepairFault::KillController if choice < 2 => {
+                self.world.controllers.iter_mut().for_each(MemoryController::restart)
+            }
             RepairFault::KillController => self.world.controllers[coin].restart(),
             RepairFault::RestoreEtcd => _ = self.snapshot.take().map(|snapshot| self.world.restore(&snapshot)),
             RepairFault::Heal if coin == 0 => self.heal(),
@@ -264,8 +276,12 @@ impl RepairSimulation {
             RepairFault::Inhibit => machine.agent.host.state().is_inhibited = true,
             RepairFault::BreakStep => {
                 let kind = [StepKind::RestartUnit, StepKind::Exec, StepKind::Reboot][rng.usize(..3)];
-                let behaviour = [StepBehaviour::Fails(seconds(1)), StepBehaviour::Hangs, StepBehaviour::IsDenied];
-                machine.agent.host.state().set_behaviour(kind, behaviour[rng.usize(..3)]);
+                let behaviours = [StepBehaviour::Fails(seconds(1)), StepBehaviour::Hangs, StepBehaviour::IsDenied];
+                machine.agent.host.state().set_behaviour(kind, behaviours[rng.usize(..3)]);
+                // A command that hangs can outlast its repair.
+                if rng.bool() {
+                    machine.agent.host.state().set_behaviour(StepKind::Exec, StepBehaviour::Hangs);
+                }
             }
             RepairFault::RefuseCall => {
                 let verb = [Verb::ListPods, Verb::Evict, Verb::DeleteNode, Verb::CreateObject][rng.usize(..4)];

@@ -75,7 +75,7 @@ impl Neighbours {
             let is_stopped = object.annotations().contains_key("remediation.medik8s.io/nhc-timed-out");
             let succeeded = |status| json!({"conditions": [{"type": "Succeeded", "status": status}]});
             match self.fencing.get(&uid) {
-                None if rng.u8(..4) == 0 => {
+                None if rng.u8(..3) == 0 => {
                     let deletion = (now + seconds(rng.u32(5..45)), object.owner_references()[0].uid.clone());
                     self.machine_deletions.entry(machine.node_uid.clone()).or_insert(deletion);
                     self.fencing.insert(uid, Duration::MAX);

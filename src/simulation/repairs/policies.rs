@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::checker::{BUDGET, DEAD_AFTER, HEARTBEAT, LIMIT, LIMIT_SECONDS, MIN_INTERVAL, VERIFY_SECONDS};
+use super::checker::{BUDGET, DEAD_AFTER, HEARTBEAT, LIMIT, LIMIT_SECONDS, VERIFY_SECONDS, min_interval};
 use crate::api::annotations::PAUSED;
 use crate::testing::{at, merged};
 use crate::time::seconds;
@@ -25,7 +25,7 @@ pub struct PolicyEdits {
 
 fn steps(list: usize) -> Value {
     let restart = |attempts| json!({"restartUnit": {"unit": "u"}, "maxAttempts": attempts, "timeoutSeconds": 6});
-    let exec = json!({"exec": {"command": ["fix"]}, "timeoutSeconds": 14});
+    let exec = json!({"exec": {"command": ["fix"]}, "timeoutSeconds": 30});
     let drain = json!({"drain": {"timeoutSeconds": 12, "waitFor": {"matchLabels": {"job": "long"}}}});
     let hasty_drain = json!({"drain": {"timeoutSeconds": 8, "onTimeout": "Continue"}});
     let (reboot, delete) =
@@ -60,7 +60,7 @@ impl PolicyEdits {
     }
 
     pub fn object(&self, name: &str, generation: u64) -> Value {
-        let mut budget = json!({"maxDisrupted": BUDGET, "haltAbove": "100%", "minIntervalSeconds": MIN_INTERVAL});
+        let mut budget = json!({"maxDisrupted": BUDGET, "haltAbove": "100%", "minIntervalSeconds": min_interval(name)});
         let (conditions, actions) = if name == "p" {
             budget["topologyKey"] = "zone".into();
             let when = json!({"allOf": [term("C", "True"), term("B", "False")]});

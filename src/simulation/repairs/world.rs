@@ -133,6 +133,9 @@ impl World {
             self.checker.past.set("is well", name, fault.is_none());
             self.checker.past.set("is sick", name, fault.is_some() || agent.probes.is_set("d"));
             self.checker.past.set("agent disturbed", name, !agent.is_running() || is_disturbed(&agent.connection));
+            let is_handed_over =
+                self.network.server().remediations(name).any(|it| it.metadata.deletion_timestamp.is_none());
+            self.checker.past.set("handed over", name, is_handed_over);
             self.checker.past.set("has a bus", name, agent.host.state().has_bus);
         }
         self.checker.check_waits().unwrap_or_else(|broken| panic!("after {:?}, {broken}", self.network.now()));

@@ -29,7 +29,6 @@ pub const CLUSTER_BUDGET: usize = 3;
 pub const VERIFY_SECONDS: u32 = 8;
 pub const LIMIT: usize = 2;
 pub const LIMIT_SECONDS: u32 = 300;
-pub const MIN_INTERVAL: u32 = 10;
 pub const HEARTBEAT: u32 = 4;
 pub const DEAD_AFTER: u32 = 20;
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -37,6 +36,11 @@ const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const DELAY: f64 = 1.0;
 /// Stored times have whole seconds, and a write can be late.
 const STORED_TIME_ERROR: f64 = 3.0;
+
+/// That of `q` outlasts a short repair and a change of leader together.
+pub fn min_interval(policy: &str) -> u32 {
+    if policy == "q" { 40 } else { 10 }
+}
 
 /// The name of the rule that was broken.
 type Verdict = Result<(), &'static str>;

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    CONTROL_PLANE, DELAY, HEARTBEAT, LIMIT, LIMIT_SECONDS, MIN_INTERVAL, RepairChecker, STORED_TIME_ERROR,
-    VERIFY_SECONDS, Verdict, attempts, is_same_action, open_attempt, require, steps_at, text,
+    CONTROL_PLANE, DELAY, HEARTBEAT, LIMIT, LIMIT_SECONDS, RepairChecker, STORED_TIME_ERROR, VERIFY_SECONDS, Verdict,
+    attempts, is_same_action, min_interval, open_attempt, require, steps_at, text,
 };
 use crate::simulation::support::items;
 
@@ -29,6 +29,11 @@ impl RepairChecker {
         if attempts(repair).len() > attempts(before).len() {
             self.check_order(repair, attempts(repair).last().unwrap(), node)?;
         }
+        let is_disowned = |status: &Value| text(&status["message"]).contains("someone else has deleted the Node");
+        require(
+            !is_disowned(is) || is_disowned(was) || !self.deletions.contains_key(text(&repair["metadata"]["uid"])),
+            "rule 6: a Node that the repair's remediator deletes counts whenever it goes",
+        )?;
         if was["replacement"] != is["replacement"] {
             self.check_replacement(repair)?;
         }
@@ -104,8 +109,9 @@ impl RepairChecker {
         }
         let evicts = |attempt: &&Value| attempt["kind"] != "restartUnit" && attempt["kind"] != "exec";
         if attempts(repair).iter().filter(evicts).eq([attempt]) {
-            let last = self.evictions.insert(text(&repair["spec"]["policyName"]).into(), now);
-            let is_spaced = last.is_none_or(|last| now - last >= f64::from(MIN_INTERVAL) - STORED_TIME_ERROR);
+            let policy = text(&repair["spec"]["policyName"]);
+            let last = self.evictions.insert(policy.into(), now);
+            let is_spaced = last.is_none_or(|last| now - last >= f64::from(min_interval(policy)) - STORED_TIME_ERROR);
             require(is_spaced, "rule 6: evictions keep minIntervalSeconds apart")?;
         }
         let follows_its_drain = attempts(repair).iter().nth_back(1).is_some_and(|earlier| earlier["kind"] == "drain");

@@ -42,6 +42,12 @@ impl RepairChecker {
     fn check_attempt(&self, repair: &Value) -> Verdict {
         let waits_for = text(&repair["status"]["message"]);
         require(!waits_for.contains("default/finished"), "rule 3: a finished Pod blocks nothing")?;
+        let has_lasted = |what| self.past.has_been_for(what, text(&repair["spec"]["nodeName"])) > 8.0;
+        let is_back = repair["spec"]["actionName"] == "dead" && has_lasted("Ready") && has_lasted("not exempt");
+        require(
+            !(is_back && has_lasted("handed over") && self.has_been_calm_for(8.0)),
+            "a remediator's object is deleted once the trigger is false",
+        )?;
         let Some(attempt) = open_attempt(repair) else { return Ok(()) };
         let step = &steps_at(repair, attempt).0[0];
         // An agent's step can wait for its timeout, and then run for as long.
