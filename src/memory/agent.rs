@@ -8,7 +8,7 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::{mpsc, watch};
 
 use super::host::{HostOfProcess, MemoryHost};
-use super::network::{Link, Network};
+use super::network::{Link, Network, poll_once};
 use super::watch::Connection;
 use crate::agent::repairer::{Repairer, RepairerInput};
 use crate::agent::repairs::ordered_repairs;
@@ -135,7 +135,7 @@ impl<P: AgentProbes> MemoryAgent<P> {
         let Some(process) = &mut self.process else { return };
         let (api, mut events) = (&self.connection.api, Vec::new());
         let now = api.monotonic();
-        (&mut process.repairer).now_or_never();
+        poll_once(&mut process.repairer);
         for (repair, is_completed) in std::mem::take(&mut self.host.state().renewals) {
             let (policy, action) = (&repair.spec.policy_name, &repair.spec.action_name);
             let node = process.state.node().filter(|_| is_completed);
@@ -146,7 +146,7 @@ impl<P: AgentProbes> MemoryAgent<P> {
         if std::mem::take(&mut process.has_news) || process.wake_at.is_some_and(|at| at <= now) {
             process.decide(&self.probes, &mut self.connection, self.clock_skew);
         }
-        if let Some((edit, result)) = process.write.as_mut().and_then(FutureExt::now_or_never) {
+        if let Some((edit, result)) = process.write.as_mut().and_then(poll_once) {
             let feedback = process.state.write_finished(process.policies.or_none(), &edit, result, now);
             events.extend(feedback.events);
             if feedback.was_restored {
@@ -181,7 +181,7 @@ impl AgentProcess {
                 connection.repairs.restart();
             }
             self.inputs.send_if_modified(|known| std::mem::replace(known, input) != *known);
-            (&mut self.repairer).now_or_never();
+            poll_once(&mut self.repairer);
         }
         let api = connection.api.clone();
         let (now, wall_clock) = (api.monotonic(), api.wall_clock() + clock_skew);

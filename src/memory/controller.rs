@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 
-use super::network::{Link, MemoryApi, Network};
+use super::network::{Link, MemoryApi, Network, poll_once};
 use super::watch::Connection;
 use crate::action::Limits;
 use crate::cluster::CallError;
@@ -128,11 +128,11 @@ impl MemoryController {
     }
 
     fn follow_calls(&mut self, moment: &Moment) {
-        while let Some(Some(end)) = self.calls.next().now_or_never() {
+        while let Some(Some(end)) = poll_once(self.calls.next()) {
             end(&mut self.state, moment);
         }
         self.drains.set_may_evict(self.state.may_act(moment));
-        while let Some((order, report)) = self.drains.next_report().now_or_never() {
+        while let Some((order, report)) = poll_once(self.drains.next_report()) {
             self.state.drain_progressed(&order, report);
         }
     }
@@ -162,7 +162,7 @@ impl MemoryController {
                 }
             }));
         }
-        if let Some((result, next)) = self.lease_call.as_mut().and_then(FutureExt::now_or_never) {
+        if let Some((result, next)) = self.lease_call.as_mut().and_then(poll_once) {
             (self.lease_call, self.lease_at) = (None, next);
             self.state.lease_changed(&result, &self.moment());
         }

@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::FutureExt;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 
@@ -33,6 +34,12 @@ pub enum Link {
     /// Calls are carried out, and half of the answers are lost.
     LosingAnswers,
     Slow,
+}
+
+/// Lets a future do what it can at this moment. Within a Tokio task, as under `nodepulse test`, its locks and channels would
+/// otherwise stall once the task has used up its share of work, and this task never yields.
+pub fn poll_once<F: Future>(future: F) -> Option<F::Output> {
+    tokio::task::coop::unconstrained(future).now_or_never()
 }
 
 type Request = Box<dyn FnOnce(&mut Server)>;

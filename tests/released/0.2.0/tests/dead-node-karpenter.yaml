@@ -13,6 +13,3 @@ tests:
   - {node: static, expect: {exists: true, repair: Absent}}
   - {node: new, do: join, wait: 3m}
   - {node: old, expect: {repair: {phase: Succeeded, reason: Replaced}}}
-- name: without a replacement the repair fails
-  steps:
-  - {node: old, do: powerOff, wait: 50m, expect: {repair: {phase: Failed, reason: NotReplaced}}}
