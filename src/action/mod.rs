@@ -10,7 +10,8 @@
 //! and `explain` put it all into words.
 //!
 //! An action with a repair starts as a `NodeRepair`, which `crate::repair` takes through its steps. Here, `repairs`
-//! knows those objects, says when one may start, and makes the node's effects follow it.
+//! knows those objects, `repair_eligibility` says when one may start, and `repair_link` makes
+//! the node's effects follow it.
 //!
 //! A `Duration` that stands for a point in time is a reading of the controller's `ObservedClock`, unless it is called
 //! monotonic.
@@ -37,6 +38,8 @@ mod planner;
 mod release;
 mod released_by;
 mod remark;
+mod repair_eligibility;
+mod repair_link;
 pub mod repairs;
 mod replan_queue;
 mod report;
@@ -56,6 +59,7 @@ pub use node_plan::{AfterDrain, DrainOrder};
 pub use observed::{NodeHistory, PolicyHistory};
 pub use planner::Planner;
 pub use release::{is_released_by_a_silence, release_time};
+pub use repair_link::is_cordoned_by_others;
 pub use report::ActionSummary;
 pub use trigger::{TermMeaning, Trigger, meaning, reason as trigger_reason, terms_to_cure};
 pub use withheld::{Brake, DrainHold, HeldAction, HeldState, WithheldReason};

@@ -32,7 +32,7 @@ impl fmt::Display for Remark<'_> {
             Self::Drain(DrainProgress { state, message }) => {
                 formatter.write_str(match state {
                     DrainState::Draining => "draining",
-                    DrainState::TimedOut => "the drain timed out and will be tried again",
+                    DrainState::TimedOut => "the drain timed out",
                     DrainState::Drained => "drained",
                 })?;
                 if message.is_empty() { Ok(()) } else { write!(formatter, ": {message}") }

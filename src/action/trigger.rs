@@ -61,6 +61,8 @@ pub enum TermMeaning {
     Healthy,
     /// Another tool's condition is False. By convention that is its healthy status, but only the tool knows.
     LikelyHealthy,
+    /// It has another status.
+    LikelyFault,
     Notice,
     Fault,
 }
@@ -72,21 +74,21 @@ pub fn meaning(policies: &Policies, node: &NodeSnapshot, term: &Term) -> TermMea
         (Some(spec), _) if spec.severity == Severity::Notice => TermMeaning::Notice,
         (None, ConditionStatus::True) if term.type_ == "Ready" => TermMeaning::Healthy,
         (None, ConditionStatus::False) if term.type_ != "Ready" && is_reserved(&term.type_) => TermMeaning::Healthy,
-        (None, ConditionStatus::False) if term.type_ != "Ready" => TermMeaning::LikelyHealthy,
+        (None, ConditionStatus::False) if !is_reserved(&term.type_) => TermMeaning::LikelyHealthy,
+        (None, _) if !is_reserved(&term.type_) => TermMeaning::LikelyFault,
         _ => TermMeaning::Fault,
     }
 }
 
-/// The terms that name what a repair is to cure. Under `allOf`, one that asks for a healthy status is only a
-/// precondition of the start, unless the trigger has nothing worse.
+/// The terms that name what a repair is to cure. Under `allOf` those are the worst, and any other is only a
+/// precondition of the start.
 pub fn terms_to_cure<'a>(
     when: &'a When,
     policies: &'a Policies,
     node: &'a NodeSnapshot,
 ) -> impl Iterator<Item = &'a Term> {
     let worst = when.all_of.iter().map(|term| meaning(policies, node, term)).max();
-    let least = worst.map(|worst| worst.min(TermMeaning::Notice));
-    when.terms().filter(move |term| least.is_none_or(|least| meaning(policies, node, term) >= least))
+    when.terms().filter(move |term| worst.is_none_or(|worst| meaning(policies, node, term) == worst))
 }
 
 fn judged_terms<'a>(when: &'a When, input: &TriggerInput<'a>) -> impl Iterator<Item = &'a Term> {
@@ -183,9 +185,12 @@ pub fn matching<'a>(when: &'a When, node: &'a NodeSnapshot) -> impl Iterator<Ite
 /// Whether a notice is among the terms that hold, and no fault. `Ready=True` beside a notice is no fault.
 pub fn are_only_notices(when: &When, policies: &Policies, node: &NodeSnapshot, holding: &[TermMatch]) -> bool {
     let of_term = |(term, _): &TermMatch| meaning(policies, node, term);
-    // A term of `allOf` that is likely healthy is a precondition. Under `anyOf` it starts the action, and so is a fault.
-    let is_fault =
-        |found| found == TermMeaning::Fault || (found == TermMeaning::LikelyHealthy && when.all_of.is_empty());
+    // Under `allOf`, another tool's condition is a precondition. Under `anyOf` it starts the action, and so is a fault.
+    let is_fault = |found| match found {
+        TermMeaning::Healthy | TermMeaning::Notice => false,
+        TermMeaning::LikelyHealthy | TermMeaning::LikelyFault => when.all_of.is_empty(),
+        TermMeaning::Fault => true,
+    };
     holding.iter().map(of_term).any(|found| found == TermMeaning::Notice) && !holding.iter().map(of_term).any(is_fault)
 }
 

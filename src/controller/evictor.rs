@@ -11,9 +11,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::sync::Semaphore;
 
-use crate::action::DrainOrder;
 use crate::action::drain::{Blocker, DrainPod, RemainingPods, triage};
 use crate::action::evictions::{EvictionHistory, EvictionRound, REFUSALS_PER_ROUND};
+use crate::action::{AfterDrain, DrainOrder};
 use crate::cluster::CallError;
 use crate::kube_api::KubeApi;
 use crate::snapshot::AppliedAction;
@@ -98,6 +98,11 @@ impl<A: KubeApi> Evictor<A> {
                 break;
             }
         }
+        // Evicting a Pod that has come back would never end. The next step ends it, so its budget still has to agree.
+        let is_last_round = order.next_step == AfterDrain::PodsEndEvenOnTimeout && elapsed >= order.spec.timeout();
+        if order.next_step != AfterDrain::PodsStay && (remaining.is_drained() || is_last_round) {
+            remaining.to_evict.extend(remaining.came_back.iter().cloned());
+        }
         let began = self.api.monotonic();
         let EvictionRound { mut first_tries, mut retries, may_retry } =
             history.next_round(std::mem::take(&mut remaining.to_evict), began);
@@ -132,7 +137,7 @@ impl<A: KubeApi> Evictor<A> {
                 // The next round shows whether it has gone.
                 Ok(()) | Err(CallError::Answer { code: 404 | 409, .. }) => {
                     round.history.evicted(pod);
-                    round.remaining.stopping.push(pod.full_name());
+                    round.remaining.stopping.extend((!pod.came_back).then(|| pod.full_name()));
                     continue;
                 }
                 // An admission webhook refuses with the same status code as RBAC, and needs another remedy.
@@ -164,8 +169,9 @@ impl<A: KubeApi> Evictor<A> {
             return Ok(());
         }
         self.pace().await;
-        let outcome = self.api.evict(pod, order.spec.grace_period_seconds).await;
+        let outcome = self.api.evict(pod, order.spec.grace_period_seconds, pod.came_back).await;
         let label = match &outcome {
+            Ok(()) if pod.came_back => return outcome,
             Ok(()) => {
                 tracing::info!(node = &*order.node, pod = pod.full_name(), "evicted");
                 "ok"

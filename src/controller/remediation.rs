@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Phase, Repair, StoredRepair, TemplateRef};
 use crate::cluster::CallError;
-use crate::kube_api::{Collection, KubeApi};
+use crate::kube_api::{ApiCollection, KubeApi};
 use crate::repair::StepReport;
 use crate::snapshot::NodeSnapshot;
 use crate::time::rfc3339;
@@ -28,7 +28,7 @@ pub struct RemediationObject<'a, A> {
     template: &'a TemplateRef,
     kind: &'a str,
     name: String,
-    objects: Collection,
+    objects: ApiCollection,
 }
 
 impl<'a, A: KubeApi> RemediationObject<'a, A> {

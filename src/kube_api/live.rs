@@ -15,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Collection, KubeApi};
+use super::calls::{ApiCollection, KubeApi};
 use crate::action::drain::{DrainPod, DrainedNode};
 use crate::api::{Repair, UncheckedPolicy};
 use crate::cluster::{CallError, NodeAs, RepairApi, TrimmedPod, call, get_node, unless_missing};
@@ -39,7 +39,7 @@ impl LiveApi {
         Self { client, field_manager, started: Instant::now() }
     }
 
-    fn objects(&self, Collection { resource, namespace }: &Collection) -> Api<DynamicObject> {
+    fn objects(&self, ApiCollection { resource, namespace }: &ApiCollection) -> Api<DynamicObject> {
         match namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
             None => Api::all_with(self.client.clone(), resource),
@@ -133,7 +133,7 @@ impl KubeApi for LiveApi {
         Ok(pods.items.into_iter().map(|pod| self.drain_pod(pod, &own_name)).collect())
     }
 
-    async fn evict(&self, pod: &DrainPod, grace_period_seconds: Option<u32>) -> Result<(), CallError> {
+    async fn evict(&self, pod: &DrainPod, grace_period_seconds: Option<u32>, dry_run: bool) -> Result<(), CallError> {
         let (name, namespace) = (Some(pod.name.clone()), Some(pod.namespace.clone()));
         let eviction = Eviction {
             metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
@@ -145,9 +145,14 @@ impl KubeApi for LiveApi {
             }),
         };
         let pods = Api::<TrimmedPod>::namespaced(self.client.clone(), &pod.namespace);
-        call(pods.create_subresource("eviction", &pod.name, &PostParams::default(), &eviction))
-            .await
-            .map(|IgnoredAny| ())
+        call(pods.create_subresource(
+            "eviction",
+            &pod.name,
+            &PostParams { dry_run, ..PostParams::default() },
+            &eviction,
+        ))
+        .await
+        .map(|IgnoredAny| ())
     }
 
     async fn may_evict_in(&self, namespace: &str) -> bool {
@@ -169,28 +174,28 @@ impl KubeApi for LiveApi {
         api_version: &str,
         kind: &str,
         namespace: Option<&str>,
-    ) -> Result<Option<Collection>, CallError> {
+    ) -> Result<Option<ApiCollection>, CallError> {
         let served = unless_missing(call(self.client.list_api_group_resources(api_version)).await)?;
         let (group, version) = api_version.split_once('/').unwrap_or_default();
         let mut resources = served.into_iter().flat_map(|served| served.resources);
-        Ok(resources.find(|found| found.kind == kind && !found.name.contains('/')).map(|found| Collection {
+        Ok(resources.find(|found| found.kind == kind && !found.name.contains('/')).map(|found| ApiCollection {
             resource: ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &found.name),
             namespace: namespace.filter(|_| found.namespaced).map(Into::into),
         }))
     }
 
-    async fn object(&self, collection: &Collection, name: &str) -> Result<Option<DynamicObject>, CallError> {
+    async fn object(&self, collection: &ApiCollection, name: &str) -> Result<Option<DynamicObject>, CallError> {
         unless_missing(call(self.objects(collection).get(name)).await)
     }
 
-    async fn create_object(&self, collection: &Collection, object: DynamicObject) -> Result<(), CallError> {
+    async fn create_object(&self, collection: &ApiCollection, object: DynamicObject) -> Result<(), CallError> {
         let params = PostParams { field_manager: Some(self.field_manager.into()), dry_run: false };
         call(self.objects(collection).create(&params, &object)).await.map(drop)
     }
 
     async fn annotate_object(
         &self,
-        collection: &Collection,
+        collection: &ApiCollection,
         object: &DynamicObject,
         key: &str,
         value: String,
@@ -200,7 +205,7 @@ impl KubeApi for LiveApi {
         call(self.objects(collection).patch(&object.name_any(), &params, &patch)).await.map(drop)
     }
 
-    async fn delete_object(&self, collection: &Collection, object: &DynamicObject) -> Result<(), CallError> {
+    async fn delete_object(&self, collection: &ApiCollection, object: &DynamicObject) -> Result<(), CallError> {
         let params = DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None });
         unless_missing(call(self.objects(collection).delete(&object.name_any(), &params)).await).map(drop)
     }

@@ -51,6 +51,7 @@ struct AgentProcess {
     policies: PolicyCache,
     write: Option<NodeWrite>,
     has_news: bool,
+    has_news_for_repairer: bool,
     wake_at: Option<Duration>,
     repairer: LocalBoxFuture<'static, ()>,
     inputs: watch::Sender<RepairerInput>,
@@ -83,6 +84,7 @@ impl<P: AgentProbes> MemoryAgent<P> {
             policies,
             write: None,
             has_news: false,
+            has_news_for_repairer: false,
             wake_at: None,
             repairer,
             inputs,
@@ -132,10 +134,14 @@ impl<P: AgentProbes> MemoryAgent<P> {
             return;
         }
         self.follow_watches();
+        if let Some(process) = &mut self.process {
+            process.run_repairer(&mut self.connection);
+        }
+        // Where calls take no time, a write of conditions must not conflict with the repairer's and wait for its retry.
+        self.follow_watches();
         let Some(process) = &mut self.process else { return };
         let (api, mut events) = (&self.connection.api, Vec::new());
         let now = api.monotonic();
-        poll_once(&mut process.repairer);
         for (repair, is_completed) in std::mem::take(&mut self.host.state().renewals) {
             let (policy, action) = (&repair.spec.policy_name, &repair.spec.action_name);
             let node = process.state.node().filter(|_| is_completed);
@@ -144,7 +150,7 @@ impl<P: AgentProbes> MemoryAgent<P> {
         }
         process.has_news |= self.probes.run_due(now, &mut events);
         if std::mem::take(&mut process.has_news) || process.wake_at.is_some_and(|at| at <= now) {
-            process.decide(&self.probes, &mut self.connection, self.clock_skew);
+            process.decide(&self.probes, &self.connection, self.clock_skew);
         }
         if let Some((edit, result)) = process.write.as_mut().and_then(poll_once) {
             let feedback = process.state.write_finished(process.policies.or_none(), &edit, result, now);
@@ -162,6 +168,7 @@ impl<P: AgentProbes> MemoryAgent<P> {
 impl AgentProcess {
     fn node_updated(&mut self, update: NodeUpdate, probes: &mut impl AgentProbes, now: Duration) {
         self.has_news |= update != NodeUpdate::Ignored;
+        self.has_news_for_repairer |= self.has_news;
         if matches!(update, NodeUpdate::Replaced | NodeUpdate::Gone) {
             self.write = None;
             probes.start_afresh(&[], now);
@@ -173,16 +180,21 @@ impl AgentProcess {
         }
     }
 
-    fn decide(&mut self, verdicts: &dyn Verdicts, connection: &mut Connection, clock_skew: TimeDelta) {
-        let Some(policies) = self.policies.get() else { return };
-        if let Some(input) = self.state.node().map(|node| RepairerInput::of(policies, node)) {
-            let known = self.inputs.borrow().clone();
+    fn run_repairer(&mut self, connection: &mut Connection) {
+        if let Some((policies, node)) =
+            self.policies.get().zip(self.state.node()).filter(|_| std::mem::take(&mut self.has_news_for_repairer))
+        {
+            let (input, known) = (RepairerInput::of(policies, node), self.inputs.borrow().clone());
             if (&input.node_uid, input.has_steps) != (&known.node_uid, known.has_steps) {
                 connection.repairs.restart();
             }
             self.inputs.send_if_modified(|known| std::mem::replace(known, input) != *known);
-            poll_once(&mut self.repairer);
         }
+        poll_once(&mut self.repairer);
+    }
+
+    fn decide(&mut self, verdicts: &dyn Verdicts, connection: &Connection, clock_skew: TimeDelta) {
+        let Some(policies) = self.policies.get() else { return };
         let api = connection.api.clone();
         let (now, wall_clock) = (api.monotonic(), api.wall_clock() + clock_skew);
         self.wake_at = None;

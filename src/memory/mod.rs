@@ -10,6 +10,7 @@
 
 mod agent;
 mod controller;
+mod eviction;
 mod host;
 mod network;
 mod pods;
@@ -24,6 +25,6 @@ pub use pods::MemoryPod;
 pub use server::{RaisedEvent, Server, Verb};
 #[cfg(test)]
 pub use {
-    server::{Happening, ServerEvent, Storage},
+    server::{Happening, ServerEvent, StoredObjects},
     watch::Connection,
 };

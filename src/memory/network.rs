@@ -14,7 +14,7 @@ use super::server::{Happening, Server, answer, remediated_node};
 use crate::action::drain::{DrainPod, DrainedNode};
 use crate::api::{Repair, UncheckedPolicy};
 use crate::cluster::CallError;
-use crate::kube_api::{Collection, KubeApi};
+use crate::kube_api::{ApiCollection, KubeApi};
 use crate::node::Attempt;
 use crate::snapshot::{NodeEdit, NodeSnapshot};
 use crate::time::Timestamp;
@@ -231,9 +231,9 @@ impl KubeApi for MemoryApi {
         self.call(move |server| server.pods_on(&node)).await
     }
 
-    async fn evict(&self, pod: &DrainPod, grace_period_seconds: Option<u32>) -> Result<(), CallError> {
+    async fn evict(&self, pod: &DrainPod, grace_period_seconds: Option<u32>, dry_run: bool) -> Result<(), CallError> {
         let uid = pod.uid.clone();
-        self.call(move |server| server.evict(&uid, grace_period_seconds)).await
+        self.call(move |server| server.evict(&uid, grace_period_seconds, dry_run)).await
     }
 
     /// No admission webhook answers 403 here.
@@ -246,25 +246,25 @@ impl KubeApi for MemoryApi {
         api_version: &str,
         kind: &str,
         namespace: Option<&str>,
-    ) -> Result<Option<Collection>, CallError> {
+    ) -> Result<Option<ApiCollection>, CallError> {
         let (group, version) = api_version.split_once('/').unwrap_or_default();
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        Ok(Some(Collection { resource, namespace: namespace.map(Into::into) }))
+        Ok(Some(ApiCollection { resource, namespace: namespace.map(Into::into) }))
     }
 
-    async fn object(&self, collection: &Collection, name: &str) -> Result<Option<DynamicObject>, CallError> {
+    async fn object(&self, collection: &ApiCollection, name: &str) -> Result<Option<DynamicObject>, CallError> {
         let (kind, name) = (collection.resource.kind.clone(), name.to_owned());
         self.call(move |server| Ok(server.object(&kind, &name))).await
     }
 
-    async fn create_object(&self, collection: &Collection, object: DynamicObject) -> Result<(), CallError> {
+    async fn create_object(&self, collection: &ApiCollection, object: DynamicObject) -> Result<(), CallError> {
         let (kind, node) = (collection.resource.kind.clone(), remediated_node(&object).to_owned());
         self.make_step(&node, move |server| server.create_object(&kind, object)).await
     }
 
     async fn annotate_object(
         &self,
-        _: &Collection,
+        _: &ApiCollection,
         object: &DynamicObject,
         key: &str,
         value: String,
@@ -277,7 +277,7 @@ impl KubeApi for MemoryApi {
         .await
     }
 
-    async fn delete_object(&self, _: &Collection, object: &DynamicObject) -> Result<(), CallError> {
+    async fn delete_object(&self, _: &ApiCollection, object: &DynamicObject) -> Result<(), CallError> {
         let object = object.clone();
         self.call(move |server| {
             server.delete_object(&object);

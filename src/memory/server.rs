@@ -66,7 +66,7 @@ pub enum Verb {
 
 /// All that a snapshot of etcd holds.
 #[derive(Clone, Default)]
-pub struct Storage {
+pub struct StoredObjects {
     pub revision: u64,
     pub nodes: BTreeMap<Text, NodeSnapshot>,
     pub policies: BTreeMap<String, UncheckedPolicy>,
@@ -81,7 +81,7 @@ pub struct Server {
     /// The wall clock's time at the start, and the time since.
     pub start: Timestamp,
     pub now: Duration,
-    pub stored: Storage,
+    pub stored: StoredObjects,
     /// They stand for what really runs on the machines, so no restore takes them back.
     pub pods: PodStore,
     pub raised: Vec<RaisedEvent>,
@@ -288,7 +288,7 @@ impl Server {
     }
 
     /// Goes back to `snapshot` without raising the revision, as a plain `etcdutl snapshot restore` does.
-    pub fn restore(&mut self, snapshot: Storage) {
+    pub fn restore(&mut self, snapshot: StoredObjects) {
         (self.stored, self.restores) = (snapshot, self.restores + 1);
         self.events.clear();
         self.compacted = self.stored.revision * 1000;

@@ -36,7 +36,15 @@ pub fn await_effects(context: &mut RepairContext, timeout: Duration) -> Option<T
 
 /// The gates, for an attempt that can still be called back. Time on hold does not count towards its timeout.
 fn called_back(context: &mut RepairContext, attempt: &RepairAttempt, stage: Stage) -> Option<Transition> {
-    objection(context, attempt.step, stage).inspect(|_| context.timers.current.started = None)
+    let objection = objection(context, attempt.step, stage)?;
+    context.timers.current.started = None;
+    Some(match objection {
+        // What no agent has taken up has not been tried, and must not count as a step that did not help.
+        Transition::Stop(reason, message) if attempt.kind.is_done_by_agent() => {
+            Transition::StopAttempt(AttemptResult::Skipped, reason, message)
+        }
+        other => other,
+    })
 }
 
 fn not_possible(result: AttemptResult, cause: String) -> Transition {
@@ -97,10 +105,11 @@ fn follow_agent(context: &mut RepairContext, attempt: &RepairAttempt, step: &Rep
     let record = node.repair_record().unwrap_or_default();
     let obstacle = record.obstacle.filter(|it| it.repair_uid == repair.uid && it.attempt == number);
     let Some(answer) = record.answer.filter(|answer| answer.is_about(&repair.uid, number)) else {
-        return called_back(context, attempt, Stage::Ordered).unwrap_or_else(|| match obstacle {
-            Some(found) => await_obstacle(context, attempt.kind, step, found.cause, found.inhibited),
-            None => await_take_up(context, attempt.kind, step),
-        });
+        return match (called_back(context, attempt, Stage::Ordered), obstacle) {
+            (Some(objection), _) => objection,
+            (None, Some(found)) => await_obstacle(context, attempt.kind, step, found.cause, found.inhibited),
+            (None, None) => await_take_up(context, attempt.kind, step),
+        };
     };
     // However long the step had to wait, it gets its whole timeout.
     if !std::mem::replace(&mut context.timers.current.is_taken_up, true) {
@@ -139,7 +148,7 @@ fn await_take_up(context: &mut RepairContext, kind: StepKind, step: &RepairStep)
         Transition::EndAttempt(AttemptResult::Skipped, "no agent took it up, and the node is not Ready".into())
     } else if context.is_overdue(step.timeout()) {
         let remedy = "check that one runs on the node, and the chart value agent.allowRepair";
-        not_possible(AttemptResult::TimedOut, format!("no agent took up {}: {remedy}", kind.as_str()))
+        not_possible(AttemptResult::Skipped, format!("no agent took up {}: {remedy}", kind.as_str()))
     } else {
         Transition::Wait(Wait::Step(kind))
     }

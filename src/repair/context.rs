@@ -6,6 +6,7 @@ use super::memory::{RepairReports, RepairTimers};
 use super::permit::Permit;
 use super::state::Transition;
 use super::wait::Wait;
+use crate::action::repairs::DeletionLimit;
 use crate::action::{NodeState, PlanInput, StepBudget, Trigger, terms_to_cure};
 use crate::api::{Repair, RepairReason};
 use crate::condition::ownership::owners;
@@ -67,6 +68,12 @@ impl<'a> RepairContext<'a> {
         self.input
             .are_only_notices_uncured(&self.state, self.policy(), self.permit.action)
             .unwrap_or(self.repair.status.planned)
+    }
+
+    /// `Some` if the action may delete no further Node.
+    pub fn deletion_limit(&self) -> Option<DeletionLimit> {
+        let position = self.policy().actions.iter().position(|action| action.name == self.permit.action.name)?;
+        self.budget.deletion_limit(position)
     }
 
     pub fn has_come(&mut self, time: Duration) -> bool {

@@ -89,7 +89,7 @@ fn transition(
     timers: &mut RepairTimers,
 ) -> (Transition, NodeOutcome) {
     let policy = input.policies.get(&repair.spec.policy_name).map(AsRef::as_ref);
-    let node = found.filter(|_| !matches!(state, RepairState::Replacing(_)));
+    let node = found.filter(|found| !found.node.is_deleting && !matches!(state, RepairState::Replacing(_)));
     let permit = permit(repair, policy, node.map(|state| (state.node, state.record())));
     let transition = match (cancellation(input, repair, state, found, timers).or(permit.err()), permit, state, node) {
         (Some(Veto::Cancel(reason, why)), ..) => Transition::Cancel(reason, why.into()),
@@ -105,9 +105,15 @@ fn transition(
             let context = &mut RepairContext { input, repair, state: node, permit, budget, reports, timers };
             return (advance(context, state), outcome(context));
         }
-        _ => Transition::Stay,
+        _ => lost_node(),
     };
     (transition, NodeOutcome::Sick)
+}
+
+/// Rule 4: maintenance that has lost its node stops the rollout. Otherwise an update that kills nodes would go through
+/// the fleet wherever something else clears dead Nodes away.
+fn lost_node() -> Transition {
+    Transition::Stop(RepairReason::NotCured, "the Node was deleted before it was seen to be healthy again".into())
 }
 
 /// What ends a repair in any state, and takes more than its policy and its Node to see.
@@ -125,7 +131,9 @@ fn cancellation(
         return None;
     }
     let Some(node) = node.filter(|state| !state.node.is_deleting) else {
-        return Some(Veto::Cancel(RepairReason::NodeDeleted, "someone else has deleted the Node"));
+        let may_have_broken_it = repair.status.planned && repair.status.last_change().is_some();
+        return (!may_have_broken_it)
+            .then_some(Veto::Cancel(RepairReason::NodeDeleted, "someone else has deleted the Node"));
     };
     // If two leaders each started a repair during a failover, the one that has done something goes on.
     let is_ahead = |other: &Repair| !other.status.attempts.is_empty() || other.order() < repair.order();
@@ -226,6 +234,11 @@ fn recover(context: &mut RepairContext) -> Transition {
     let keeps_returning = status.reason == RepairReason::LimitReached && !status.at_deletion_limit && !status.planned;
     if !keeps_returning && verify(context, Standard::Healthy) == Verification::Verified {
         Transition::Release("the node has recovered")
+    } else if status.at_deletion_limit
+        && context.deletion_limit().is_none()
+        && matches!(context.trigger(), Trigger::Holds { .. })
+    {
+        Transition::Release("the limit allows a deletion again")
     } else {
         Transition::Stay
     }
@@ -237,7 +250,13 @@ fn outcome(context: &mut RepairContext) -> NodeOutcome {
     if !status.planned || !context.is_planned() {
         return NodeOutcome::Sick;
     }
-    let (problem, is_changed) = (new_problem(context), status.last_change().is_some());
+    // An agent's attempt that is still open when its repair stops has not been taken up.
+    let is_change = |attempt: &RepairAttempt| {
+        attempt.kind.is_cure()
+            && attempt.may_have_run()
+            && (attempt.result.is_some() || !attempt.kind.is_done_by_agent())
+    };
+    let (problem, is_changed) = (new_problem(context), status.attempts.iter().any(is_change));
     let is_in_doubt = problem.is_some() || !context.state.node.is_ready() || context.fault() == Trigger::Undecided;
     if matches!(problem, Some(Verification::Sick(_))) || (is_changed && is_in_doubt) {
         NodeOutcome::Sick

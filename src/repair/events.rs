@@ -33,9 +33,11 @@ pub fn of_write(before: Option<&RepairStatus>, repair: &Repair) -> Vec<NodeEvent
         Phase::Running => {}
         Phase::Succeeded => add(false, "RepairSucceeded", &status.message),
         Phase::Failed if !status.waits_for_ack => add(true, "RepairFailed", &status.message),
-        Phase::Failed => {
-            add(true, "RepairFailed", &format!("{}; it waits for `nodepulse ack {}`", status.message, repair.name))
-        }
+        Phase::Failed => add(
+            true,
+            "RepairFailed",
+            &format!("{}; it keeps its slot until that is mended, or `nodepulse ack {}`", status.message, repair.name),
+        ),
         Phase::Cancelled => add(
             was_postponed(status) && status.reason != RepairReason::WindowClosed,
             "RepairCancelled",

@@ -6,10 +6,10 @@ use super::context::RepairContext;
 use super::state::Transition;
 use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, symptoms, verify};
 use super::wait::Wait;
-use crate::action::repairs::{DeletionLimit, is_cordoned_by_others};
-use crate::action::{Brake, Trigger, WithheldReason};
+use crate::action::repairs::DeletionLimit;
+use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
 use crate::api::{AttemptResult, RepairReason, RepairStep, StepKind};
-use crate::snapshot::RepairRight;
+use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +59,15 @@ pub fn objection(context: &mut RepairContext, number: usize, stage: Stage) -> Op
         return Some(Transition::Wait(Wait::UnknownStep));
     };
     let gated = GatedStep { number, step, kind, cure: repair.cures_from(number).next() };
-    GATES.iter().filter(|(_, stages)| stages.contains(&stage)).find_map(|(gate, _)| gate(context, &gated))
+    let objection =
+        GATES.iter().filter(|(_, stages)| stages.contains(&stage)).find_map(|(gate, _)| gate(context, &gated))?;
+    // Rule 4: a hold can last for days, and a node whose fault has gone does not sit it out.
+    let is_held = matches!(objection, Transition::Wait(Wait::Withheld(_))) && !context.is_planned();
+    Some(if is_held && verify(context, Standard::Healthy) == Verification::Verified {
+        Transition::Cancel(RepairReason::NotSick, "the node has become healthy while its next step had to wait".into())
+    } else {
+        objection
+    })
 }
 
 fn withheld(reason: WithheldReason) -> Transition {
@@ -106,13 +114,14 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     let cure = gated.cure.filter(|cure| cure.kind().is_some_and(StepKind::destroys))?;
     let follows_a_cure =
         repair.cures_from(gated.number).count() < repair.spec.steps.iter().filter(|it| it.is_cure()).count();
-    // Nobody writes anything about a node that is unreachable, and that it stays so is the verdict.
-    if !follows_a_cure || context.state.node.is_unreachable() {
+    if !follows_a_cure {
         return None;
     }
     let (symptoms, earlier) = (symptoms(context), context.timers.at_last_cure.as_ref());
-    if symptoms.iter().any(|found| earlier.is_none_or(|(_, earlier)| earlier.is_written_since(found))) {
-        return None;
+    let is_reported = symptoms.iter().any(|found| earlier.is_none_or(|(_, earlier)| earlier.is_written_since(found)));
+    // Nobody writes anything about a node that is unreachable, and that it stays so is the verdict.
+    if is_reported || context.state.node.is_unreachable() {
+        return await_more_than_a_blip(context, &symptoms);
     } else if let Some(found) = symptoms.first() {
         let cause = format!("{} has not been reported since the last step", found.type_);
         return Some(context.wait_for_evidence(&cause, cure.timeout()));
@@ -126,6 +135,16 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
         }
         _ => out_of_steps(context, &format!("{kind} needs a sick node, and a notice is not enough")),
     })
+}
+
+/// A node that has fallen sick only after its cure gets `verifySeconds` to recover, but only once.
+fn await_more_than_a_blip(context: &mut RepairContext, symptoms: &[&Condition]) -> Option<Transition> {
+    let (NodeState { node, history }, spec) = (context.state, &context.repair.spec);
+    let cured = context.input.repairs.last_step_ended(node, &spec.policy_name, &spec.action_name)?;
+    let since = symptoms.iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
+    let first = *context.timers.current.first_sick.get_or_insert(since);
+    (first > cured && !context.has_come(first + context.permit.spec.verify_for()))
+        .then(|| Transition::Wait(Wait::Recovery("it has only just fallen sick, and may yet recover".into())))
 }
 
 /// Stops a repair whose last cure has not helped, and which has no further step for the node. Rule 2: if that cure was
@@ -222,9 +241,14 @@ fn no_earlier_step_runs(context: &mut RepairContext, _: &GatedStep) -> Option<Tr
         .then_some(Transition::Wait(Wait::EarlierStep))
 }
 
-/// `haltAbove`, and rule 3 for control-plane nodes.
+/// `haltAbove`, and rule 3 for control-plane nodes. The cluster then needs every healthy node, so maintenance gives way.
 fn cluster_can_take_it(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
-    context.budget.check(context.state.node).map(|brake| withheld(WithheldReason::Brake(brake)))
+    let reason = WithheldReason::Brake(context.budget.check(context.state.node)?);
+    Some(if context.is_planned() && context.state.node.is_ready() && new_problem(context).is_none() {
+        Transition::Cancel(RepairReason::StepNotPossible, format!("it cannot go on, since {reason}"))
+    } else {
+        withheld(reason)
+    })
 }
 
 /// Rule 6: a deletion counts from the start of the drain that leads to it.
@@ -233,8 +257,7 @@ fn deletion_is_within_the_limit(context: &mut RepairContext, gated: &GatedStep) 
     if !kind.destroys() || context.input.repairs.is_set_to_delete(context.repair) {
         return None;
     }
-    let position = permit.policy.actions.iter().position(|action| action.name == permit.action.name)?;
-    Some(match context.budget.deletion_limit(position)? {
+    Some(match context.deletion_limit()? {
         DeletionLimit::SetAside => withheld(WithheldReason::Brake(Brake::DeletionLimit)),
         DeletionLimit::Reached => Transition::Stop(
             RepairReason::LimitReached,

@@ -11,7 +11,7 @@ use super::parts::{FlagProbes, agent, controller, node_as_json, policy};
 use crate::api::{ConditionStatus, PolicyStatus};
 use crate::cluster::PolicyCache;
 use crate::memory::{
-    Connection, Happening, Link, MemoryAgent, MemoryController, Network, Server, ServerEvent, Storage,
+    Connection, Happening, Link, MemoryAgent, MemoryController, Network, Server, ServerEvent, StoredObjects,
 };
 use crate::snapshot::{Author, NodeSnapshot, Stored, Taint};
 use crate::testing::{at, condition};
@@ -84,7 +84,7 @@ pub struct Simulation {
     facts: Facts,
     writes_checked: usize,
     /// Of etcd, from the start of the round before this one. There is none just after a restore.
-    snapshot: Option<Storage>,
+    snapshot: Option<StoredObjects>,
     /// How many taints came with copied or restored Nodes. They stay even if they exceed the budget.
     brought_taints: u32,
     /// The node that another writer patches at every step, and until when.

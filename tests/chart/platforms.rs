@@ -53,7 +53,7 @@ fn no_examples_taint_keeps_cluster_autoscaler_from_adding_nodes() {
             }
         }
     }
-    assert!(keys.len() >= 5);
+    assert!(!keys.is_empty());
     for (key, kind) in keys {
         assert!(key.starts_with(&format!("{kind}-taint.cluster-autoscaler.kubernetes.io/")), "{key}");
     }

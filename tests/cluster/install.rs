@@ -54,13 +54,22 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     let mut held = acting(&[tainting(json!({}))], json!({"budget": {"maxDisrupted": 0}}));
     held["metadata"]["name"] = "held".into();
     cluster.apply(&held);
+    // A planned repair that is postponed, since this agent may not reboot.
+    let other = booted_machine(&cluster, "other", json!({"metadata": {"labels": {"pool": "b"}}}));
+    other.write("N", "");
+    let when = json!({"anyOf": [{"type": "N", "status": "True"}]});
+    let action = json!({"name": "patch", "when": when, "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}});
+    let notice = json!([{"type": "N", "trueWhen": "Failing", "probes": ["flag"], "severity": "Notice"}]);
+    let spec = json!({"nodeSelector": {"matchLabels": {"pool": "b"}}, "conditions": notice, "actions": [action]});
+    cluster.apply(&crate::support::flag_policy("planned", "N", spec));
+    let _other_agent = cluster.agent("other", &other);
     cluster.apply(&crate::support::flag_policy("quiet", "Quiet", json!({})));
     crate::status::ask(&cluster, "silence worker quiet --for 1h").succeeded();
     let server =
         cluster.kubectl(&["config", "view", "--output=jsonpath={.clusters[0].cluster.server}"], "").succeeded();
     machine.write("kubeconfig", kubeconfig(&server, "a-wrong-token"));
     let failing = Process::start(&mut controller_command(&machine.path("kubeconfig")));
-    let processes = [repairing_agent(&cluster, "worker", &machine, "Exec"), cluster.controller(), failing];
+    let processes = [repairing_agent(&cluster, "worker", &machine, "Exec"), crate::actions::start(&cluster), failing];
 
     let pattern = Regex::new(r"\bnodepulse_[a-z_]+").unwrap();
     let names = |text: &str| pattern.find_iter(text).map(|name| name.as_str().to_owned()).collect::<BTreeSet<_>>();

@@ -13,7 +13,7 @@ use crate::support::prerequisites::has_program;
 use crate::support::process::Process;
 use crate::support::proxy::{Intercepted, Proxy};
 use crate::support::repairs::*;
-use crate::support::{PATIENCE, assert_contains, merged, wait_eq, wait_for, wait_until};
+use crate::support::{PATIENCE, merged, wait_eq, wait_for, wait_until};
 
 /// The node `n`, which has the fault `/C`, and whose agent goes through `proxy`.
 struct SickNode<'a> {
@@ -110,7 +110,7 @@ fn reboot() -> Value {
 
 /// The part of the write that takes up this attempt at an `exec` step, and of the one that gives its result.
 fn take_up_of(attempt: usize) -> String {
-    format!(r#""attempt":{attempt},"kind":"exec","bootID":"boot-1"}}"#)
+    format!(r#""attempt":{attempt},"kind":"exec","bootID":"boot-1","timeoutSeconds":300}}"#)
 }
 
 fn result_of(attempt: usize) -> String {
@@ -295,46 +295,44 @@ fn a_cancelled_reboot_that_a_killed_agent_never_made_frees_its_slot_at_the_timeo
     assert_eq!(sick.node.reboot_calls(), 0);
 }
 
-/// Has `spoil` change the node before its agent gets an order, and returns why the agent refused that.
-fn refusal(spoil: impl FnOnce(&mut SickNode)) -> Option<String> {
+/// Has `spoil` change the node before its agent gets an order, and waits until the repair names `cause` in `state`.
+fn assert_refused(state: &str, cause: &str, spoil: impl FnOnce(&mut SickNode)) {
     let cluster = Cluster::new();
-    let mut sick = SickNode::new(&cluster)?;
+    let Some(mut sick) = SickNode::new(&cluster) else { return };
     sick.node.agent.kill();
     std::fs::create_dir_all(sick.node.machine.state_dir()).unwrap();
     spoil(&mut sick);
     sick.node.restart_agent();
     let _controller = controller(&cluster.kubeconfig());
     sick.repair_by(&[sick.failing("never"), reboot()]);
-    let repair = wait_for_repairs(&cluster, "n", &["Failed/StepNotPossible"]);
-    assert_eq!(attempts(&repair), ["exec Refused"]);
+    let repair = wait_for_repair_message(&cluster, "n", cause);
+    assert_eq!((repair_state(&repair).as_str(), attempts(&repair).len()), (state, 1));
     assert_eq!((steps_run(&sick.node.machine).len(), sick.node.reboot_calls()), (0, 0));
-    repair["status"]["message"].as_str().map(str::to_owned)
 }
 
 #[test]
 fn an_agent_that_cannot_write_to_its_state_folder_refuses() {
     // Permissions would not stop root, so a file stands where the folder should be.
-    let message = refusal(|sick| {
+    assert_refused("Running/StepRunning", "Not a directory (os error 20); check --state-dir", |sick| {
         std::fs::remove_dir_all(sick.node.machine.state_dir()).unwrap();
         std::fs::write(sick.node.machine.state_dir(), "").unwrap();
     });
-    message.inspect(|message| assert_contains(message, "Not a directory (os error 20); check --state-dir"));
 }
 
 #[test]
 fn an_agent_whose_state_folder_hangs_refuses_rather_than_act_late() {
     // Opening a pipe that has no reader blocks, as a write to a hung disk does.
-    let message = refusal(|sick| {
+    assert_refused("Running/StepRunning", "the disk has not answered", |sick| {
         let draft = sick.node.machine.state_dir().join("n.repairs.new");
         assert!(std::process::Command::new("mkfifo").arg(draft).status().unwrap().success());
     });
-    message.inspect(|message| assert_contains(message, "the disk has not answered"));
 }
 
 #[test]
 fn an_order_for_another_boot_is_refused() {
-    let message = refusal(|sick| sick.node.machine.write(BOOT_ID, "boot-2"));
-    message.inspect(|message| assert_contains(message, "the order is for another boot"));
+    assert_refused("Failed/StepNotPossible", "the order is for another boot", |sick| {
+        sick.node.machine.write(BOOT_ID, "boot-2")
+    });
 }
 
 #[test]

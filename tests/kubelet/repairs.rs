@@ -163,10 +163,13 @@ pub fn only_the_controller_can_order_a_step() {
     );
 
     // No forgery is more convincing than the annotations of a real order, as they were before and during its step.
+    let uid = repair["metadata"]["uid"].as_str().unwrap();
     let mut orders: Vec<_> = (history.finish().iter())
         .map(|node| &node["metadata"]["annotations"])
         .filter(|found| found[ACTIONS].as_str().is_some_and(|record| record.contains(name(&repair))))
-        .filter(|found| found[ANSWER].as_str().is_some_and(|record| !record.contains("result")))
+        .filter(|found| {
+            found[ANSWER].as_str().is_some_and(|record| !(record.contains(uid) && record.contains("result")))
+        })
         .map(|found| json!({ACTIONS: found[ACTIONS], ANSWER: found[ANSWER]}))
         .collect();
     orders.dedup();

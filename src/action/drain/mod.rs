@@ -118,7 +118,7 @@ pub struct RemainingPods {
     pub blocked: Vec<(String, Blocker)>,
     pub skipped: Vec<String>,
     /// Replacements of evicted Pods that were put on this node in spite of its cordon.
-    pub came_back: Vec<String>,
+    pub came_back: Vec<DrainPod>,
     /// The volumes that are attached, while some of them belong to Pods that have gone.
     pub detaching: Vec<String>,
 }
@@ -164,7 +164,7 @@ pub fn triage(
             _ if pod.annotations.contains_key(MIRROR_ANNOTATION) || is_gone(&pod) => {}
             Some("DaemonSet") => {}
             _ if pod.grace_ends.is_some() => remaining.stopping.push(pod.full_name()),
-            _ if pod.came_back => remaining.came_back.push(pod.full_name()),
+            _ if pod.came_back => remaining.came_back.push(pod),
             _ if is_marked && !empties_node => remaining.skipped.push(pod.full_name()),
             None if !spec.evict_unmanaged => block(Blocker::Unmanaged),
             _ if pod.has_empty_dir && !spec.delete_empty_dir_data => block(Blocker::EmptyDir),
@@ -210,7 +210,8 @@ impl RemainingPods {
         let (state, pause) = match elapsed.checked_sub(spec.timeout()) {
             _ if self.is_drained() => {
                 note("left for their annotations: ", &self.skipped, "");
-                note("left, since they came back after an eviction: ", &self.came_back, "");
+                let came_back: Vec<_> = self.came_back.iter().map(DrainPod::full_name).collect();
+                note("left, since they came back after an eviction: ", &came_back, "");
                 (DrainState::Drained, LONGEST_PAUSE)
             }
             // The round has ended only to let other drains take their turn.

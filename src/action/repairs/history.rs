@@ -7,7 +7,10 @@ use std::time::Duration;
 use super::cache::RepairCache;
 use super::ledger::deleting_attempt;
 use crate::api::annotations::ACK;
-use crate::api::{Phase, Repair, RepairLimit, RepairReason, RepairSpec, RepairStatus, RepairStep};
+use crate::api::{
+    AttemptResult, Phase, Repair, RepairAttempt, RepairLimit, RepairReason, RepairSpec, RepairStatus, RepairStep,
+    StepKind,
+};
 use crate::policy::Policies;
 use crate::snapshot::NodeSnapshot;
 use crate::time::Timestamp;
@@ -25,12 +28,16 @@ pub fn has_new_ack(node: &NodeSnapshot, status: &RepairStatus) -> bool {
     node.annotation(ACK).is_some_and(|ack| ack != status.ack)
 }
 
-/// A repair counts once it may have changed the node. So does one that has drained a sick node in vain, since a drain
-/// can hide a fault, and the node would then be drained and given back for ever.
+/// A repair counts once it may have changed the node. So does one that has drained it in vain, or the node could be
+/// drained and given back for ever: a drain can hide a fault, and the step after it may never be possible.
 fn counts_against_limit(status: &RepairStatus) -> bool {
-    let is_in_vain = status.phase == Phase::Failed || status.reason == RepairReason::NotSick;
-    status.reason != RepairReason::StepsEdited
-        && (status.last_change().is_some() || (is_in_vain && !status.planned && !status.attempts.is_empty()))
+    let is_in_vain = status.phase == Phase::Failed || status.reason == RepairReason::NotSick || was_postponed(status);
+    let has_drained = |attempt: &RepairAttempt| {
+        let is_complete = attempt.result == Some(AttemptResult::Completed);
+        attempt.kind == StepKind::Drain && if status.planned { is_complete } else { attempt.may_have_run() }
+    };
+    !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)
+        && (status.last_change().is_some() || (is_in_vain && status.attempts.iter().any(has_drained)))
 }
 
 /// Whether it is a planned repair that could not go on, and gave its node back.

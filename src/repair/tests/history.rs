@@ -18,7 +18,7 @@ fn a_fault_that_returns_resumes_and_stops_at_the_limit() {
         (
             "but not the steps between",
             "dbx",
-            &format!("{RETURNS_AFTER_REBOOT} drain=Drained"),
+            &format!("{RETURNS_AFTER_REBOOT} 30 beat drain=Drained"),
             "StepRunning 1:Completed 3:open",
         ),
         ("a day later from the start", "ub", &after_a_day, "StepRunning 1:open"),
@@ -57,6 +57,10 @@ fn deletions_count_over_the_whole_action() {
         }
         bench.play(&format!("{age} C=True+beat start"));
         assert_eq!(bench.summary(), expected, "{steps}, {others} others, {age} seconds ago");
+        if expected == "LimitReached!" {
+            bench.play("86401 beat");
+            assert_eq!(bench.summary(), "LimitReached", "it makes way for a new repair once the limit has room");
+        }
     }
 }
 

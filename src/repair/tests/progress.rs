@@ -13,7 +13,7 @@ fn how_an_agents_attempt_ends() {
         ("a refusal is fatal", "ub", "answer=Refused", "StepNotPossible! 1:Refused"),
         ("not overdue yet", "ub", "taken 99", "StepRunning 1:open"),
         ("overdue", "ub", "taken 100 beat", "StepRunning 1:TimedOut 2:open"),
-        ("nobody takes it up on a Ready node", "ub", "100", "StepNotPossible! 1:TimedOut"),
+        ("nobody takes it up on a Ready node", "ub", "100", "StepNotPossible! 1:Skipped"),
         ("on another it is skipped, and not repeated", "Ux", "Ready=False 60", "StepRunning 1:Skipped 2:open"),
         ("a reboot ends by the kubelet's word", "b", "taken boot report", "Verifying 1:Completed"),
         ("and any other step too", "u", "taken boot report", "Verifying 1:Completed"),
@@ -49,6 +49,12 @@ fn how_a_drain_or_a_task_ends() {
 fn what_holds_or_cancels_a_repair() {
     assert_all(&[
         ("haltAbove", "ub", "haltAbove=0 answer=Failed", "Held 1:Failed"),
+        (
+            "a node that recovers meanwhile is given back",
+            "db",
+            "haltAbove=0 close drain=Drained C=False 30 beat",
+            "NotSick 1:Completed",
+        ),
         (
             "which notices do not count for",
             "ub",

@@ -32,6 +32,24 @@ fn rule_1_destroy_only_on_evidence() {
             "NotSick 1:Failed 2:Completed",
         ),
         ("a reboot hangs, and the fault goes by itself", "bx", "taken 99 beat C=False 1 30 beat", "NotSick 1:TimedOut"),
+        (
+            "a blip is no sickness",
+            "ux",
+            "answer=Completed 90 C=False 20 Ready=False 1 Ready=True 30 beat",
+            "Verified 1:Completed",
+        ),
+        (
+            "one that lasts is",
+            "ux",
+            "answer=Completed 90 C=False 20 Ready=False+beat 30",
+            "StepRunning 1:Completed 2:open",
+        ),
+        (
+            "and so is the next",
+            "ux",
+            "answer=Completed 90 C=False 20 Ready=False+beat 9 Ready=True 25 Ready=False+beat",
+            "StepRunning 1:Completed 2:open",
+        ),
         ("no drain on a dead agent's word", "udb", "taken 99 answer=Failed", "Held 1:Failed"),
     ]);
     assert_all_planned(&[
@@ -79,6 +97,7 @@ fn rule_3_a_reboot_waits_for_inhibitors_and_nothing_harsher_follows() {
 fn rule_4_no_healthy_node_stays_out() {
     for (case, script, expected, is_given_back) in [
         ("the drain times out", "drain=TimedOut", "DrainTimedOut 1:TimedOut", true),
+        ("the agent dies before it", "drain=Drained C=Unknown 100", "NoEvidence 1:Completed 2:Skipped", true),
         ("the reboot is refused", "drain=Drained answer=Refused", "StepNotPossible 1:Completed 2:Refused", true),
         (
             "the notice outlasts the reboot",
@@ -118,6 +137,15 @@ fn rule_4_no_healthy_node_stays_out() {
 }
 
 #[test]
+fn rule_4_maintenance_stops_where_it_loses_a_node() {
+    assert_all_planned(&[
+        ("during the reboot", "b", "taken Ready=Unknown gone", "NotCured! 1:Cancelled"),
+        ("after it has failed", "b", "taken Ready=Unknown 100 deleting gone", "NotCured! 1:TimedOut"),
+        ("but not before it has done anything", "db", "gone", "NodeDeleted 1:Cancelled"),
+    ]);
+}
+
+#[test]
 fn rule_4_a_postponed_repair_waits_longer_each_time() {
     let mut bench = planned("db", "");
     for minutes in [15, 30, 60, 120, 240, 240] {
@@ -141,10 +169,35 @@ fn rule_5_a_precondition_that_stops_holding_cures_nothing() {
 }
 
 #[test]
+fn rule_5_only_the_worst_terms_of_all_of_are_the_fault() {
+    let with = |other: &str, script: &str| {
+        let mut bench = Bench::new("ux", json!({}));
+        bench.node.conditions.push(condition("Voter", Author::Other));
+        bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": other, "status": "True"}]});
+        bench.play(&format!("severity=Notice D=True C=True start {script}"));
+        bench.summary()
+    };
+    assert_eq!(with("Voter", "answer=Failed 1 beat"), "NotCured 1:Failed", "another tool's True is no sickness");
+    assert_eq!(with("D", "answer=Completed C=False 30 beat"), "Verifying 1:Completed", "the notice alone has gone");
+}
+
+#[test]
 fn rule_6_a_fault_resumes_only_among_the_steps_that_it_was_tried_with() {
     let cured = "answer=Completed C=False 30 beat";
     assert_all(&[
-        ("the same steps", "ux", &format!("{cured} C=True start 1 beat"), "StepRunning 2:open"),
+        ("the same steps", "ux", &format!("{cured} C=True start 30 beat"), "StepRunning 2:open"),
+        (
+            "a step that nobody took up was not tried",
+            "ux",
+            "C=Unknown 100 C=False 30 beat C=True start",
+            "StepRunning 1:open",
+        ),
+        (
+            "refused calls use up no limit",
+            "m",
+            &"task=Refused 100 task=Done C=False 30 beat C=True start ".repeat(2),
+            "StepRunning 1:open",
+        ),
         ("edited ones", "ux", &format!("{cured} steps=Ux C=True start"), "StepRunning 1:open"),
     ]);
 }

@@ -11,7 +11,7 @@ use super::policies::{PolicyEdits, STEP_LISTS};
 use super::world::{NODES, POLICIES, World};
 use crate::api::annotations::{ACK, EXEMPT};
 use crate::api::{AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairStatus, StepKind};
-use crate::memory::{Connection, Link, MemoryController, StepBehaviour, Storage, Verb};
+use crate::memory::{Connection, Link, MemoryController, StepBehaviour, StoredObjects, Verb};
 use crate::snapshot::{AgentAnswer, Author, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, Stored};
 use crate::time::seconds;
 
@@ -114,7 +114,7 @@ const DISTURBANCES: [(RepairFault, usize); 7] = [
 pub struct RepairSimulation {
     world: World,
     /// Of etcd, from some time in this round.
-    snapshot: Option<Storage>,
+    snapshot: Option<StoredObjects>,
 }
 
 impl RepairSimulation {
@@ -381,8 +381,8 @@ impl RepairSimulation {
         }
     }
 
-    /// Ends every fault and cures every machine. The only failure that people acknowledge is that of a fault which has
-    /// come back too often: every other has to end by itself.
+    /// Ends every fault and cures every machine. People acknowledge only a fault that has come back too often, and
+    /// maintenance that has lost its node: every other failure has to end by itself.
     fn come_to_rest(&mut self) -> Duration {
         self.resume();
         (0..POLICIES.len()).for_each(|index| self.edit_policy(index, |policy| policy.closed_minute = None));
@@ -397,6 +397,9 @@ impl RepairSimulation {
             }
             self.heal();
             self.ack_failures(|status| status.reason == RepairReason::LimitReached && !status.at_deletion_limit);
+            self.ack_failures(|status| {
+                status.planned && status.node_deletion_time.is_some() && status.reason != RepairReason::NotReplaced
+            });
             (0..20).for_each(|_| self.world.step());
             let now = self.world.network.now();
             let Some(unrest) = self.unrest() else {

@@ -53,7 +53,7 @@ impl Neighbours {
             // These evictions are not nodepulse's, and so not the checker's business.
             let journal = server.journal.take();
             for uid in &left {
-                _ = server.evict(uid, None);
+                _ = server.evict(uid, None, false);
             }
             server.journal = journal;
             let is_empty = left.is_empty() && !server.pods.detaching.iter().any(|(node, ..)| **node == *name);

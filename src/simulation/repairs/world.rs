@@ -10,7 +10,9 @@ use super::machine::{Cure, Machine};
 use super::neighbours::Neighbours;
 use super::policies::PolicyEdits;
 use crate::api::Repair;
-use crate::memory::{Connection, Happening, Link, MemoryController, MemoryPod, Network, Server, ServerEvent, Storage};
+use crate::memory::{
+    Connection, Happening, Link, MemoryController, MemoryPod, Network, Server, ServerEvent, StoredObjects,
+};
 use crate::simulation::parts::{controller, node_as_json};
 use crate::snapshot::NodeSnapshot;
 use crate::testing::at;
@@ -190,7 +192,7 @@ impl World {
 
     /// The API server is stopped for longer than a Lease lasts. Afterwards people apply the policies again, and the Nodes
     /// that have no machine are deleted.
-    pub fn restore(&mut self, snapshot: &Storage) {
+    pub fn restore(&mut self, snapshot: &StoredObjects) {
         for _ in 0..110 {
             self.connections().for_each(Connection::cut);
             self.step();

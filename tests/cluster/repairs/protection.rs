@@ -60,6 +60,23 @@ fn a_spared_pod_is_evicted_last_and_its_volume_detaches_before_the_node_is_delet
 }
 
 #[test]
+fn a_pod_that_comes_back_past_the_cordon_stays_but_its_budget_must_allow_the_deletion() {
+    let cluster = Cluster::disposable();
+    add_pod(&cluster, "first", "n", json!({}));
+    doomed_node(&cluster, &json!({}));
+    let _controller = start(&cluster);
+    wait_eq(|| evicted(&cluster), ["first"]);
+    add_disruption_budget(&cluster, "quorum", "second");
+    add_pod(&cluster, "second", "n", json!({}));
+    finish(&cluster, "first");
+    wait_for_repair_message(&cluster, "n", "budget quorum");
+    assert!(!is_deleted(&cluster));
+    cluster.delete(&format!("{DISRUPTION_BUDGETS}/quorum"));
+    wait_until(|| is_deleted(&cluster));
+    assert_eq!(evicted(&cluster), [""; 0]);
+}
+
+#[test]
 fn a_drain_that_cannot_list_or_evict_pods_times_out_and_nothing_follows_it() {
     for (refused, code) in
         [("GET /api/v1/pods", 403), ("GET /api/v1/pods", 500), ("POST /api/v1/namespaces/default/pods", 500)]

@@ -62,8 +62,9 @@ impl RepairChecker {
             status["planned"] != true || (status["firstStep"] == 1 && status["phase"] == "Running"),
             "rule 4: a planned repair is new work, and its limit makes it wait",
         )?;
+        let is_called_off = |it: &Value| ["StepsEdited", "TriggerCleared"].contains(&text(&it["status"]["reason"]));
         let earlier = self.repaired.get(node).into_iter().flatten().map(|uid| &self.repairs[uid]);
-        let earlier = earlier.filter(|it| it["status"]["reason"] != "StepsEdited" && is_same_action(it, repair));
+        let earlier = earlier.filter(|it| is_same_action(it, repair) && !is_called_off(it));
         let since = self.past.now - f64::from(LIMIT_SECONDS) + STORED_TIME_ERROR;
         let recent = earlier.filter(|earlier| self.time(&earlier["metadata"]["creationTimestamp"]) > since);
         require(status["phase"] != "Running" || recent.count() < LIMIT, "rule 6: a node's repairs keep to the limit")?;

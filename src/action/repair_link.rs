@@ -4,10 +4,10 @@
 
 use std::time::Duration;
 
-use crate::action::effect::effects_of;
-use crate::action::input::{NodeState, PlanInput};
-use crate::action::release::{is_acknowledged, release_time};
-use crate::action::trigger::{Trigger, started_by};
+use super::effect::effects_of;
+use super::input::{NodeState, PlanInput};
+use super::release::{is_acknowledged, release_time};
+use super::trigger::{Trigger, started_by};
 use crate::api::annotations::ACK;
 use crate::api::{ActionSpec, Phase, Release, Repair, RepairReason, RepairStatus, StepKind};
 use crate::policy::Policy;
@@ -96,9 +96,11 @@ fn follow_ended(
     let status = input.repairs.get(&state.node.name, &link.name).map(|repair| &repair.status);
     let was_acknowledged = status.is_some_and(|status| status.acknowledged_time.is_some());
     if link.state == RepairLinkState::Active {
-        // A failed repair that was let go without an acknowledgement must not start again either.
+        // A failed repair that was let go without an acknowledgement must not start again either, unless all that it
+        // lacked was room under the limit on deletions.
         let is_cancelled = status.is_none_or(|status| {
-            status.reason.is_a_persons_cancel() || (status.phase == Phase::Failed && !was_acknowledged)
+            status.reason.is_a_persons_cancel()
+                || (status.phase == Phase::Failed && !was_acknowledged && !status.at_deletion_limit)
         });
         link.state = if is_cancelled { RepairLinkState::Cancelled } else { RepairLinkState::Ended };
         link.rebooting = !was_acknowledged;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::history::ActionHistory;
-use super::link::is_cordoned_by_others;
-use crate::action::budget::{Demand, RepairCause};
-use crate::action::eligibility::{Eligibility, obstacle};
-use crate::action::input::{NodeState, PlanInput};
-use crate::action::trigger::Trigger;
-use crate::action::withheld::WithheldReason;
+use super::budget::{Demand, RepairCause};
+use super::eligibility::{Eligibility, obstacle};
+use super::input::{NodeState, PlanInput};
+use super::repair_link::is_cordoned_by_others;
+use super::repairs::history::ActionHistory;
+use super::trigger::Trigger;
+use super::withheld::WithheldReason;
 use crate::api::{ActionSpec, Phase, RepairStep, StepKind};
 use crate::policy::Policy;
 use crate::snapshot::{ActionRecord, AppliedAction, RepairLinkState};
@@ -42,15 +42,19 @@ pub fn repair_eligibility(
     let withheld = |reason| Some((Eligibility::Withheld(reason), due));
     let link = record.applied.get(&policy.name, &action.name).and_then(|applied| applied.repair.as_ref());
     let stopped = link.filter(|link| link.state == RepairLinkState::Cancelled);
-    let has_failed = (stopped.and_then(|link| input.repairs.get(&node.name, &link.name)))
-        .is_some_and(|repair| repair.status.phase == Phase::Failed);
+    let failed = stopped.and_then(|link| input.repairs.get(&node.name, &link.name));
+    let failed = failed.map(|repair| &repair.status).filter(|status| status.phase == Phase::Failed);
+    let is_planned = input.is_planned(state, policy, action);
+    // A notice that maintenance has not cleared is no reason to leave a later fault alone.
+    let is_other_work = !is_planned && failed.is_some_and(|status| status.planned && !status.waits_for_ack);
+    let has_failed = failed.is_some() && !is_other_work;
     match obstacle(input, node, policy, action, due) {
         // An alert goes by this reason, and must not end whenever the window closes.
         None | Some(Eligibility::Withheld(WithheldReason::OutsideWindow)) if has_failed => {
             return withheld(WithheldReason::RepairFailed);
         }
         Some(obstacle) => return Some((obstacle, due)),
-        None if stopped.is_some() => return withheld(WithheldReason::RepairCancelled),
+        None if stopped.is_some() && !is_other_work => return withheld(WithheldReason::RepairCancelled),
         None if node.is_deleting => return withheld(WithheldReason::NodeDeleting),
         None => {}
     }
@@ -60,7 +64,7 @@ pub fn repair_eligibility(
         return withheld(WithheldReason::CordonedByOthers);
     }
     let demand = Demand { disrupts: true, repair: Some(RepairCause::Fault), ..Demand::default() };
-    if !input.is_planned(state, policy, action) {
+    if !is_planned {
         return Some((Eligibility::Due { applied: Box::default(), demand, due }, due));
     }
 
