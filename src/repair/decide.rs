@@ -44,7 +44,8 @@ pub fn decide(
 ) -> RepairDecision {
     let (mut status, now) = (repair.status.clone(), input.wall_clock.trunc_subsecs(0));
     let mut timers = timers.for_attempt(status.attempts.len());
-    let found = input.nodes.state(&repair.spec.node_name).filter(|state| state.node.uid == repair.spec.node_uid);
+    let by_name = input.nodes.state(&repair.spec.node_name);
+    let found = by_name.filter(|state| state.node.uid == repair.spec.node_uid);
     let node = found.filter(|state| !state.node.is_deleting);
     let state = RepairState::of(repair, node.is_none());
 
@@ -71,7 +72,7 @@ pub fn decide(
 
     let wait = if let Transition::Wait(wait) = &transition { Some(wait) } else { None };
     RepairDecision {
-        task: next_task(repair, reports, wait),
+        task: next_task(repair, reports, wait, found.is_none() && by_name.is_some_and(|state| state.node.is_ready())),
         drain: node.zip(wait).and_then(|(node, wait)| drain_order(repair, node, wait)),
         awaits_nodes_since: matches!(state, RepairState::Replacing(_)).then(|| joined_since(repair)),
         status,

@@ -25,15 +25,23 @@ fn task(repair: &Repair, index: usize, kind: TaskKind) -> StepTask {
     StepTask { kind, repair: repair.clone(), attempt: index + 1 }
 }
 
-/// `wait` is what the repair waits for, if it goes on as it is.
-pub fn next_task(repair: &Repair, reports: &RepairReports, wait: Option<&Wait>) -> Option<StepTask> {
+/// `wait` is what the repair waits for, if it goes on as it is. `has_namesake` says that a new Node of its node's name is
+/// Ready. Remediators go by the name, and would take that one for the sick one.
+pub fn next_task(
+    repair: &Repair,
+    reports: &RepairReports,
+    wait: Option<&Wait>,
+    has_namesake: bool,
+) -> Option<StepTask> {
     let status = &repair.status;
     let goes_ahead = wait.is_some_and(|wait| wait.reason() == RepairReason::StepRunning);
     let kind_for = |index: usize, attempt: &RepairAttempt| {
         let kind = match (attempt.kind, attempt.result) {
             (StepKind::DeleteNode, None) if goes_ahead => TaskKind::DeleteNode,
             _ if !attempt.has_object => return None,
-            _ if status.phase != Phase::Running || wait == Some(&Wait::RemediatorToLetGo) => TaskKind::DeleteObject,
+            _ if status.phase != Phase::Running || has_namesake || wait == Some(&Wait::RemediatorToLetGo) => {
+                TaskKind::DeleteObject
+            }
             (_, None) if goes_ahead => TaskKind::CreateObject,
             (_, Some(AttemptResult::Completed)) if matches!(wait, Some(Wait::Recovery(_) | Wait::Evidence(_))) => {
                 TaskKind::CheckObject

@@ -202,6 +202,7 @@ impl Bench {
                 self.answer(None);
             }
             ("deleting", _) => self.edit(|node| node.is_deleting = true),
+            ("namesake", _) => self.edit(|node| node.uid.push('+')),
             ("k3s", _) => self.edit(|node| node.finalizers = vec!["wrangler.cattle.io/node".into()]),
             ("task", report) => self.end_task(report),
             ("failover", _) => self.forget(),

@@ -223,6 +223,14 @@ fn what_is_owed_to_remediators() {
         ("verification waits for that", "m", "task=Done C=False 30 beat", "Verifying 1:Completed"),
         ("and follows it", "m", "task=Done C=False task=Done 30 beat", "Verified 1:Completed"),
     ]);
+    for (script, is_deleted) in [("gone", false), ("Ready=False+namesake", false), ("namesake", true)] {
+        let task = Bench::after("m", &format!("task=Done {script}")).task.map(|task| task.kind);
+        assert_eq!(
+            task == Some(TaskKind::DeleteObject),
+            is_deleted,
+            "it may still have to bring the machine back: {script}"
+        );
+    }
     let late = Bench::after("m", "task=Done 100 task=Done gone");
     assert_eq!((late.summary().as_str(), late.planner().disrupted()), ("NotCured! 1:TimedOut", 1));
     assert!(late.repair().status.node_deletion_time.is_some(), "a deletion counts whenever it comes");
