@@ -43,7 +43,8 @@ impl RepairChecker {
         let waits_for = text(&repair["status"]["message"]);
         require(!waits_for.contains("default/finished"), "rule 3: a finished Pod blocks nothing")?;
         let has_lasted = |what| self.past.has_been_for(what, text(&repair["spec"]["nodeName"])) > 8.0;
-        let is_back = repair["spec"]["actionName"] == "dead" && has_lasted("Ready") && has_lasted("not exempt");
+        let is_back =
+            repair["spec"]["actionName"] == "dead" && ["Ready", "not exempt", "staying"].into_iter().all(has_lasted);
         require(
             !(is_back && has_lasted("handed over") && self.has_been_calm_for(8.0)),
             "a remediator's object is deleted once the trigger is false",
