@@ -53,7 +53,7 @@ pub trait RepairHost {
 #[derive(Clone, Default, PartialEq)]
 pub struct RepairerInput {
     pub node_uid: String,
-    /// Whether a policy has a step that is this agent's to do.
+    /// Whether a policy has a step that is this agent's to do, or the node is not back from one.
     pub has_steps: bool,
     /// The Node's annotation `nodepulse.io/repair`.
     pub annotation: Option<String>,
@@ -62,7 +62,10 @@ pub struct RepairerInput {
 impl RepairerInput {
     pub fn of(policies: &Policies, node: &NodeSnapshot) -> Self {
         let annotation = node.annotation(REPAIR_ANNOTATION).map(str::to_owned);
-        Self { node_uid: node.uid.clone(), has_steps: has_steps_for_agent(policies, node), annotation }
+        // The answer keeps a reboot's budget slot, and so has to outlast the steps of the policy.
+        let answer = node.repair_record().and_then(|record| record.answer).filter(|_| !node.is_ready());
+        let is_away = answer.is_some_and(|answer| answer.kind == StepKind::Reboot && answer.result.is_none());
+        Self { node_uid: node.uid.clone(), has_steps: is_away || has_steps_for_agent(policies, node), annotation }
     }
 
     /// The Node, as far as this tells of it.

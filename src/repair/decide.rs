@@ -5,7 +5,7 @@ use chrono::SubsecRound;
 
 use super::attempt::{await_effects, follow_attempt};
 use super::context::RepairContext;
-use super::gates::{Stage, end_after_edit, objection, out_of_steps};
+use super::gates::{Stage, await_remediator, end_after_edit, objection, out_of_steps};
 use super::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, StepReport, TaskKind};
 use super::permit::{Veto, entry, has_effects, permit};
 use super::replacement::{await_replacement, joined_since};
@@ -184,16 +184,8 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
     let (repair, number) = (context.repair, context.repair.status.attempts.len());
     let is_completed = attempt.result == Some(AttemptResult::Completed);
     let is_remediating = attempt.has_object && is_completed;
-    // Remediators keep their taint on the node for as long as their object exists.
-    if repair.status.attempts.iter().any(|it| it.has_object) && matches!(context.fault(), Trigger::Clear { .. }) {
-        let message = "the remediator's object cannot be deleted: check its finalizers, and the remediator's log";
-        context.timers.current.trigger_was_clear = true;
-        return context.wait_at_most(
-            Wait::RemediatorToLetGo,
-            step.timeout(),
-            RepairReason::StepNotPossible,
-            message.into(),
-        );
+    if let Some(wait) = await_remediator(context, step) {
+        return wait;
     }
     if let Some(StepReport::Failed(cause)) =
         context.reports.task(number, TaskKind::CheckObject).filter(|_| is_remediating)

@@ -35,10 +35,11 @@ const ALWAYS: &[Stage] = &[Stage::Next, Stage::Ordered, Stage::Draining];
 const UNTIL_IT_BEGINS: &[Stage] = &[Stage::Next, Stage::Ordered];
 const BEFORE_THE_ORDER: &[Stage] = &[Stage::Next];
 
-const GATES: [(Gate, &[Stage]); 13] = [
+const GATES: [(Gate, &[Stage]); 14] = [
     (steps_are_unchanged, ALWAYS),
     (trigger_still_holds, UNTIL_IT_BEGINS),
     (trigger_is_known, ALWAYS),
+    (remediator_has_let_go, UNTIL_IT_BEGINS),
     (node_is_sick_enough_to_destroy, UNTIL_IT_BEGINS),
     (agent_is_alive, BEFORE_THE_ORDER),
     (agent_can_do_the_cure, BEFORE_THE_ORDER),
@@ -106,6 +107,22 @@ fn trigger_is_known(context: &mut RepairContext, gated: &GatedStep) -> Option<Tr
     let trigger = if context.repair.status.attempts.is_empty() { context.trigger() } else { context.fault() };
     (trigger == Trigger::Undecided && context.state.node.is_ready())
         .then(|| context.wait_for_evidence(TRIGGER_UNKNOWN, gated.step.timeout()))
+}
+
+fn remediator_has_let_go(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    await_remediator(context, gated.step)
+}
+
+/// Remediators keep their taint on the node for as long as their object exists, and that alone can make it look sick. So
+/// once the fault has gone, nothing is judged until the object has too.
+pub fn await_remediator(context: &mut RepairContext, step: &RepairStep) -> Option<Transition> {
+    let has_object =
+        context.repair.status.attempts.iter().any(|attempt| attempt.has_object && attempt.result.is_some());
+    (has_object && matches!(context.fault(), Trigger::Clear { .. })).then(|| {
+        let message = "the remediator's object cannot be deleted: check its finalizers, and the remediator's log";
+        context.timers.current.trigger_was_clear = true;
+        context.wait_at_most(Wait::RemediatorToLetGo, step.timeout(), RepairReason::StepNotPossible, message.into())
+    })
 }
 
 /// Rule 1: a remediation or a deletion that follows another cure needs a node that is sick by a verdict from after it.

@@ -39,9 +39,9 @@ pub fn next_task(
         let kind = match (attempt.kind, attempt.result) {
             (StepKind::DeleteNode, None) if goes_ahead => TaskKind::DeleteNode,
             _ if !attempt.has_object => return None,
-            _ if status.phase != Phase::Running || has_namesake || wait == Some(&Wait::RemediatorToLetGo) => {
-                TaskKind::DeleteObject
-            }
+            _ if status.phase != Phase::Running || has_namesake => TaskKind::DeleteObject,
+            (_, Some(_)) if wait == Some(&Wait::RemediatorToLetGo) => TaskKind::DeleteObject,
+
             (_, None) if goes_ahead => TaskKind::CreateObject,
             (_, Some(AttemptResult::Completed)) if matches!(wait, Some(Wait::Recovery(_) | Wait::Evidence(_))) => {
                 TaskKind::CheckObject

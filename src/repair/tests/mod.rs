@@ -202,7 +202,7 @@ impl Bench {
                 self.answer(None);
             }
             ("deleting", _) => self.edit(|node| node.is_deleting = true),
-            ("namesake", _) => self.edit(|node| node.uid.push('+')),
+            ("namesake", _) => self.edit(|node| (node.uid, node.created) = ("new".into(), now.timestamp())),
             ("k3s", _) => self.edit(|node| node.finalizers = vec!["wrangler.cattle.io/node".into()]),
             ("task", report) => self.end_task(report),
             ("failover", _) => self.forget(),
@@ -222,7 +222,7 @@ impl Bench {
             "steps" => self.action["repair"]["steps"] = steps(value),
             "mode" => self.spec["mode"] = value.into(),
             "severity" => self.spec["conditions"][0]["severity"] = value.into(),
-            "haltAbove" => self.spec["budget"]["haltAbove"] = value.parse::<u32>().unwrap().into(),
+            "haltAbove" | "minIntervalSeconds" => self.spec["budget"][edit] = value.parse::<u32>().unwrap().into(),
             _ => assert_eq!(edit, "resume"),
         }
         self.apply_policy(false);

@@ -203,9 +203,20 @@ fn rule_6_a_fault_resumes_only_among_the_steps_that_it_was_tried_with() {
 }
 
 #[test]
+fn rule_6_a_new_controller_keeps_to_the_interval() {
+    let script = "minIntervalSeconds=60 steps=cb 10 restart beat start";
+    assert_all(&[
+        ("too soon", "db", &format!("{script} 49 beat"), "Held"),
+        ("late enough", "db", &format!("{script} 50 beat"), "StepRunning 1:open"),
+    ]);
+}
+
+#[test]
 fn what_is_owed_to_provisioners() {
     assert_all(&[
         ("someone else is deleting the Node", "u", "deleting", "NodeDeleted 1:Cancelled"),
+        ("a replacement", "x", "task=Done 5 C=False+namesake 30", "Replaced 1:Completed"),
+        ("one that is leaving is none", "x", "task=Done 5 C=False+namesake+deleting 30", "Verifying 1:Completed"),
         ("no replacement comes", "x", "task=Done gone 100", "Removed 1:Completed"),
         ("the finalizer is never removed", "x", "task=Done deleting 100", "NotReplaced! 1:Completed"),
         ("until it is", "x", "task=Done deleting 100 gone", "NotReplaced 1:Completed"),
@@ -231,6 +242,12 @@ fn what_is_owed_to_remediators() {
             "it may still have to bring the machine back: {script}"
         );
     }
+    let refused = Bench::after("mx", "task=Done 100 task=Done beat task=Refused C=False D=True");
+    assert_eq!(
+        refused.task.map(|task| task.kind),
+        Some(TaskKind::DeleteObject),
+        "its taint must not get the Node deleted"
+    );
     let late = Bench::after("m", "task=Done 100 task=Done gone");
     assert_eq!((late.summary().as_str(), late.planner().disrupted()), ("NotCured! 1:TimedOut", 1));
     assert!(late.repair().status.node_deletion_time.is_some(), "a deletion counts whenever it comes");
