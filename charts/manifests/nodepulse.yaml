@@ -445,7 +445,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 256Mi
+              memory: 512Mi
             requests:
               cpu: 50m
               memory: 64Mi

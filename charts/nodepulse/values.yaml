@@ -94,7 +94,7 @@ controller:
   # Enough for 5,000 nodes under 20 policies.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
-    limits: {memory: 256Mi}
+    limits: {memory: 512Mi}
   # These three also place the Jobs that run at install, upgrade and uninstall.
   nodeSelector: {kubernetes.io/os: linux}
   # Once a repair step is allowed, the chart adds the cordon and the repairs' taints: see docs/install.md.

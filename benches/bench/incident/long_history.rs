@@ -83,6 +83,6 @@ pub fn run(testbed: &Testbed) {
     }
     backlog.report();
     let [now, peak] = ["VmRSS", "VmHWM"].map(|figure| mebibytes(&controller, figure));
-    report("resident memory", &format!("{now:.1} MiB, peak {peak:.1} MiB; the chart's limit is 256 MiB"));
+    report("resident memory", &format!("{now:.1} MiB, peak {peak:.1} MiB; the chart's limit is 512 MiB"));
     assert!(all_are_waiting(), "some repairs have stopped waiting, so less was measured than is reported");
 }

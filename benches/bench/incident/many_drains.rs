@@ -54,6 +54,6 @@ pub fn run(testbed: &Testbed) {
         format!("least {}, median {}, most {}", evicted[0], evicted[evicted.len() / 2], evicted[evicted.len() - 1]);
     report(&format!("Pods evicted from a node in {} s", counts[counts.len() - 1].0.round()), &shares);
     report("open files, at most", &files.to_string());
-    report("peak resident memory", &format!("{peak:.1} MiB; the chart's limit is 256 MiB"));
+    report("peak resident memory", &format!("{peak:.1} MiB; the chart's limit is 512 MiB"));
     testbed.undo_actions(nodes);
 }
