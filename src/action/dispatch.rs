@@ -104,7 +104,10 @@ impl Dispatcher {
                 continue;
             }
             if slots.is_contended(&node) {
-                edit.guard = Guard::Fields(fields_read(policies.iter().filter_map(|name| input.policies.get(name))));
+                // A record that is lost or damaged does not show whose effects the write takes off.
+                let is_unclear = policies.is_empty() || edit.before.action_annotation == Stored::Unreadable;
+                let concerned = input.policies.values().filter(|policy| is_unclear || policies.contains(&policy.name));
+                edit.guard = Guard::Fields(fields_read(concerned));
             }
             if edit.before.action_annotation != edit.after.action_annotation {
                 let record = if let Stored::Valid(record) = &edit.after.action_annotation {

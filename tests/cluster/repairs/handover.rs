@@ -288,8 +288,8 @@ fn a_bad_image_whose_replacements_are_all_sick_does_not_roll_the_fleet() {
     wait_for_message(&cluster, "budget.maxDisrupted allows 5 nodes");
     assert_eq!(cluster.audited("delete", &["/nodes/"]).len(), 2);
 
-    // Its Node is gone, so only the repair's name can free its slot. That also allows new deletions.
+    // Its Node is gone, so only the repair's name can free its slot. That also resets the limit of 2.
     let stuck = cluster.list(REPAIRS).into_iter().find(|repair| repair_state(repair) == not_replaced).unwrap();
     assert_contains(nodepulse(&cluster, &["ack", name_of(&stuck)]).succeeded(), "noderepair/n");
-    wait_eq(|| deleted().len(), 1);
+    wait_eq(|| deleted().len(), 2);
 }
