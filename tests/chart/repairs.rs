@@ -108,7 +108,8 @@ fn the_defaults_of_release_0_1_can_be_reused() {
                 let flags = [
                     "--kube-version=1.30.0",
                     ON_A_CLUSTER,
-                    "--set=image.repository=r,catalogue.dns=true",
+                    // The one default that has changed since, as the changelog says.
+                    "--set=image.repository=r,catalogue.dns=true,controller.resources.limits.memory=512Mi",
                     "--set",
                     values,
                 ];

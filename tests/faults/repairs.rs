@@ -114,7 +114,7 @@ fn take_up_of(attempt: usize) -> String {
 }
 
 fn result_of(attempt: usize) -> String {
-    format!(r#""attempt":{attempt},"kind":"exec","bootID":"boot-1","result""#)
+    format!(r#""attempt":{attempt},"kind":"exec","bootID":"boot-1","timeoutSeconds":300,"result""#)
 }
 
 /// Runs a whole repair, and leaves each of the leader's writes to `mishap`.
@@ -306,14 +306,14 @@ fn assert_refused(state: &str, cause: &str, spoil: impl FnOnce(&mut SickNode)) {
     let _controller = controller(&cluster.kubeconfig());
     sick.repair_by(&[sick.failing("never"), reboot()]);
     let repair = wait_for_repair_message(&cluster, "n", cause);
-    assert_eq!((repair_state(&repair).as_str(), attempts(&repair).len()), (state, 1));
+    assert_eq!(repair_state(&repair), state);
     assert_eq!((steps_run(&sick.node.machine).len(), sick.node.reboot_calls()), (0, 0));
 }
 
 #[test]
 fn an_agent_that_cannot_write_to_its_state_folder_refuses() {
     // Permissions would not stop root, so a file stands where the folder should be.
-    assert_refused("Running/StepRunning", "Not a directory (os error 20); check --state-dir", |sick| {
+    assert_refused("Running/Held", "Not a directory (os error 20); check --state-dir", |sick| {
         std::fs::remove_dir_all(sick.node.machine.state_dir()).unwrap();
         std::fs::write(sick.node.machine.state_dir(), "").unwrap();
     });

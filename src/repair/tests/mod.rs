@@ -246,7 +246,7 @@ impl Bench {
     /// The agent says that its conditions are from this boot.
     fn record_boot(&mut self) {
         let policies = json!({"p": {"uid": "p", "generation": 1, "types": ["C", "D"]}});
-        let record = json!({"version": 1, "nodeUID": "uid", "bootID": self.node.boot_id, "policies": policies});
+        let record = json!({"version": 1, "nodeUID": self.node.uid, "bootID": self.node.boot_id, "policies": policies});
         self.edit(|node| node.condition_annotation = Stored::parse(Some(&record.to_string())));
     }
 

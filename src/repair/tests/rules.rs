@@ -47,7 +47,7 @@ fn rule_1_destroy_only_on_evidence() {
         (
             "and so is the next",
             "ux",
-            "answer=Completed 90 C=False 20 Ready=False+beat 9 Ready=True 25 Ready=False+beat",
+            "answer=Completed 90 C=False 20 Ready=False+beat 9 Ready=True 25 Ready=False+beat 30",
             "StepRunning 1:Completed 2:open",
         ),
         ("no drain on a dead agent's word", "udb", "taken 99 answer=Failed", "Held 1:Failed"),
@@ -215,8 +215,13 @@ fn rule_6_a_new_controller_keeps_to_the_interval() {
 fn what_is_owed_to_provisioners() {
     assert_all(&[
         ("someone else is deleting the Node", "u", "deleting", "NodeDeleted 1:Cancelled"),
-        ("a replacement", "x", "task=Done 5 C=False+namesake 30", "Replaced 1:Completed"),
-        ("one that is leaving is none", "x", "task=Done 5 C=False+namesake+deleting 30", "Verifying 1:Completed"),
+        ("a replacement", "x", "task=Done 5 C=False+namesake+report 30", "Replaced 1:Completed"),
+        (
+            "one that is leaving is none",
+            "x",
+            "task=Done 5 C=False+namesake+report+deleting 30",
+            "Verifying 1:Completed",
+        ),
         ("no replacement comes", "x", "task=Done gone 100", "Removed 1:Completed"),
         ("the finalizer is never removed", "x", "task=Done deleting 100", "NotReplaced! 1:Completed"),
         ("until it is", "x", "task=Done deleting 100 gone", "NotReplaced 1:Completed"),
