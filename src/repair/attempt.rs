@@ -29,6 +29,10 @@ pub fn follow_attempt(context: &mut RepairContext, attempt: &RepairAttempt, step
 
 /// Waits until the controller's own write has put the action's effects on the Node.
 pub fn await_effects(context: &mut RepairContext, timeout: Duration) -> Option<Transition> {
+    // The effects follow the stored repair, so the time that its creation takes is not theirs.
+    if !context.repair.is_stored() {
+        return Some(Transition::Wait(Wait::Effects));
+    }
     let message = "the controller cannot write the action's effects to the Node: the policy's status has the cause";
     (!has_effects(context.repair, context.state.node))
         .then(|| context.wait_at_most(Wait::Effects, timeout, RepairReason::StepNotPossible, message.into()))
