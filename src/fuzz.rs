@@ -223,8 +223,8 @@ impl Nodes for OnlyNode {
         Some(NodeState { node: &self.node, history: &self.history })
     }
 
-    fn all(&self) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
-        Box::new(self.state(&self.node.name).into_iter())
+    fn created_since(&self, time: i64) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
+        Box::new(self.state(&self.node.name).filter(|it| it.node.created >= time).into_iter())
     }
 
     fn total(&self) -> u32 {

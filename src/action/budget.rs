@@ -227,8 +227,9 @@ impl BudgetState {
         let by_a_repair = input.repairs.last_eviction(&policy.name).map(|(time, _)| *time);
         let confirmed = input.history.last_eviction(&policy.name).max(by_a_repair);
         // What an earlier leader has started is known only by its stored time. That leader's clock may have been ahead.
-        let is_stored_recently = (input.repairs.last_stored_eviction(&policy.name))
-            .is_some_and(|time| (input.wall_clock - time).abs() < TimeDelta::seconds(interval_seconds.into()));
+        let stored = [input.repairs.last_stored_eviction(&policy.name), input.history.last_eviction_time(&policy.name)];
+        let is_stored_recently = (stored.into_iter().flatten())
+            .any(|time| (input.wall_clock - time).abs() < TimeDelta::seconds(interval_seconds.into()));
         let evicted_recently = [0, 1].map(|skipped| {
             let last = unconfirmed.get(skipped).map(|(sent, _)| *sent).max(confirmed);
             is_stored_recently || last.is_some_and(|last| input.now.saturating_sub(last) < seconds(interval_seconds))

@@ -44,8 +44,8 @@ impl Limits {
 /// The controller's cache of Nodes.
 pub trait Nodes {
     fn state(&self, name: &str) -> Option<NodeState<'_>>;
-    /// In no fixed order. Only the search for a deleted Node's replacement may look at all of them.
-    fn all(&self) -> Box<dyn Iterator<Item = NodeState<'_>> + '_>;
+    /// The Nodes that were created at or after this time, in seconds since the epoch.
+    fn created_since(&self, time: i64) -> Box<dyn Iterator<Item = NodeState<'_>> + '_>;
     /// The number of nodes in the cluster.
     fn total(&self) -> u32;
     /// The number of nodes that a policy selects.

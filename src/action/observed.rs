@@ -15,7 +15,7 @@ use crate::policy::scope::targets;
 use crate::snapshot::{
     ActionRecord, AppliedAction, Condition, DrainProgress, Effect, NodeSnapshot, REPAIR_ANNOTATION, Stored,
 };
-use crate::time::since_epoch;
+use crate::time::{Timestamp, since_epoch};
 
 /// For this long after a node starts, a provisioner may still be adding its start-up taints.
 const START_UP: Duration = Duration::from_secs(300);
@@ -199,6 +199,8 @@ pub struct PolicyHistory {
     /// When each policy was last created or deleted.
     changed: BTreeMap<String, Duration>,
     last_eviction: BTreeMap<String, Duration>,
+    /// The same by the wall clock, which the policy's status keeps for the controllers that come later.
+    last_eviction_time: BTreeMap<String, Timestamp>,
 }
 
 impl PolicyHistory {
@@ -210,6 +212,7 @@ impl PolicyHistory {
         for times in [&mut self.changed, &mut self.last_eviction] {
             times.retain(|_, time| now.saturating_sub(*time) < Self::KEPT);
         }
+        self.last_eviction_time.retain(|name, _| after.contains_key(name));
         for name in before.keys().chain(after.keys()) {
             if before.get(name).map(|policy| &policy.uid) != after.get(name).map(|policy| &policy.uid) {
                 self.changed.insert(name.clone(), now);
@@ -228,6 +231,15 @@ impl PolicyHistory {
     pub fn evicted(&mut self, policy: &str, time: Duration) {
         let last = self.last_eviction.entry(policy.to_owned()).or_default();
         *last = time.max(*last);
+    }
+
+    pub fn note_eviction_time(&mut self, policy: &str, time: Timestamp) {
+        let last = self.last_eviction_time.entry(policy.to_owned()).or_insert(time);
+        *last = time.max(*last);
+    }
+
+    pub fn last_eviction_time(&self, policy: &str) -> Option<Timestamp> {
+        self.last_eviction_time.get(policy).copied()
     }
 
     pub(super) fn changed(&self, policy: &str) -> Duration {

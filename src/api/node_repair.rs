@@ -275,6 +275,11 @@ impl RepairAttempt {
             _ => true,
         }
     }
+
+    /// Whether it is a cure that has ended, and may have changed the node.
+    pub fn is_finished_cure(&self) -> bool {
+        self.kind.is_cure() && self.result.is_some() && self.may_have_run()
+    }
 }
 
 impl RepairStatus {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::action::Mode;
 use super::condition::ConditionStatus;
 use super::schema::{keyed_by, structural};
+use crate::time::Timestamp;
 
 /// The most entries in any list of the status.
 pub const STATUS_LIST_LIMIT: usize = 20;
@@ -32,6 +33,11 @@ pub struct PolicyStatus {
     /// For each action of the spec, what it has done and what holds it back.
     #[schemars(transform = keyed_by("name"))]
     pub actions: Vec<ActionStatus>,
+    /// When an action last began to drain a node, or set a NoExecute taint. A controller that starts afresh counts
+    /// budget.minIntervalSeconds from it. A repair's times are in its NodeRepair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_eviction_time: Option<Timestamp>,
     /// Ready is True when the policy is valid and being evaluated. Healthy is True when every selected node is
     /// healthy under the current spec. Warning is present while the spec has something that is unlikely to be meant.
     /// While Ready is False, Stalled is present if the spec has to be corrected, and otherwise Reconciling.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::annotations::PAUSED;
 use super::policy::NodeConditionPolicy;
+use crate::time::Timestamp;
 
 /// Decoding one never fails, so a policy that an older CRD let in cannot break the list or the watch of all others.
 /// `policy::compile` turns it into a [`NodeConditionPolicy`], or says what is wrong with it.
@@ -41,6 +42,10 @@ impl From<Value> for UncheckedPolicy {
 impl UncheckedPolicy {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn last_eviction_time(&self) -> Option<Timestamp> {
+        self.status["lastEvictionTime"].as_str()?.parse().ok()
     }
 
     pub fn resource_version(&self) -> &str {

@@ -11,9 +11,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::sync::Semaphore;
 
+use crate::action::DrainOrder;
 use crate::action::drain::{Blocker, DrainPod, RemainingPods, triage};
 use crate::action::evictions::{EvictionHistory, EvictionRound, REFUSALS_PER_ROUND};
-use crate::action::{AfterDrain, DrainOrder};
 use crate::cluster::CallError;
 use crate::kube_api::KubeApi;
 use crate::snapshot::AppliedAction;
@@ -94,14 +94,9 @@ impl<A: KubeApi> Evictor<A> {
             let mut pods = self.api.pods_on(&order.node, is_consistent).await?;
             history.mark_replacements(&mut pods);
             remaining = triage(pods, order, &found, elapsed, self.api.wall_clock());
-            if is_consistent || !remaining.is_drained() {
+            if is_consistent || !remaining.may_be_last_round() {
                 break;
             }
-        }
-        // Evicting a Pod that has come back would never end. The next step ends it, so its budget still has to agree.
-        let is_last_round = order.next_step == AfterDrain::PodsEndEvenOnTimeout && elapsed >= order.spec.timeout();
-        if order.next_step != AfterDrain::PodsStay && (remaining.is_drained() || is_last_round) {
-            remaining.to_evict.extend(remaining.came_back.iter().cloned());
         }
         let began = self.api.monotonic();
         let EvictionRound { mut first_tries, mut retries, may_retry } =

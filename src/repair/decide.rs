@@ -161,9 +161,8 @@ fn advance(context: &mut RepairContext, state: RepairState) -> Transition {
 
 /// Remembers the conditions as the latest cure has left them. Only what is written later is evidence that it has failed.
 fn note_end_of_cure(context: &mut RepairContext) {
-    let has_run =
-        |attempt: &RepairAttempt| attempt.kind.is_cure() && attempt.result.is_some() && attempt.may_have_run();
-    let (latest, noted) = (context.repair.status.attempts.iter().rposition(has_run), &mut context.timers.at_last_cure);
+    let latest = context.repair.status.attempts.iter().rposition(RepairAttempt::is_finished_cure);
+    let noted = &mut context.timers.at_last_cure;
     if latest != noted.as_ref().map(|(index, _)| *index) {
         *noted = latest.map(|index| (index, Heartbeats::of(context.state.node.conditions.iter())));
     }
@@ -244,11 +243,8 @@ fn outcome(context: &mut RepairContext) -> NodeOutcome {
         return NodeOutcome::Sick;
     }
     // An agent's attempt that is still open when its repair stops has not been taken up.
-    let is_change = |attempt: &RepairAttempt| {
-        attempt.kind.is_cure()
-            && attempt.may_have_run()
-            && (attempt.result.is_some() || !attempt.kind.is_done_by_agent())
-    };
+    let is_change =
+        |attempt: &RepairAttempt| attempt.is_finished_cure() || (attempt.result.is_none() && attempt.kind.destroys());
     let (problem, is_changed) = (new_problem(context), status.attempts.iter().any(is_change));
     let is_in_doubt = problem.is_some() || !context.state.node.is_ready() || context.fault() == Trigger::Undecided;
     if matches!(problem, Some(Verification::Sick(_))) || (is_changed && is_in_doubt) {

@@ -8,7 +8,7 @@ use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, sympto
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
-use crate::api::{AttemptResult, RepairReason, RepairStep, StepKind};
+use crate::api::{AttemptResult, RepairAttempt, RepairReason, RepairStep, StepKind};
 use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
@@ -84,9 +84,7 @@ pub fn end_after_edit(context: &RepairContext) -> Option<Transition> {
     if context.permit.has_same_steps(context.repair) {
         return None;
     }
-    let mut attempts = context.repair.status.attempts.iter();
-    let was_changed =
-        attempts.any(|attempt| attempt.result.is_some() && attempt.kind.is_cure() && attempt.may_have_run());
+    let was_changed = context.repair.status.attempts.iter().any(RepairAttempt::is_finished_cure);
     Some(match new_problem(context) {
         Some(Verification::Sick(cause)) if was_changed => {
             Transition::Stop(RepairReason::NotCured, format!("the action's steps were edited, but {cause}"))

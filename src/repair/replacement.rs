@@ -36,7 +36,8 @@ pub fn await_replacement(
     if !is_gone {
         return wait_or_fail(Wait::Finalizers, "a finalizer still holds the Node");
     }
-    let joined: Vec<_> = input.nodes.all().filter(|state| could_replace(input, repair, permit, state)).collect();
+    let joined = input.nodes.created_since(joined_since(repair));
+    let joined: Vec<_> = joined.filter(|state| could_replace(input, repair, permit, state)).collect();
     let healthy = joined.iter().filter(|state| state.node.is_ready()).filter_map(|state| {
         let Trigger::Clear { since } = fault_on(input, state, permit, timers) else { return None };
         Some((since.max(state.history.status_since(state.node, READY)?), &state.node.name))
@@ -63,8 +64,7 @@ pub fn await_replacement(
 /// One new Node replaces only one deleted Node.
 fn could_replace(input: &PlanInput, repair: &Repair, permit: Permit, NodeState { node, .. }: &NodeState) -> bool {
     let is_in_domain = |key: &String| node.label(key) == repair.status.domain.as_deref();
-    node.created >= joined_since(repair)
-        && !node.is_deleting
+    !node.is_deleting
         && targets(permit.policy, permit.action, node)
         && permit.policy.budget.topology_key.as_ref().is_none_or(is_in_domain)
         && !input.repairs.is_taken_as_replacement(node, repair)

@@ -13,7 +13,7 @@ use crate::cluster::PolicyCache;
 use crate::memory::{
     Connection, Happening, Link, MemoryAgent, MemoryController, Network, Server, ServerEvent, StoredObjects,
 };
-use crate::snapshot::{Author, NodeSnapshot, Stored, Taint};
+use crate::snapshot::{Author, NodeSnapshot, Stored, Taint, is_older};
 use crate::testing::{at, condition};
 
 const NODES: usize = 5;
@@ -150,6 +150,7 @@ impl Simulation {
             let at_start = self.network.server().stored.clone();
             let restores = self.network.server().restores;
             self.network.server().stored.revision += OTHER_WRITES;
+            let first_version = self.network.server().next_version();
             for _ in 0..FAULTS_IN_A_ROUND {
                 let fault = weighted[self.rng.usize(..weighted.len())];
                 *counts.entry(fault).or_default() += 1;
@@ -159,6 +160,7 @@ impl Simulation {
                 (0..steps).for_each(|_| self.step());
             }
             slowest = slowest.max(self.recover());
+            self.await_heartbeats_after(&first_version);
             self.snapshot = (restores == self.network.server().restores).then_some(at_start);
             // Each agent learns of a restore from its next heartbeat.
             if self.snapshot.is_none() {
@@ -181,6 +183,14 @@ impl Simulation {
                 node.annotations = vec![("busy".into(), value.into())];
                 meddle_with(node, Fault::ForeignTaint, taints);
             });
+        }
+    }
+
+    /// An agent that has seen nothing later than a snapshot cannot tell when that is restored.
+    fn await_heartbeats_after(&mut self, version: &str) {
+        let is_from_before = |node: &NodeSnapshot| is_older(&node.resource_version, version);
+        while self.network.server().stored.nodes.values().any(is_from_before) {
+            (0..20).for_each(|_| self.step());
         }
     }
 

@@ -30,6 +30,7 @@ pub struct StatusInput<'a> {
     pub types_on_nodes: &'a BTreeMap<Text, u32>,
     /// Why the controller cannot watch NodeRepairs, if it has tried and cannot.
     pub repair_watch_failure: Option<&'a str>,
+    pub last_eviction_time: Option<Timestamp>,
     pub node: &'a dyn Fn(&str) -> Option<&'a NodeSnapshot>,
     /// The status as it is stored.
     pub stored: &'a PolicyStatus,
@@ -52,6 +53,7 @@ pub fn status(inputs: &StatusInput) -> PolicyStatus {
         nodes: NodeCounts { acted: inputs.actions.acted, ..counts.nodes.clone() },
         mode: policy.mode,
         actions: inputs.actions.actions.clone(),
+        last_eviction_time: inputs.last_eviction_time.max(inputs.stored.last_eviction_time),
         node_conditions: by_condition
             .map(|(spec, &[healthy, unhealthy, unknown, silenced, raised])| ConditionCounts {
                 type_: spec.type_.clone(),

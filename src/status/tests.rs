@@ -50,6 +50,7 @@ fn status_of(policy: Policy, nodes: &[NodeSnapshot], stored: &PolicyStatus, now:
     let node = |name: &str| nodes.iter().find(|node| *node.name == *name);
     let counts = counts(&policies, nodes);
     status(&StatusInput {
+        last_eviction_time: None,
         repair_watch_failure: None,
         types_on_nodes: &std::collections::BTreeMap::new(),
         policy: &policies["p"],

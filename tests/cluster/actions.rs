@@ -302,6 +302,27 @@ fn a_policy_made_again_within_the_grace_never_lifts_its_taint_and_a_deleted_one_
 }
 
 #[test]
+fn a_new_controller_keeps_the_interval_after_an_eviction_that_was_released() {
+    let cluster = Cluster::new();
+    let evicting = action("act", "C", json!({"taint": {"key": TAINT, "effect": "NoExecute"}}));
+    cluster.apply(&acting(&[evicting], json!({"budget": {"minIntervalSeconds": 3600}})));
+    let (first, second) = ("n1", "n2");
+    cluster.add_node(first);
+    cluster.add_node(second);
+    let mut controller = start(&cluster);
+    cluster.set_condition(first, "C", "True");
+    wait_eq(|| action_status(&cluster)["applied"].take(), 1);
+    cluster.set_condition(first, "C", "False");
+    wait_for_release(&cluster, first);
+    assert!(controller.terminate().success());
+
+    let _controller = start(&cluster);
+    cluster.set_condition(second, "C", "True");
+    wait_for_message(&cluster, "minIntervalSeconds");
+    assert!(taints(&cluster.node(second)).is_empty());
+}
+
+#[test]
 fn people_can_observe_pause_acknowledge_and_exempt() {
     let cluster = Cluster::new();
     let annotate = |path: &str, key: &str, value: Option<&str>| {

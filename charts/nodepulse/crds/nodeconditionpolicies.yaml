@@ -2158,6 +2158,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lastEvictionTime:
+                description: >-
+                  When an action last began to drain a node, or set a NoExecute taint. A
+                  controller that starts afresh counts budget.minIntervalSeconds from it. A repair's times
+                  are in its NodeRepair.
+                format: date-time
+                type: string
               mode:
                 description: "The mode in force: Enforce or Observe."
                 enum:

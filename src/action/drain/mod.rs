@@ -113,6 +113,7 @@ impl Blocker {
 /// What is left on a node. Pods are `NAMESPACE/NAME` where only the name matters.
 #[derive(Debug, Default, PartialEq)]
 pub struct RemainingPods {
+    /// For a Pod that came back, the eviction is only a dry run.
     pub to_evict: Vec<DrainPod>,
     pub stopping: Vec<String>,
     pub blocked: Vec<(String, Blocker)>,
@@ -183,6 +184,10 @@ pub fn triage(
     if empties_node && !node.is_unreachable() && remaining.is_drained() && is_detaching {
         remaining.detaching.clone_from(attached_volumes);
     }
+    // Evicting a Pod that has come back would never end. The next step ends it, so its budget still has to agree.
+    if empties_node && (remaining.is_drained() || is_last_round) {
+        remaining.to_evict.extend(remaining.came_back.iter().cloned());
+    }
     remaining
 }
 
@@ -193,7 +198,13 @@ impl RemainingPods {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.blocked.is_empty() && self.stopping.is_empty() && self.to_evict.is_empty() && self.detaching.is_empty()
+        self.to_evict.is_empty() && self.may_be_last_round()
+    }
+
+    /// Whether nothing but dry runs stand between this round and the end of the drain.
+    pub fn may_be_last_round(&self) -> bool {
+        let are_dry_runs = self.to_evict.iter().all(|pod| pod.came_back);
+        are_dry_runs && self.blocked.is_empty() && self.stopping.is_empty() && self.detaching.is_empty()
     }
 
     /// The report after `elapsed`, and the pause before the next round.

@@ -109,3 +109,23 @@ fn a_record_that_was_damaged_unseen_is_rebuilt_and_a_newer_one_is_left_alone() {
         assert_eq!((!sim.is_disrupted(), sim.node(0).action_annotation != stored), (is_released, is_released));
     }
 }
+
+#[test]
+fn a_release_on_a_busy_node_is_guarded_by_its_trigger_even_if_the_record_is_damaged() {
+    for is_damaged in [false, true] {
+        let mut sim = Sim::single(taint("NoSchedule"));
+        sim.set(True);
+        let mut node = sim.node(0).clone();
+        set_status(&mut node, "C", False);
+        if is_damaged {
+            node.action_annotation = Stored::Unreadable;
+        }
+        sim.is_contended = true;
+        sim.see(node);
+        let edit = sim.send().remove(0);
+        assert_eq!(edit.after.taints, []);
+        let is_guarded =
+            matches!(&edit.guard, crate::snapshot::Guard::Fields(read) if read.conditions.contains(&"C".into()));
+        assert!(is_guarded, "{is_damaged}: {:?}", edit.guard);
+    }
+}

@@ -76,6 +76,8 @@ struct Knowledge {
     history: PolicyHistory,
     repairs: RepairCache,
     max_disrupted: Amount,
+    /// Whether another writer keeps changing every Node.
+    is_contended: bool,
     now: Duration,
 }
 
@@ -84,8 +86,8 @@ impl Nodes for Knowledge {
         self.known.get(name).map(|known| NodeState { node: &known.view, history: &known.observed })
     }
 
-    fn all(&self) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
-        Box::new(self.known.keys().filter_map(|name| self.state(name)))
+    fn created_since(&self, time: i64) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
+        Box::new(self.known.keys().filter_map(|name| self.state(name)).filter(move |it| it.node.created >= time))
     }
 
     fn total(&self) -> u32 {
@@ -103,7 +105,7 @@ impl WriteSlots for Knowledge {
     }
 
     fn is_contended(&self, _: &str) -> bool {
-        false
+        self.is_contended
     }
 }
 
@@ -159,6 +161,7 @@ impl Sim {
             history: PolicyHistory::default(),
             repairs: RepairCache::default(),
             max_disrupted: Amount::Percent(100),
+            is_contended: false,
             now: seconds(1000),
         };
         let (planner, dispatcher, drains, summaries) = Default::default();

@@ -66,7 +66,7 @@ impl<'a> Recount<'a> {
         };
         let counted = input
             .nodes
-            .all()
+            .created_since(0)
             .map(|state| state.node)
             .filter(|other| own_slots.contains(&*other.name) || (other.name != node.name && is_unavailable(other)));
         let counted: Vec<_> = counted.collect();
@@ -84,7 +84,7 @@ impl<'a> Recount<'a> {
             Some(Brake::ControlPlane)
         } else if is_control_plane(node)
             && node.is_ready()
-            && input.nodes.all().any(|it| is_control_plane(it.node) && !it.node.is_ready())
+            && input.nodes.created_since(0).any(|it| is_control_plane(it.node) && !it.node.is_ready())
         {
             Some(Brake::ControlPlaneNotReady)
         } else {

@@ -6,9 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::SubsecRound;
+
 use super::counts::FleetCounts;
 use super::gate::{GateAt, WriteGate, WritePurpose};
-use super::interface::{ControllerCommand, Gauges, Moment, RepairWrite};
+use super::interface::{ControllerCommand, Moment, RepairWrite};
 use super::lag::Lag;
 use super::nodes::{Arrival, CachedNode, NodeCache};
 use super::overrides::{self, SilenceEnds};
@@ -20,7 +22,7 @@ use crate::action::repairs::RepairCache;
 use crate::action::{
     self, ActionSummary, Dispatcher, DrainOrder, Limits, Planner, PolicyHistory, WriteEnd, WriteSlots,
 };
-use crate::api::{PolicyStatus, Repair, StoredRepair, UncheckedPolicy};
+use crate::api::{Repair, StoredRepair, UncheckedPolicy};
 use crate::cluster::{CallError, Change, PolicyCache, WatchStep};
 use crate::condition::orphans::without_orphans;
 use crate::condition::ownership::owners;
@@ -30,9 +32,7 @@ use crate::controller::leader::election::{LeaseResult, LeaseTiming};
 use crate::node::Attempt;
 use crate::repair::{self, StepReport, StepTask};
 use crate::snapshot::{Guard, NodeEdit, NodeSnapshot, is_older};
-use crate::status::build::{StatusInput, status};
 use crate::text::Text;
-use crate::time::Timestamp;
 
 /// The most writes in flight that mark conditions stale, and that remove orphans or ended silences. Actions have
 /// their own share.
@@ -43,16 +43,16 @@ pub struct ControllerState {
     pub(super) cluster: ClusterView,
     pub(super) planner: Planner,
     dispatcher: Dispatcher,
-    summaries: BTreeMap<String, ActionSummary>,
+    pub(super) summaries: BTreeMap<String, ActionSummary>,
     /// The drains that are no step of a repair.
     action_drains: Vec<DrainOrder>,
-    repairs: RepairRunner,
+    pub(super) repairs: RepairRunner,
     /// Why the watch of repairs fails, if it does.
-    repair_watch_failure: Option<String>,
+    pub(super) repair_watch_failure: Option<String>,
     pub(super) sweeps: Sweeps,
     silence_ends: SilenceEnds,
     gate: WriteGate,
-    lag: Lag,
+    pub(super) lag: Lag,
     timing: LeaseTiming,
     pub(super) leads_until: Option<Duration>,
     /// The resourceVersion of the Lease when it was last read or written.
@@ -60,7 +60,7 @@ pub struct ControllerState {
     /// When `work` last ran, and whether an event since then may allow a write.
     worked_at: Duration,
     may_have_work: bool,
-    commands: Vec<ControllerCommand>,
+    pub(super) commands: Vec<ControllerCommand>,
 }
 
 /// Events.
@@ -138,6 +138,11 @@ impl ControllerState {
     pub fn policies_changed(&mut self, change: &Change<UncheckedPolicy>, now: &Moment) {
         self.may_have_work = true;
         let ClusterView { policies, history, nodes, counts, clock, .. } = &mut self.cluster;
+        if let Change::Listed(objects) = change {
+            for object in objects {
+                object.last_eviction_time().inspect(|time| history.note_eviction_time(object.name(), *time));
+            }
+        }
         let Some(before) = policies.apply(change) else { return };
         let (policies, observed) = (policies.or_none(), clock.stamp(now.monotonic));
         let is_same =
@@ -285,6 +290,9 @@ impl ControllerState {
         let (before, cached) = nodes.replace(node, policies, observed);
         let (before, node) = (before.as_ref(), &cached.node);
         history.observe_node(before, node, observed);
+        for policy in before.into_iter().flat_map(|before| node.action_record().new_evictions(before.action_record())) {
+            history.note_eviction_time(policy, now.wall_clock.trunc_subsecs(0));
+        }
         if before.is_none_or(|before| !before.says_the_same_as(node)) {
             counts.node_changed(policies, before, Some(node));
         }
@@ -414,26 +422,6 @@ impl ControllerState {
         false
     }
 
-    /// Sums the actions up, and returns the names of the policies whose status may have changed.
-    pub fn report(&mut self, now: &Moment) -> BTreeSet<String> {
-        if !self.has_listed() {
-            return BTreeSet::new();
-        }
-        let (mut changed, mut held) = (self.cluster.counts.take_changed(), Vec::new());
-        let announce = self.may_act(now).then_some(&mut held);
-        for (policy, summary) in self.planner.report(&self.cluster.plan_input(now), announce) {
-            if self.summaries.get(&policy) != Some(&summary) {
-                changed.insert(policy.clone());
-                self.summaries.insert(policy, summary);
-            }
-        }
-        for held in held {
-            let events = action::events::of_held(&held).into_iter().collect();
-            self.commands.push(ControllerCommand::Publish { node: held.node, events, is_minor: true });
-        }
-        changed
-    }
-
     pub fn take_commands(&mut self) -> Vec<ControllerCommand> {
         std::mem::take(&mut self.commands)
     }
@@ -471,58 +459,5 @@ impl ControllerState {
 
     pub fn node_count(&self) -> usize {
         self.cluster.nodes.len()
-    }
-
-    pub fn gauges(&self, now: &Moment) -> Gauges {
-        let (mut active_repairs, mut withheld) = (BTreeMap::new(), BTreeMap::new());
-        for (policy, summary) in &self.summaries {
-            for ((action, reason), nodes) in &summary.withheld {
-                withheld.insert((policy.clone(), action.clone(), (*reason).to_owned()), *nodes);
-            }
-        }
-        let mut repaired_nodes = Vec::new();
-        for Repair { spec, status, .. } in self.repairs.active(&self.cluster) {
-            let names = [&spec.policy_name, &spec.action_name, &spec.node_name].map(String::clone);
-            repaired_nodes.push((names, status.phase.as_str()));
-            *active_repairs
-                .entry((spec.policy_name.clone(), spec.action_name.clone(), status.phase.as_str()))
-                .or_default() += 1;
-            if let Some(cause) = &status.held_by {
-                *withheld.entry((spec.policy_name.clone(), spec.action_name.clone(), cause.clone())).or_default() += 1;
-            }
-        }
-        Gauges {
-            active_repairs,
-            repaired_nodes,
-            postponed_repairs: self.repairs.postponed(),
-            withheld,
-            timed_out_drains: self.planner.timed_out_drains(),
-            stale_nodes: self.cluster.counts.stale_nodes(),
-            disrupted_nodes: self.planner.disrupted(),
-            backlog: self.lag.at(now.monotonic),
-        }
-    }
-
-    /// The status that a policy should have, or `None` until a report has covered its present spec.
-    pub fn status(
-        &self,
-        policy: &str,
-        stored: &PolicyStatus,
-        refresh_readings: bool,
-        now: Timestamp,
-    ) -> Option<PolicyStatus> {
-        let policies = self.cluster.policies.get()?;
-        Some(status(&StatusInput {
-            policy: policies.get(policy)?,
-            policies,
-            counts: self.cluster.counts.of(policy)?,
-            actions: self.summaries.get(policy)?,
-            types_on_nodes: self.cluster.counts.types_on_nodes(),
-            repair_watch_failure: self.repair_watch_failure.as_deref(),
-            node: &|name| self.node(name),
-            stored,
-            refresh_readings,
-            now,
-        }))
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! `machine` holds the parts and passes each event to those that it concerns. Each part has state of its own: the policies,
 //! the Nodes and their sums (`view`, `nodes`, `counts`), stale and orphaned conditions (`sweeps`), the writes in flight (`gate`),
-//! `repairs` with their `repair_queue`, silences (`overrides`), and how far behind the controller is (`lag`). Actions are the business of `action::Planner`.
+//! `repairs` with their `repair_queue`, silences (`overrides`), and how far behind the controller is (`lag`). Actions are
+//! the business of `action::Planner`. `reports` turns the state into statuses and gauges.
 
 mod copy;
 mod counts;
@@ -14,6 +15,7 @@ mod nodes;
 mod overrides;
 mod repair_queue;
 mod repairs;
+mod reports;
 mod sweeps;
 mod view;
 

@@ -1,6 +1,6 @@
 //! The latest known version of every Node, from lists, the watch and the answers to writes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::action::{NodeHistory, NodeState};
@@ -12,6 +12,8 @@ use crate::text::Text;
 #[derive(Default)]
 pub struct NodeCache {
     nodes: HashMap<Text, Box<CachedNode>>,
+    /// Each Node's time of creation and its name.
+    by_creation: BTreeSet<(i64, Text)>,
     has_listed: bool,
     /// Whether a list has shown an older version of a Node than was known, as it does after a restore of etcd.
     has_gone_back: bool,
@@ -43,6 +45,10 @@ impl CachedNode {
     }
 }
 
+fn creation_key(node: &NodeSnapshot) -> (i64, Text) {
+    (node.created, Text::clone(&node.name))
+}
+
 impl NodeCache {
     pub fn get(&self, name: &str) -> Option<&CachedNode> {
         self.nodes.get(name).map(AsRef::as_ref)
@@ -50,6 +56,10 @@ impl NodeCache {
 
     pub fn iter(&self) -> impl Iterator<Item = &CachedNode> {
         self.nodes.values().map(AsRef::as_ref)
+    }
+
+    pub fn created_since(&self, time: i64) -> impl Iterator<Item = &CachedNode> {
+        self.by_creation.range((time, Text::default())..).filter_map(|(_, name)| self.get(name))
     }
 
     pub fn len(&self) -> usize {
@@ -108,6 +118,10 @@ impl NodeCache {
         let is_known = self.nodes.contains_key(&node.name);
         let cached = self.nodes.entry(Text::clone(&node.name)).or_default();
         let before = Some(std::mem::replace(&mut cached.node, node)).filter(|_| is_known);
+        if before.as_ref().is_none_or(|before| before.created != cached.node.created) {
+            before.as_ref().inspect(|before| _ = self.by_creation.remove(&creation_key(before)));
+            self.by_creation.insert(creation_key(&cached.node));
+        }
         cached.timers.observe(before.as_ref(), &cached.node, now);
         cached.history.observe(before.as_ref(), &cached.node, now);
         cached.history.follow_policies(policies, &cached.node, now);
@@ -121,7 +135,10 @@ impl NodeCache {
     }
 
     pub fn remove(&mut self, name: &str) -> Option<NodeSnapshot> {
-        self.nodes.remove(name).map(|cached| cached.node)
+        self.nodes
+            .remove(name)
+            .map(|cached| cached.node)
+            .inspect(|node| _ = self.by_creation.remove(&creation_key(node)))
     }
 
     /// Restarts the heartbeat timers of the `retimed` policies, and brings each node's history in line with the new specs.

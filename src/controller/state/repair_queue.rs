@@ -108,6 +108,10 @@ impl RepairQueue {
         let after_last = self.marked.range::<Text, _>((Excluded(&self.last_turn), Unbounded));
         let up_to_last = self.marked.iter().take_while(|node| **node <= self.last_turn);
         let mut batch: Vec<_> = after_last.chain(up_to_last).take(BATCH).cloned().collect();
+        // A search for a replacement can cost as much as hundreds of other decisions, so it ends the batch.
+        if let Some(search) = batch.iter().position(|node| self.awaiting_replacement.contains_key(node)) {
+            batch.truncate(search + 1);
+        }
         for node in &batch {
             self.marked.remove(node);
             self.last_turn = Text::clone(node);

@@ -26,8 +26,8 @@ impl Nodes for ClusterView {
         self.nodes.get(name).map(CachedNode::state)
     }
 
-    fn all(&self) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
-        Box::new(self.nodes.iter().map(CachedNode::state))
+    fn created_since(&self, time: i64) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
+        Box::new(self.nodes.created_since(time).map(CachedNode::state))
     }
 
     fn total(&self) -> u32 {

@@ -72,8 +72,8 @@ impl Nodes for Bench {
         self.observed.as_ref().map(|history| NodeState { node: &self.node, history })
     }
 
-    fn all(&self) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
-        Box::new(self.state("n").into_iter())
+    fn created_since(&self, time: i64) -> Box<dyn Iterator<Item = NodeState<'_>> + '_> {
+        Box::new(self.state("n").filter(|it| it.node.created >= time).into_iter())
     }
 
     fn total(&self) -> u32 {
@@ -304,7 +304,7 @@ impl Bench {
     /// A planner that has planned the node.
     fn planner(&self) -> Planner {
         let mut planner = Planner::default();
-        planner.policies_changed(&self.policies, &BTreeSet::from(["p".into()]), self.all());
+        planner.policies_changed(&self.policies, &BTreeSet::from(["p".into()]), self.created_since(0));
         planner.mark_dirty(&self.node.name);
         planner.plan(&self.input());
         planner

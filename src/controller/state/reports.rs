@@ -1,0 +1,86 @@
+//! What the controller tells of its state: the policies' statuses, and the gauges among its metrics.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::interface::{ControllerCommand, Gauges, Moment};
+use super::machine::ControllerState;
+use crate::action;
+use crate::api::{PolicyStatus, Repair};
+use crate::status::build::{StatusInput, status};
+use crate::time::Timestamp;
+
+impl ControllerState {
+    /// Sums the actions up, and returns the names of the policies whose status may have changed.
+    pub fn report(&mut self, now: &Moment) -> BTreeSet<String> {
+        if !self.has_listed() {
+            return BTreeSet::new();
+        }
+        let (mut changed, mut held) = (self.cluster.counts.take_changed(), Vec::new());
+        let announce = self.may_act(now).then_some(&mut held);
+        for (policy, summary) in self.planner.report(&self.cluster.plan_input(now), announce) {
+            if self.summaries.get(&policy) != Some(&summary) {
+                changed.insert(policy.clone());
+                self.summaries.insert(policy, summary);
+            }
+        }
+        for held in held {
+            let events = action::events::of_held(&held).into_iter().collect();
+            self.commands.push(ControllerCommand::Publish { node: held.node, events, is_minor: true });
+        }
+        changed
+    }
+
+    pub fn gauges(&self, now: &Moment) -> Gauges {
+        let (mut active_repairs, mut withheld) = (BTreeMap::new(), BTreeMap::new());
+        for (policy, summary) in &self.summaries {
+            for ((action, reason), nodes) in &summary.withheld {
+                withheld.insert((policy.clone(), action.clone(), (*reason).to_owned()), *nodes);
+            }
+        }
+        let mut repaired_nodes = Vec::new();
+        for Repair { spec, status, .. } in self.repairs.active(&self.cluster) {
+            let names = [&spec.policy_name, &spec.action_name, &spec.node_name].map(String::clone);
+            repaired_nodes.push((names, status.phase.as_str()));
+            *active_repairs
+                .entry((spec.policy_name.clone(), spec.action_name.clone(), status.phase.as_str()))
+                .or_default() += 1;
+            if let Some(cause) = &status.held_by {
+                *withheld.entry((spec.policy_name.clone(), spec.action_name.clone(), cause.clone())).or_default() += 1;
+            }
+        }
+        Gauges {
+            active_repairs,
+            repaired_nodes,
+            postponed_repairs: self.repairs.postponed(),
+            withheld,
+            timed_out_drains: self.planner.timed_out_drains(),
+            stale_nodes: self.cluster.counts.stale_nodes(),
+            disrupted_nodes: self.planner.disrupted(),
+            backlog: self.lag.at(now.monotonic),
+        }
+    }
+
+    /// The status that a policy should have, or `None` until a report has covered its present spec.
+    pub fn status(
+        &self,
+        policy: &str,
+        stored: &PolicyStatus,
+        refresh_readings: bool,
+        now: Timestamp,
+    ) -> Option<PolicyStatus> {
+        let policies = self.cluster.policies.get()?;
+        Some(status(&StatusInput {
+            policy: policies.get(policy)?,
+            policies,
+            counts: self.cluster.counts.of(policy)?,
+            actions: self.summaries.get(policy)?,
+            types_on_nodes: self.cluster.counts.types_on_nodes(),
+            repair_watch_failure: self.repair_watch_failure.as_deref(),
+            last_eviction_time: self.cluster.history.last_eviction_time(policy),
+            node: &|name| self.node(name),
+            stored,
+            refresh_readings,
+            now,
+        }))
+    }
+}
