@@ -58,12 +58,13 @@ fn follow_active(
     repair: &Repair,
     mut applied: AppliedAction,
 ) -> AppliedAction {
-    let link = RepairLink { name: repair.name.clone(), state: RepairLinkState::Active, rebooting: false };
+    let (name, awaits) = (repair.name.clone(), repair.status.awaits);
+    let link = RepairLink { name, state: RepairLinkState::Active, rebooting: false, awaits };
     let had_cordon = applied.wanted().any(|effect| *effect == Effect::Cordon);
-    if applied.repair.as_ref() != Some(&link) {
-        let holding = input.holding(state, policy, action);
-        applied = AppliedAction { repair: Some(link), ..started_by(&holding, state.node, input.wall_clock) };
+    if applied.repair.as_ref().is_none_or(|earlier| (&earlier.name, earlier.state) != (&link.name, link.state)) {
+        applied = started_by(&input.holding(state, policy, action), state.node, input.wall_clock);
     }
+    applied.repair = Some(link);
     // A node at its limit is left as a repair that failed would leave it.
     let is_drained = repair.status.attempts.iter().any(|attempt| attempt.kind == StepKind::Drain)
         || (repair.status.reason == RepairReason::LimitReached
@@ -103,7 +104,7 @@ fn follow_ended(
                 || (status.phase == Phase::Failed && !was_acknowledged && !status.at_deletion_limit)
         });
         link.state = if is_cancelled { RepairLinkState::Cancelled } else { RepairLinkState::Ended };
-        link.rebooting = !was_acknowledged;
+        (link.rebooting, link.awaits) = (!was_acknowledged, None);
         if is_cancelled {
             applied.ack = state.node.annotation(ACK).map(str::to_owned);
         }

@@ -14,7 +14,7 @@ use super::lock::acquire;
 use super::pods::follow;
 use super::repairs::{AllowedStep, LiveHost, RepairerHandle, StepEnded, rights};
 use super::state::{AgentState, Decision, DecisionInput, NodeUpdate};
-use crate::api::UncheckedPolicy;
+use crate::api::{AwaitedReport, UncheckedPolicy};
 use crate::cluster::{CallError, Change, NodeAs, PolicyCache, Watch, watch_policies};
 use crate::condition::assess::Health;
 use crate::condition::latched::{latched_probes, probes_behind, was_evaluated_in_this_boot};
@@ -245,6 +245,8 @@ impl Agent {
     fn decide(&mut self) -> Option<Instant> {
         let policies = self.policies.get()?;
         self.state.node().inspect(|node| self.repairer.update(policies, node, self.state.boot_id()));
+        let awaited = self.state.node().and_then(|node| node.action_record().awaited_report());
+        self.scheduler.await_recovery(awaited == Some(AwaitedReport::Recovery));
         let not_before = self.scheduler.settles_at().unwrap_or(self.started) - self.started;
         let (verdicts, now, wall_clock) = (&self.scheduler, self.started.elapsed(), chrono::Utc::now());
         match self.state.decide(&DecisionInput { policies, verdicts, not_before, now, wall_clock })? {

@@ -8,7 +8,7 @@ use super::refusals::{NOTES, Refusals};
 use crate::api::UncheckedPolicy;
 use crate::cluster::{Backoff, CallError, Change};
 use crate::condition::events::transitions;
-use crate::condition::heartbeat::{HeartbeatSchedule, WriteRateLimiter};
+use crate::condition::heartbeat::{HeartbeatRequest, HeartbeatSchedule, WriteRateLimiter};
 use crate::condition::ownership::owners;
 use crate::condition::update::{LastWritten, ORPHANS, UpdateInput, Urgency, Verdicts, plan_update};
 use crate::node::Attempt;
@@ -30,6 +30,7 @@ pub struct AgentState {
     newest_version: String,
     last_written: LastWritten,
     rate_limiter: WriteRateLimiter,
+    heartbeat_request: HeartbeatRequest,
     refusals: Refusals,
     backoff: Backoff,
     retry_at: Duration,
@@ -207,9 +208,13 @@ impl AgentState {
                 now + schedule.until_next(wall_clock) + WAKE_UP_MARGIN
             }
         });
+        self.heartbeat_request.observe(node.action_record().awaited_report(), wall_clock);
+        let requested_in = plan.heartbeats.iter().filter_map(|last| self.heartbeat_request.due_in(*last, wall_clock));
+        let requested_at = requested_in.min().map(|wait| now + wait);
         // A suspect has to be tried even if it has no change of its own, since the next suspect waits for its turn.
         let change_at = on_trial.as_ref().map(|_| now).or(self.rate_limiter.earliest_write(plan.urgency));
-        let write_at = heartbeat_at.into_iter().chain(change_at).min().map(|at| at.max(self.retry_at).max(not_before));
+        let write_at = [heartbeat_at, requested_at, change_at].into_iter().flatten().min();
+        let write_at = write_at.map(|at| at.max(self.retry_at).max(not_before));
         if write_at.is_none_or(|at| at > now) {
             if plan.urgency == Urgency::None && write_at.is_some() {
                 self.last_written = plan.if_not_written;

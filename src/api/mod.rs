@@ -27,8 +27,8 @@ pub use condition::{ConditionSpec, ConditionStatus, Severity, TrueWhen, is_reser
 pub use drain::DrainSpec;
 pub use generated::{POLICY_SPEC_SCHEMA, crds, observation_schema, policy_schema};
 pub use node_repair::{
-    AttemptResult, NODE_UID_LABEL, NodeRepairSpec, Phase, RepairAttempt, RepairCondition, RepairReason, RepairStatus,
-    TriggerCondition,
+    AttemptResult, AwaitedReport, NODE_UID_LABEL, NodeRepairSpec, Phase, RepairAttempt, RepairCondition, RepairReason,
+    RepairStatus, TriggerCondition,
 };
 pub use policy::{MAX_PROBES, NodeConditionPolicy, PROBE_REFERENCES_RULE, PolicySpec};
 pub use probe::kind::{PROBE_KINDS, ProbeKind};

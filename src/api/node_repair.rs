@@ -95,6 +95,9 @@ pub struct RepairStatus {
     pub message: String,
     /// What holds the repair while its reason is Held, in one CamelCase word, such as OutsideWindow or HaltAbove.
     pub held_by: Option<String>,
+    /// What it waits to hear from the node's agent, which then does not wait for its periods: Recovery or Heartbeat.
+    #[schemars(with = "Option<String>")]
+    pub awaits: Option<AwaitedReport>,
     /// The step of the latest attempt, as in "3/4 reboot".
     pub step: String,
     /// Each attempt at a step, in order. An attempt is stored before it is made.
@@ -245,6 +248,18 @@ pub struct RepairCondition {
     /// When the status last changed.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub last_transition_time: Timestamp,
+}
+
+/// What a repair waits to hear from its node's agent. The agent answers each with one heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AwaitedReport {
+    /// That the node is healthy. The agent runs the probes that do not pass more often meanwhile.
+    Recovery,
+    /// That the agent is still alive, now that the node has been healthy for long enough.
+    Heartbeat,
+    /// A later release has added it.
+    #[serde(other)]
+    Other,
 }
 
 impl Phase {

@@ -1,8 +1,10 @@
-//! Decides when the agent writes to its Node: once in each heartbeat period, and at a limited rate in between.
+//! Decides when the agent writes to its Node: once in each heartbeat period, when a repair asks, and at a limited rate
+//! in between.
 
 use std::time::Duration;
 
 use super::update::Urgency;
+use crate::api::AwaitedReport;
 use crate::time::Timestamp;
 
 /// Changes that may be written back to back, and the spacing once those are used up.
@@ -41,6 +43,25 @@ impl HeartbeatSchedule {
         Duration::from_millis(
             (period_ms - (now.timestamp_millis() - self.offset_ms).rem_euclid(period_ms)).unsigned_abs(),
         )
+    }
+}
+
+/// A repair's request for a report, with the second in which the agent first saw it.
+#[derive(Debug, Default)]
+pub struct HeartbeatRequest(Option<(AwaitedReport, i64)>);
+
+impl HeartbeatRequest {
+    pub fn observe(&mut self, awaited: Option<AwaitedReport>, now: Timestamp) {
+        if awaited != self.0.map(|(known, _)| known) {
+            self.0 = awaited.map(|awaited| (awaited, now.timestamp()));
+        }
+    }
+
+    /// How soon to renew the heartbeat `last`, unless that is from after the request. A stored heartbeat has whole
+    /// seconds, so only one of a later second is sure to look new.
+    pub fn due_in(&self, last: Option<Timestamp>, now: Timestamp) -> Option<Duration> {
+        let (_, asked) = self.0.filter(|(_, asked)| last.is_some_and(|last| last.timestamp() <= *asked))?;
+        Some(Duration::from_millis(u64::try_from((asked + 1) * 1000 - now.timestamp_millis()).unwrap_or(0)))
     }
 }
 
@@ -113,6 +134,21 @@ mod tests {
         assert_eq!(write_times(&mut limiter, Urgency::Restore, 0, 9), [0, 1, 3, 7, 15, 31, 63, 123, 183]);
         assert!(limiter.earliest_write(Urgency::Change).unwrap().as_secs() <= 183, "a real change is not held back");
         assert_eq!(write_times(&mut limiter, Urgency::Restore, 1000, 2), [0, 1]);
+    }
+
+    #[test]
+    fn each_request_of_a_repair_brings_one_heartbeat() {
+        let (mut request, mut last, mut written) = (HeartbeatRequest::default(), at(0), Vec::new());
+        let (recovery, heartbeat) = (Some(AwaitedReport::Recovery), Some(AwaitedReport::Heartbeat));
+        for (second, awaited) in (0..).zip([recovery, recovery, recovery, heartbeat, heartbeat, heartbeat, None, None])
+        {
+            request.observe(awaited, at(second));
+            if request.due_in(Some(last), at(second)) == Some(Duration::ZERO) {
+                last = at(second);
+                written.push(second);
+            }
+        }
+        assert_eq!(written, [1, 4]);
     }
 
     #[test]

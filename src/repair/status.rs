@@ -84,14 +84,15 @@ fn stop(status: &mut RepairStatus, outcome: NodeOutcome, reason: RepairReason, m
 
 pub fn set_wait(status: &mut RepairStatus, wait: &Wait, now: Timestamp) {
     set_phase(status, Phase::Running, wait.reason(), &wait.to_string(), now);
-    status.held_by = wait.held_by().map(str::to_owned);
+    (status.held_by, status.awaits) = (wait.held_by().map(str::to_owned), wait.awaits());
 }
 
 pub fn end(status: &mut RepairStatus, phase: Phase, reason: RepairReason, message: &str, now: Timestamp) {
     if status.open_attempt().is_some() {
         set_result(status, AttemptResult::Cancelled, "", now);
     }
-    (status.completion_time, status.waits_for_ack, status.held_by) = (Some(now), phase == Phase::Failed, None);
+    (status.completion_time, status.waits_for_ack) = (Some(now), phase == Phase::Failed);
+    (status.held_by, status.awaits) = (None, None);
     set_phase(status, phase, reason, message, now);
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::action::WithheldReason;
-use crate::api::{RepairReason, StepKind};
+use crate::api::{AwaitedReport, RepairReason, StepKind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -57,6 +57,16 @@ impl Wait {
         }
     }
 
+    /// The `awaits` in the repair's status.
+    pub fn awaits(&self) -> Option<AwaitedReport> {
+        match self {
+            Self::Verdict(StepKind::Drain) => None,
+            Self::Verdict(_) | Self::Recovery(_) | Self::Health(_) | Self::Evidence(_) => Some(AwaitedReport::Recovery),
+            Self::Heartbeat(_) => Some(AwaitedReport::Heartbeat),
+            _ => None,
+        }
+    }
+
     /// The `heldBy` in the repair's status, which is also the `reason` label of the metric `withheld_nodes`.
     pub fn held_by(&self) -> Option<&'static str> {
         match self {
@@ -83,7 +93,7 @@ impl fmt::Display for Wait {
             Self::Recovery(cause) => say(format_args!("the node is not cured yet: {cause}")),
             Self::Health(seconds) => say(format_args!("the node must stay healthy for {seconds} seconds")),
             Self::Heartbeat(seconds) => {
-                say(format_args!("the node has been healthy for {seconds} seconds: its next heartbeat will confirm it"))
+                say(format_args!("the node has been healthy for {seconds} seconds: its agent is asked to confirm it"))
             }
             Self::RemediatorToStop => say(format_args!("the remediation has timed out")),
             Self::RemediatorToLetGo => {

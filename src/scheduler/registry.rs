@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::evaluator::{EvaluationQueue, Evaluator, NodeCapacity};
@@ -98,6 +98,15 @@ impl Scheduler {
         self.probes.retain(|_, scheduled| scheduled.subscription.is_some());
     }
 
+    /// While a repair waits for the node to recover, the probes that keep it waiting also run between their periods.
+    /// Call it again whenever a verdict has changed.
+    pub fn await_recovery(&self, is_awaited: bool) {
+        for scheduled in self.probes.values() {
+            let is_wanted = is_awaited && scheduled.could_recover_early();
+            scheduled.runs_early.send_if_modified(|runs_early| std::mem::replace(runs_early, is_wanted) != is_wanted);
+        }
+    }
+
     /// Stops every probe.
     pub fn stop(&mut self) {
         self.run([], |_| false);
@@ -111,6 +120,7 @@ impl Scheduler {
         let queue = self.evaluation_queues.entry(policy.name.clone());
         let queue = queue.or_insert_with(|| EvaluationQueue::new(&self.capacity)).clone();
         let evaluator = Evaluator::new(Arc::clone(probe), policy.probes.len(), queue);
+        let runs_early = watch::Sender::new(false);
         let task = match subscription.clone() {
             Some(subscription) => {
                 tokio::spawn(task::follow_log(subscription, Arc::clone(probe), evaluator, first_run, task_id, reports))
@@ -119,8 +129,11 @@ impl Scheduler {
                 Arc::clone(&self.host),
                 Arc::clone(probe),
                 evaluator,
-                first_run,
-                PeriodOffset::new(self.started.0, probe.period(), slot),
+                task::Timetable {
+                    next_run: first_run,
+                    phase: PeriodOffset::new(self.started.0, probe.period(), slot),
+                    runs_early: runs_early.subscribe(),
+                },
                 task_id,
                 reports,
             )),
@@ -135,6 +148,7 @@ impl Scheduler {
             slot,
             settles_at: delay.is_zero().then(|| first_run + FIRST_RESULT_WAIT),
             task: task.abort_handle(),
+            runs_early,
             subscription,
         };
         (self.last_task_id, scheduled)

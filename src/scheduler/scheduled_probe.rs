@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
@@ -10,6 +11,7 @@ use super::task::RunReport;
 use super::verdict::{ProbeUpdate, count_outcome};
 use crate::policy::{Policy, Probe};
 use crate::probe::log::LogSubscription;
+use crate::probe::outcome::Outcome;
 use crate::probe::threshold::ThresholdCounter;
 use crate::telemetry::metrics::{Labels, METRICS, labels};
 
@@ -28,6 +30,8 @@ pub struct ScheduledProbe {
     /// Until when a write should wait for the first report. `None` after it, or if the probe starts with a delay.
     pub settles_at: Option<Instant>,
     pub task: AbortHandle,
+    /// Tells the task whether to run between its periods too.
+    pub runs_early: watch::Sender<bool>,
     /// Only a log probe has one.
     pub subscription: Option<Arc<LogSubscription>>,
 }
@@ -61,6 +65,17 @@ impl ScheduledProbe {
         let is_first = !self.has_run;
         (self.has_run, self.settles_at) = (true, None);
         ProbeUpdate { changed: is_first || was_overdue || update.changed, ..update }
+    }
+
+    /// Whether a condition waits for this probe to pass, and a run before its time could show that it does.
+    pub fn could_recover_early(&self) -> bool {
+        let could_pass = match self.counter.verdict() {
+            Some(Outcome::Pass) => false,
+            // A counter that grows too fast for one period would pass if it were read sooner.
+            Some(Outcome::Fail(_)) => !["increase", "quantile"].iter().any(|field| self.probe.expects(field)),
+            Some(Outcome::Error(_)) | None => true,
+        };
+        could_pass && self.policy.references_probe(&self.probe.spec.name)
     }
 
     /// What must happen before the probe has a verdict that can be used.

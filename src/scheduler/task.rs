@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::evaluator::Evaluator;
@@ -16,6 +16,9 @@ use crate::probe::{Host, Prober, judge};
 
 /// A timer that fires later than this shows that the agent itself was not running.
 const SLACK: Duration = Duration::from_secs(2);
+/// The least pause before an early run, and how many times as long as the run before it that pause is at least.
+const EARLY_PAUSE: Duration = Duration::from_secs(2);
+const EARLY_PAUSE_FACTOR: u32 = 4;
 
 /// A report, with the ID that the scheduler gave to the task that sends it.
 pub type TaskReport = (u64, RunReport);
@@ -35,35 +38,62 @@ pub fn report_due(probe: &Probe, run_starts: Instant) -> Instant {
     run_starts + probe.timeout() + SLACK
 }
 
-/// Runs `probe` at `starts` and then in its `phase`, one run at a time. A period that passes during a run is not
-/// made up for.
+/// When a periodic probe runs.
+pub struct Timetable {
+    pub next_run: Instant,
+    pub phase: PeriodOffset,
+    /// Whether it also runs between its periods.
+    pub runs_early: watch::Receiver<bool>,
+}
+
+impl Timetable {
+    /// Waits for the next run, and returns whether that is an early one. `earliest` is `None` before the first run.
+    async fn wait(&mut self, earliest: Option<Instant>) -> bool {
+        if self.next_run <= Instant::now() {
+            return false;
+        }
+        let early = async {
+            self.runs_early.wait_for(|runs_early| *runs_early).await.ok()?;
+            tokio::time::sleep_until(earliest?).await;
+            self.runs_early.wait_for(|runs_early| *runs_early).await.ok().map(drop)
+        };
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep_until(self.next_run) => false,
+            Some(()) = early => true,
+        }
+    }
+}
+
+/// Runs `probe` by its timetable, one run at a time. A period that passes during a run is not made up for.
 pub async fn run_periodically(
     host: Arc<Host>,
     probe: Arc<Probe>,
     mut evaluator: Evaluator,
-    mut starts: Instant,
-    phase: PeriodOffset,
+    mut timetable: Timetable,
     task_id: u64,
     reports: mpsc::Sender<TaskReport>,
 ) {
     let mut prober = Prober::new(host, Arc::clone(&probe));
+    let (mut earliest, mut has_passed) = (None, false);
     loop {
-        if starts > Instant::now() {
-            tokio::time::sleep_until(starts).await;
-        }
+        let is_early = timetable.wait(earliest).await;
         let reservation = evaluator.reserve_memory().await;
         let started = Instant::now();
         let result = prober.observe(reservation.memory()).await;
         let duration = started.elapsed();
+        earliest = Some(Instant::now() + EARLY_PAUSE.max(duration * EARLY_PAUSE_FACTOR));
         // The agent was paused or starved during the run, which is not the target's fault.
         let was_paused = duration > probe.timeout() + SLACK / 4;
         let outcome = if was_paused { None } else { evaluator.evaluate_run(result, reservation).await };
-        let Some(outcome) = outcome else {
+        // Early runs must not use up `failureThreshold`, so one that does not pass only ends a series of passes.
+        let Some(outcome) = outcome.filter(|outcome| !is_early || has_passed || *outcome == Outcome::Pass) else {
             prober.discard_run();
             continue;
         };
-        starts = phase.next_after(started).max(Instant::now());
-        let report = RunReport { outcome, duration, next_due: report_due(&probe, starts), matched: None };
+        has_passed = outcome == Outcome::Pass;
+        timetable.next_run = timetable.phase.next_after(started).max(Instant::now());
+        let report = RunReport { outcome, duration, next_due: report_due(&probe, timetable.next_run), matched: None };
         if reports.send((task_id, report)).await.is_err() {
             return;
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effect::{Effect, possible_effects};
 use super::stored::{RecordFormat, Stored};
+use crate::api::AwaitedReport;
 
 pub const ACTIONS_ANNOTATION: &str = "nodepulse.io/actions";
 /// What to tell a person about a node whose record is [`Stored::Newer`].
@@ -68,6 +69,9 @@ pub struct RepairLink {
     /// Whether the repair was stopped in the middle of a reboot, and so keeps its budget slot until the node is back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rebooting: bool,
+    /// The repair's `status.awaits`. Every agent watches its Node, and only some watch its repairs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<AwaitedReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,6 +232,11 @@ impl AppliedAction {
 }
 
 impl ActionRecord {
+    /// What the node's repair waits to hear from its agent.
+    pub fn awaited_report(&self) -> Option<AwaitedReport> {
+        self.applied.values().find_map(|applied| applied.repair.as_ref()?.awaits)
+    }
+
     /// Everything that nodepulse has set on the node.
     pub fn owned_effects(&self) -> impl Iterator<Item = &Effect> {
         self.applied.values().flat_map(|applied| &applied.effects)

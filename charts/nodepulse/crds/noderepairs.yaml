@@ -435,6 +435,9 @@ spec:
                   - step
                   type: object
                 type: array
+              awaits:
+                description: "What it waits to hear from the node's agent, which then does not wait for its periods: Recovery or Heartbeat."
+                type: string
               completionTime:
                 description: When the phase stopped being Running.
                 format: date-time

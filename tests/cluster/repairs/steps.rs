@@ -8,7 +8,7 @@ use crate::drain::{evicted, finish};
 use crate::support::cluster::{Cluster, POLICIES};
 use crate::support::pods::{add_disruption_budget, add_pod};
 use crate::support::repairs::*;
-use crate::support::{assert_contains, flag_policy, merged, wait_eq, wait_until};
+use crate::support::{assert_contains, condition_of, flag_policy, flag_probe, merged, state_of, wait_eq, wait_until};
 
 #[test]
 fn it_escalates_through_a_drain_to_the_step_that_cures_and_then_releases_the_node() {
@@ -181,4 +181,32 @@ fn an_agent_that_dies_after_its_step_verifies_nothing_and_escalates_nothing() {
     wait_for_repair_message(&cluster, "n", "must stay healthy");
     node.agent.kill();
     assert_eq!(attempts(&wait_for_repairs(&cluster, "n", &["Failed/NoEvidence"])), ["exec Completed"]);
+}
+
+#[test]
+fn verification_waits_for_no_period_and_its_early_runs_raise_no_problem() {
+    let cluster = Cluster::new();
+    let node = RepairedNode::new(&cluster);
+    let hourly = |name, file, threshold| {
+        merged(flag_probe(name, file), json!({"periodSeconds": 3600, "failureThreshold": threshold}))
+    };
+    // It fails from the start, and counts its runs. Two of them would make its condition True.
+    let counting = json!({
+        "name": "other", "periodSeconds": 3600, "timeoutSeconds": 30, "failureThreshold": 2,
+        "exec": exec_step(&node.machine, "probed", "false")["exec"],
+    });
+    let conditions = [("C", "flag"), ("Other", "other")]
+        .map(|(type_, probe)| json!({"type": type_, "trueWhen": "Failing", "probes": [probe]}));
+    let spec = json!({
+        "heartbeatSeconds": 3600, "staleAfterSeconds": 10800,
+        "probes": [hourly("flag", "C", 1), counting], "conditions": conditions,
+    });
+    node.machine.write("C", "");
+    cluster.apply(&repairing_policy(&[exec_step(&node.machine, "slow-cure", "true")], json!({}), spec));
+
+    wait_for_repair_message(&cluster, "n", "the trigger still holds");
+    wait_until(|| steps_run(&node.machine).iter().filter(|line| *line == "probed").count() >= 5);
+    std::fs::remove_file(node.machine.path("C")).unwrap();
+    wait_for_repairs(&cluster, "n", &["Succeeded/Verified"]);
+    assert_eq!(state_of(&condition_of(&cluster.node("n"), "Other")), "Unknown/Pending");
 }
