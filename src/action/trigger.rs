@@ -59,10 +59,8 @@ pub struct TriggerInput<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TermMeaning {
     Healthy,
-    /// Another tool's condition is False. By convention that is its healthy status, but only the tool knows.
-    LikelyHealthy,
-    /// It has another status.
-    LikelyFault,
+    /// It is about another tool's condition, and only that tool knows which status is the healthy one.
+    Foreign,
     Notice,
     Fault,
 }
@@ -74,8 +72,7 @@ pub fn meaning(policies: &Policies, node: &NodeSnapshot, term: &Term) -> TermMea
         (Some(spec), _) if spec.severity == Severity::Notice => TermMeaning::Notice,
         (None, ConditionStatus::True) if term.type_ == "Ready" => TermMeaning::Healthy,
         (None, ConditionStatus::False) if term.type_ != "Ready" && is_reserved(&term.type_) => TermMeaning::Healthy,
-        (None, ConditionStatus::False) if !is_reserved(&term.type_) => TermMeaning::LikelyHealthy,
-        (None, _) if !is_reserved(&term.type_) => TermMeaning::LikelyFault,
+        (None, _) if !is_reserved(&term.type_) => TermMeaning::Foreign,
         _ => TermMeaning::Fault,
     }
 }
@@ -188,7 +185,7 @@ pub fn are_only_notices(when: &When, policies: &Policies, node: &NodeSnapshot, h
     // Under `allOf`, another tool's condition is a precondition. Under `anyOf` it starts the action, and so is a fault.
     let is_fault = |found| match found {
         TermMeaning::Healthy | TermMeaning::Notice => false,
-        TermMeaning::LikelyHealthy | TermMeaning::LikelyFault => when.all_of.is_empty(),
+        TermMeaning::Foreign => when.all_of.is_empty(),
         TermMeaning::Fault => true,
     };
     holding.iter().map(of_term).any(|found| found == TermMeaning::Notice) && !holding.iter().map(of_term).any(is_fault)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::input::{NodeState, PlanInput};
-use crate::api::Phase;
+use super::repairs::deleting_attempt;
+use crate::api::{Phase, Repair};
 use crate::policy::Policy;
 use crate::snapshot::{ActionRecord, AppliedAction, NodeSnapshot};
 use crate::text::Text;
@@ -136,10 +137,14 @@ impl BudgetUsage {
             // A new Node may have a deleted one's name, and be in another domain.
             let node = node.filter(|node| repair.is_none_or(|repair| repair.spec.node_uid == node.uid));
             let label = |key: &str| node.map_or_else(|| repair?.status.domain.as_deref(), |node| node.label(key));
+            // Maintenance that has lost its Node stops its own rollout, and leaves the cluster's slot to other repairs.
+            let is_lost = |Repair { status, .. }: &Repair| {
+                node.is_none() && status.planned && status.phase == Phase::Failed && deleting_attempt(status).is_none()
+            };
             BudgetClaim {
                 policy: policy.to_owned(),
                 domain: input.policies.get(policy).and_then(|policy| Domain::of(policy, label)),
-                is_disrupted: disrupting.contains(policy),
+                is_disrupted: disrupting.contains(policy) && !repair.is_some_and(is_lost),
                 planned_repair: repair.filter(|repair| repair.status.planned).map(|repair| repair.status.phase),
             }
         };

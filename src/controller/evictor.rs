@@ -98,6 +98,16 @@ impl<A: KubeApi> Evictor<A> {
                 break;
             }
         }
+        // A dry run uses up none of a budget's allowance, so each of several Pods could pass on the same one.
+        let dry_runs: Vec<_> = remaining.to_evict.iter().filter(|pod| pod.came_back).cloned().collect();
+        if dry_runs.len() > 1
+            && let Some(budget) = self.api.budget_against(&dry_runs).await?
+        {
+            let cause =
+                format!("they came back, and the disruption budget {budget} does not let them all end together");
+            remaining.to_evict.retain(|pod| !pod.came_back);
+            remaining.blocked.extend(dry_runs.iter().map(|pod| (pod.full_name(), Blocker::Refused(cause.clone()))));
+        }
         let began = self.api.monotonic();
         let EvictionRound { mut first_tries, mut retries, may_retry } =
             history.next_round(std::mem::take(&mut remaining.to_evict), began);

@@ -1,14 +1,16 @@
 //! [`KubeApi`] on a real server.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
-use k8s_openapi::api::policy::v1::Eviction;
+use k8s_openapi::api::policy::v1::{Eviction, PodDisruptionBudget};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self, DeleteOptions, ObjectMeta};
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
     Preconditions,
 };
+use kube::core::{Selector, SelectorExt};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -153,6 +155,24 @@ impl KubeApi for LiveApi {
         ))
         .await
         .map(|IgnoredAny| ())
+    }
+
+    async fn budget_against(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError> {
+        for namespace in pods.iter().map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
+            let api = Api::<PodDisruptionBudget>::namespaced(self.client.clone(), namespace);
+            for budget in call(api.list(&ListParams::default())).await? {
+                let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
+                let is_covered = |pod: &&DrainPod| {
+                    pod.namespace == *namespace && selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
+                };
+                let allowed = budget.status.as_ref().map_or(0, |status| status.disruptions_allowed);
+                // For one Pod, its own dry run has the better answer.
+                if pods.iter().filter(is_covered).count() > usize::try_from(allowed).unwrap_or(0).max(1) {
+                    return Ok(Some(budget.name_any()));
+                }
+            }
+        }
+        Ok(None)
     }
 
     async fn may_evict_in(&self, namespace: &str) -> bool {

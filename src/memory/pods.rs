@@ -54,11 +54,19 @@ impl PodStore {
         self.all.retain(|found| *found.node != *node);
     }
 
+    /// The workload whose PodDisruptionBudget does not allow the eviction of all these Pods at once.
+    pub fn budget_against(&self, pods: &[DrainPod]) -> Option<String> {
+        let is_broken = |(workload, least): &(&String, &usize)| {
+            let is_its = |pod: &DrainPod| pod.controller_uid.as_ref() == Some(workload);
+            let available = self.all.iter().filter(|other| is_its(&other.pod) && other.is_running()).count();
+            let leaving = pods.iter().filter(|pod| is_its(pod)).count();
+            leaving > 0 && available < **least + leaving
+        };
+        self.min_available.iter().find(is_broken).map(|(workload, _)| workload.clone())
+    }
+
     /// Whether the Pod's PodDisruptionBudget allows no eviction.
     pub fn is_protected(&self, pod: &MemoryPod) -> bool {
-        let workload = &pod.pod.controller_uid;
-        let available = self.all.iter().filter(|other| other.pod.controller_uid == *workload && other.is_running());
-        let least = workload.as_ref().and_then(|workload| self.min_available.get(workload));
-        pod.is_running() && least.is_some_and(|least| available.count() <= *least)
+        pod.is_running() && self.budget_against(std::slice::from_ref(&pod.pod)).is_some()
     }
 }

@@ -5,16 +5,16 @@ use chrono::SubsecRound;
 
 use super::attempt::{await_effects, follow_attempt};
 use super::context::RepairContext;
-use super::gates::{Stage, await_remediator, end_after_edit, objection, out_of_steps};
+use super::gates::{Stage, await_more_than_a_blip, await_remediator, end_after_edit, objection, out_of_steps};
 use super::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, StepReport, TaskKind};
 use super::permit::{Veto, entry, has_effects, permit};
 use super::replacement::{await_replacement, joined_since};
 use super::state::{RepairState, Transition, next_step};
 use super::status::{NodeOutcome, apply, end_attempt_by_deletion, release};
 use super::task::{StepTask, next_task};
-use super::verify::{Standard, Verification, new_problem, symptoms, verify};
+use super::verify::{Standard, Verification, likely_fault_left, new_problem, symptoms, verify};
 use super::wait::Wait;
-use crate::action::repairs::history::has_new_ack;
+use crate::action::repairs::history::{ActionHistory, has_new_ack};
 use crate::action::{
     AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, is_released_by_a_silence,
 };
@@ -192,16 +192,16 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
         return Transition::EndAttempt(AttemptResult::Failed, cause.clone());
     }
     let cause = match verify(context, Standard::Cured) {
-        Verification::Verified => {
-            let message = format!("the node is healthy after {}", attempt.kind.as_str());
-            return Transition::Succeed(RepairReason::Verified, message);
-        }
+        Verification::Verified => return conclude(context, attempt),
         Verification::UnderWay(wait) => return Transition::Wait(wait),
         Verification::Unknown(cause) => return context.wait_for_evidence(&cause, step.timeout()),
         Verification::Sick(cause) if is_completed && !context.is_overdue(step.timeout()) => {
             return Transition::Wait(Wait::Recovery(cause));
         }
-        Verification::Sick(cause) => cause,
+        Verification::Sick(cause) => match await_more_than_a_blip(context, step).filter(|_| is_completed) {
+            Some(wait) => return wait,
+            None => cause,
+        },
         Verification::Relapsed => "the trigger has turned true again".into(),
     };
     // The remediator is told to stop before anything else is tried.
@@ -219,11 +219,32 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
     }
 }
 
-/// Rule 4: a failed repair gives its node back once that is healthy. A fault that has come back as often as the limit
-/// allows is known to come and go, so there health shows nothing.
+/// Ends a repair whose node has passed verification after `attempt`.
+fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
+    let kind = attempt.kind.as_str();
+    let has_failed_to_run = attempt.result == Some(AttemptResult::Failed) && !attempt.may_have_run();
+    if let Some(type_) = likely_fault_left(context) {
+        let message = format!("the trigger is false, although {type_} has not changed: no further step follows");
+        Transition::Cancel(RepairReason::NotSick, message)
+    } else if has_failed_to_run && context.repair.status.last_change().is_none() {
+        // Rule 2. Nothing was done to the node, and its drain may only be hiding the fault.
+        out_of_steps(context, "")
+    } else if attempt.may_have_run() {
+        Transition::Succeed(RepairReason::Verified, format!("the node is healthy after {kind}"))
+    } else {
+        Transition::Succeed(RepairReason::Verified, format!("the node is healthy, although {kind} was not carried out"))
+    }
+}
+
+/// Rule 4: a failed repair gives its node back once that is healthy. A fault that has come back after cures as often as
+/// the limit allows is known to come and go, so there health shows nothing.
 fn recover(context: &mut RepairContext) -> Transition {
-    let status = &context.repair.status;
-    let keeps_returning = status.reason == RepairReason::LimitReached && !status.at_deletion_limit && !status.planned;
+    let Repair { spec, status, created, .. } = context.repair;
+    let history = ActionHistory::of(context.input.repairs, context.state.node, &spec.policy_name, &spec.action_name);
+    let keeps_returning = status.reason == RepairReason::LimitReached
+        && !status.at_deletion_limit
+        && !status.planned
+        && history.has_tried_a_cure(&context.permit.spec.limit, *created);
     if !keeps_returning && verify(context, Standard::Healthy) == Verification::Verified {
         Transition::Release("the node has recovered")
     } else if status.at_deletion_limit

@@ -9,7 +9,7 @@ use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
 use crate::api::{AttemptResult, RepairAttempt, RepairReason, RepairStep, StepKind};
-use crate::snapshot::{Condition, RepairRight};
+use crate::snapshot::RepairRight;
 
 /// How far the step has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -136,7 +136,7 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     let is_reported = symptoms.iter().any(|found| earlier.is_none_or(|(_, earlier)| earlier.is_written_since(found)));
     // Nobody writes anything about a node that is unreachable, and that it stays so is the verdict.
     if is_reported || context.state.node.is_unreachable() {
-        return await_more_than_a_blip(context, &symptoms);
+        return await_more_than_a_blip(context, cure);
     } else if let Some(found) = symptoms.first() {
         let cause = format!("{} has not been reported since the last step", found.type_);
         return Some(context.wait_for_evidence(&cause, cure.timeout()));
@@ -152,14 +152,24 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     })
 }
 
-/// A node that has fallen sick only after its cure gets `verifySeconds` to recover, but only once.
-fn await_more_than_a_blip(context: &mut RepairContext, symptoms: &[&Condition]) -> Option<Transition> {
+/// Rule 1: a node that has fallen sick only after its cure gets `verifySeconds` to recover. The fault itself gets that
+/// time once, since its return is evidence. Anything else has to last, and is left to a person if it keeps coming and going.
+pub fn await_more_than_a_blip(context: &mut RepairContext, step: &RepairStep) -> Option<Transition> {
     let (NodeState { node, history }, spec) = (context.state, &context.repair.spec);
     let cured = context.input.repairs.last_step_ended(node, &spec.policy_name, &spec.action_name)?;
-    let since = symptoms.iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
-    let first = *context.timers.current.first_sick.get_or_insert(since);
-    (first > cured && !context.has_come(first + context.permit.spec.verify_for()))
-        .then(|| Transition::Wait(Wait::Recovery("it has only just fallen sick, and may yet recover".into())))
+    let since = symptoms(context).iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
+    let (first, grace) = (*context.timers.current.first_sick.get_or_insert(since), context.permit.spec.verify_for());
+    let since = if matches!(context.fault(), Trigger::Holds { .. }) { first.min(since) } else { since };
+    if since <= cured || context.has_come(since + grace) {
+        None
+    } else if context.has_come(first.max(cured) + grace + step.timeout()) {
+        Some(Transition::Stop(
+            RepairReason::NotCured,
+            "the node keeps falling sick for a moment, and recovering".into(),
+        ))
+    } else {
+        Some(Transition::Wait(Wait::Recovery("it has only just fallen sick, and may yet recover".into())))
+    }
 }
 
 /// Stops a repair whose last cure has not helped, and which has no further step for the node. Rule 2: if that cure was

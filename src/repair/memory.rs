@@ -64,7 +64,7 @@ pub(super) struct AttemptTimers {
     pub healthy: HealthTimers,
     /// Whether the trigger has been false since the step.
     pub trigger_was_clear: bool,
-    /// When the first sickness began that was about to get the node destroyed.
+    /// When the first sickness began that was about to bring a harsher step.
     pub first_sick: Option<Duration>,
     /// Since when the Node has been on its way out.
     pub deleted_since: Option<Duration>,

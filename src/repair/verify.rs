@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::context::RepairContext;
 use super::memory::{HealthTimers, Heartbeats};
 use super::wait::Wait;
-use crate::action::{TermMeaning, Trigger, meaning};
-use crate::api::{Severity, StepKind};
+use crate::action::{TermMeaning, Trigger, meaning, terms_to_cure};
+use crate::api::{ConditionStatus, Severity, StepKind};
 use crate::condition::assess::Health;
 use crate::condition::ownership::{Owners, owners};
 use crate::policy::Policies;
@@ -88,10 +88,29 @@ pub fn symptoms<'a>(context: &RepairContext<'a>) -> Vec<&'a Condition> {
     let RepairContext { input, state, permit, .. } = context;
     let is_fault =
         |term| !matches!(meaning(input.policies, state.node, term), TermMeaning::Healthy | TermMeaning::Notice);
-    let uncured = input.uncured(state, permit.policy, permit.action).into_iter().filter(|(term, _)| is_fault(term));
+    // Under `allOf`, the terms that are left once one has cleared may be mere preconditions.
+    let has_cleared =
+        matches!(input.trigger_for_verification(state, permit.policy, permit.action), Trigger::Clear { .. });
+    let uncured = input.uncured(state, permit.policy, permit.action);
+    let uncured = uncured.into_iter().filter(|(term, _)| !has_cleared && is_fault(term));
     let new = worsened(context).into_iter().filter(|(_, health)| *health == Health::Unhealthy).map(|(type_, _)| type_);
     let types = new.chain((!state.node.is_ready()).then_some(READY));
     uncured.map(|(_, found)| found).chain(types.filter_map(|type_| state.node.condition(type_))).collect()
+}
+
+/// Another tool's condition that is still True, if the trigger has cleared only by one that was to be False. By
+/// convention the first was the fault and the second a precondition, so the node is not known to be cured.
+pub fn likely_fault_left<'a>(context: &RepairContext<'a>) -> Option<&'a str> {
+    let RepairContext { input, state, permit, .. } = context;
+    let left = input.uncured(state, permit.policy, permit.action);
+    let mut asking_true = terms_to_cure(&permit.action.when, input.policies, state.node).filter(|term| {
+        term.status != ConditionStatus::False && meaning(input.policies, state.node, term) == TermMeaning::Foreign
+    });
+    let first = asking_true.next()?;
+    std::iter::once(first)
+        .chain(asking_true)
+        .all(|term| left.iter().any(|(it, _)| *it == term))
+        .then_some(first.type_.as_str())
 }
 
 pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {

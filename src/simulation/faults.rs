@@ -160,11 +160,12 @@ impl Simulation {
                 (0..steps).for_each(|_| self.step());
             }
             slowest = slowest.max(self.recover());
-            self.await_heartbeats_after(&first_version);
             self.snapshot = (restores == self.network.server().restores).then_some(at_start);
             // Each agent learns of a restore from its next heartbeat.
             if self.snapshot.is_none() {
                 (0..200).for_each(|_| self.step());
+            } else {
+                self.await_heartbeats_after(&first_version);
             }
         }
         let (total, writes, hours) =

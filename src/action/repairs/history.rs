@@ -36,7 +36,9 @@ fn counts_against_limit(status: &RepairStatus) -> bool {
         let is_complete = attempt.result == Some(AttemptResult::Completed);
         attempt.kind == StepKind::Drain && if status.planned { is_complete } else { attempt.may_have_run() }
     };
-    !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)
+    // One that met the limit on deletions starts again, and would then be in its own way.
+    !status.at_deletion_limit
+        && !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)
         && (status.last_change().is_some() || (is_in_vain && status.attempts.iter().any(has_drained)))
 }
 
@@ -76,6 +78,11 @@ impl<'a> ActionHistory<'a> {
     pub fn at_limit_until(&self, limit: &RepairLimit, is_planned: bool, now: Timestamp) -> Option<Timestamp> {
         let oldest = self.counted(limit, is_planned, now).nth(limit.count().saturating_sub(1))?;
         Some(oldest.created + limit.within())
+    }
+
+    /// Whether any repair that counts against a fault's limit has got as far as a cure.
+    pub fn has_tried_a_cure(&self, limit: &RepairLimit, now: Timestamp) -> bool {
+        self.counted(limit, false, now).any(|repair| repair.status.last_change().is_some())
     }
 
     /// The number of the step at which the repair of a fault begins. One that has returned needs more than the step that

@@ -59,7 +59,9 @@ fn entries_of(repair: &Repair) -> Vec<LedgerEntry> {
     let entries = [
         deleted.map(|time| LedgerEntry::Deleted(key(), time)),
         (is_set_to_delete && deleted.is_none()).then(|| LedgerEntry::SetToDelete(key())),
-        status.acknowledged_time.map(|time| LedgerEntry::Acknowledged(key(), time)),
+        // Whoever acknowledges another failure of one node has said nothing about deleting more.
+        (status.acknowledged_time.filter(|_| status.at_deletion_limit || deleted.is_some()))
+            .map(|time| LedgerEntry::Acknowledged(key(), time)),
         replacement.map(|(node, time)| LedgerEntry::Replacement(node.clone(), time)),
     ];
     entries.into_iter().flatten().collect()

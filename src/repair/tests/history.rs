@@ -1,7 +1,8 @@
 //! What earlier repairs mean for a new one, and when they are deleted.
 
 use super::*;
-use crate::action::repairs::history::has_expired;
+use crate::action::repairs::history::{ActionHistory, has_expired};
+use crate::api::RepairReason;
 
 /// The step works, and then the fault returns.
 const RETURNS: &str = "answer=Completed C=False 30 beat C=True start";
@@ -86,4 +87,31 @@ fn when_a_repair_expires() {
         }
         assert_eq!(has_expired(&bench.repairs, &bench.policies, &repair, at(0) + bench.now), expired, "{case}");
     }
+}
+
+#[test]
+fn the_limit_on_deletions_is_not_mixed_up_with_that_of_one_node() {
+    // The action has deleted as many Nodes as it may, and then the repair of `n` has failed, after a restart.
+    let after_failure = |reason, is_acknowledged: bool| {
+        let mut bench = Bench::after("ux", "answer=Failed 1 beat task=Done");
+        let (deleting, now) = (bench.repair().clone(), at(0) + bench.now);
+        for name in ["a", "b"] {
+            let mut other = Repair { name: name.into(), ..deleting.clone() };
+            other.spec.node_name = name.into();
+            bench.repairs.store(other, RepairArrival::Watch, bench.now);
+        }
+        let mut failed = deleting;
+        failed.status.attempts.truncate(1);
+        (failed.status.phase, failed.status.reason) = (crate::api::Phase::Failed, reason);
+        failed.status.at_deletion_limit = reason == RepairReason::LimitReached;
+        failed.status.acknowledged_time = is_acknowledged.then(|| now + seconds(1));
+        bench.repairs.store(failed, RepairArrival::Watch, bench.now);
+        let (action, once) = (&bench.policies["p"].actions[0], serde_json::from_value(json!({"count": 1})).unwrap());
+        let history = ActionHistory::of(&bench.repairs, &bench.node, "p", "act");
+        (bench.repairs.deletion_limit("p", action, now).is_some(), history.at_limit_until(&once, false, now).is_some())
+    };
+    assert_eq!(after_failure(RepairReason::LimitReached, false), (true, false), "it can start again later");
+    assert_eq!(after_failure(RepairReason::LimitReached, true), (false, false));
+    assert_eq!(after_failure(RepairReason::DrainTimedOut, false), (true, true));
+    assert_eq!(after_failure(RepairReason::DrainTimedOut, true), (true, false), "that ack allows no deletion");
 }

@@ -167,7 +167,7 @@ impl Bench {
         let attempt = self.repairs.of_node("n").next_back().map_or(0, |repair| repair.status.attempts.len());
         let now = at(0) + self.now;
         match event.split_once('=').unwrap_or((event, "")) {
-            (type_ @ ("C" | "D" | "Ready"), status) => self.edit(|node| {
+            (type_ @ ("C" | "D" | "X" | "Y" | "Ready"), status) => self.edit(|node| {
                 let (status, reason) = status.split_once('/').unwrap_or((status, "R"));
                 let earlier = node.condition(type_).unwrap().clone();
                 node.set_condition(Condition { status: parsed(status), reason: reason.into(), ..earlier });

@@ -50,6 +50,18 @@ fn rule_1_destroy_only_on_evidence() {
             "answer=Completed 90 C=False 20 Ready=False+beat 9 Ready=True 25 Ready=False+beat 30",
             "StepRunning 1:Completed 2:open",
         ),
+        (
+            "a blip brings no drain either",
+            "udb",
+            "answer=Completed 90 C=False 20 Ready=False 1 Ready=True 30 beat",
+            "Verified 1:Completed",
+        ),
+        (
+            "blips without end are for a person",
+            "ux",
+            &format!("answer=Completed 90 C=False {}", "25+beat Ready=False 1+beat Ready=True ".repeat(7)),
+            "NotCured! 1:Completed",
+        ),
         ("no drain on a dead agent's word", "udb", "taken 99 answer=Failed", "Held 1:Failed"),
     ]);
     assert_all_planned(&[
@@ -72,6 +84,12 @@ fn rule_2_our_own_error_is_no_result() {
         ("but never escalates", "xm", "task=Refused 100", "StepNotPossible! 1:Refused"),
         ("Continue does not cover a failed call", "cx", "drain=TimedOut/error", "StepNotPossible! 1:Refused"),
         ("nor Pods that were not asked", "cx", "drain=TimedOut/unasked", "DrainTimedOut! 1:TimedOut"),
+        (
+            "a reboot that was never made is no cure",
+            "db",
+            "C=False+drain=Drained answer=Failed 30 beat",
+            "StepNotPossible! 1:Completed 2:Failed",
+        ),
         ("the agent tries the bus again", "bx", "obstacle=bus 99", "StepRunning 1:open"),
         ("a sick node escalates past it", "bx", "obstacle=bus 100 beat", "StepRunning 1:Skipped 2:open"),
     ]);
@@ -138,6 +156,7 @@ fn rule_4_no_healthy_node_stays_out() {
 
 #[test]
 fn rule_4_maintenance_stops_where_it_loses_a_node() {
+    assert_eq!(planned("b", "taken Ready=Unknown gone").planner().disrupted(), 0, "other repairs may have its slot");
     assert_all_planned(&[
         ("during the reboot", "b", "taken Ready=Unknown gone", "NotCured! 1:Cancelled"),
         ("after it has failed", "b", "taken Ready=Unknown 100 deleting gone", "NotCured! 1:TimedOut"),
@@ -179,6 +198,29 @@ fn rule_5_only_the_worst_terms_of_all_of_are_the_fault() {
     };
     assert_eq!(with("Voter", "answer=Failed 1 beat"), "NotCured 1:Failed", "another tool's True is no sickness");
     assert_eq!(with("D", "answer=Completed C=False 30 beat"), "Verifying 1:Completed", "the notice alone has gone");
+}
+
+#[test]
+fn rule_5_among_other_tools_conditions_any_may_be_the_fault() {
+    let play = |second: &str, script: &str| {
+        let mut bench = Bench::new("udx", json!({}));
+        let other = |type_, status| Condition { status, ..condition(type_, Author::Other) };
+        bench.node.conditions.extend([other("X", ConditionStatus::True), other("Y", parsed(second))]);
+        bench.action["when"] = json!({"allOf": [{"type": "X", "status": "True"}, {"type": "Y", "status": second}]});
+        bench.play(&format!("resume 1 beat start answer=Completed {script}"));
+        bench.summary()
+    };
+    assert_eq!(play("False", "X=False 30 beat"), "Verified 1:Completed");
+    assert_eq!(play("False", "Y=True 30 beat"), "NotSick 1:Completed", "neither a success nor a deletion");
+    assert_eq!(play("True", "100 beat X=False drain=Drained 30 beat"), "NotSick 1:Completed 2:Completed");
+}
+
+#[test]
+fn rule_6_only_a_fault_that_outlived_cures_keeps_its_healthy_node() {
+    let at_limit =
+        |each: &str| Bench::after("db", &format!("{} C=False 30 beat", format!("{each} C=True start ").repeat(2)));
+    assert_eq!(at_limit("drain=Drained answer=Failed C=False 30 beat").summary(), "LimitReached");
+    assert_eq!(at_limit("drain=Drained taken boot report+C=False 30 beat").summary(), "LimitReached!");
 }
 
 #[test]

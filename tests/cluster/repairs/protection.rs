@@ -77,6 +77,30 @@ fn a_pod_that_comes_back_past_the_cordon_stays_but_its_budget_must_allow_the_del
 }
 
 #[test]
+fn pods_that_come_back_need_their_budget_to_allow_the_end_of_them_all() {
+    let cluster = Cluster::disposable();
+    add_pod(&cluster, "first", "n", json!({}));
+    doomed_node(&cluster, &json!({}));
+    let _controller = start(&cluster);
+    wait_eq(|| evicted(&cluster), ["first"]);
+    add_disruption_budget(&cluster, "quorum", "pair");
+    let allow = |count: u32| {
+        let status = json!({"status": {"disruptionsAllowed": count}});
+        let path = format!("{DISRUPTION_BUDGETS}/quorum/status");
+        cluster.call("PATCH", &path, "application/merge-patch+json", &status).unwrap();
+    };
+    allow(1);
+    for name in ["second", "third"] {
+        add_pod(&cluster, name, "n", json!({"metadata": {"labels": {"app": "pair"}}}));
+    }
+    finish(&cluster, "first");
+    wait_for_repair_message(&cluster, "n", "budget quorum does not let them all end together");
+    assert!(!is_deleted(&cluster));
+    allow(2);
+    wait_until(|| is_deleted(&cluster));
+}
+
+#[test]
 fn a_drain_that_cannot_list_or_evict_pods_times_out_and_nothing_follows_it() {
     for (refused, code) in
         [("GET /api/v1/pods", 403), ("GET /api/v1/pods", 500), ("POST /api/v1/namespaces/default/pods", 500)]

@@ -15,6 +15,7 @@ cluster:
   {{- if .Values.controller.allowEviction }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
 {{- if .Values.controller.allowRemediation }}
 remediation: {{- include "nodepulse.remediatorRoles" . | nindent 2 }}

@@ -354,6 +354,16 @@ impl RepairChecker {
         let zones = |policy| slots.iter().filter(move |((of, _), _)| *of == policy).map(|(_, zone)| zone);
         require(zones("p").count() <= BUDGET && zones("q").count() <= BUDGET, "each policy's budget holds")?;
         require(zones("p").collect::<BTreeSet<_>>().len() == zones("p").count(), "no zone has two disrupted nodes")?;
+        // Maintenance whose Node someone else has deleted counts only against its own policy.
+        let is_lost = |repair: &&Value| {
+            let node = self.nodes.get(text(&repair["spec"]["nodeName"]));
+            repair["status"]["planned"] == true
+                && repair["status"]["phase"] == "Failed"
+                && node.is_none_or(|node| node["metadata"]["uid"] != repair["spec"]["nodeUID"])
+        };
+        for repair in self.active_repairs().filter(is_lost) {
+            slots.remove(&["policyName", "nodeName"].map(|field| text(&repair["spec"][field])).into());
+        }
         let nodes: BTreeSet<_> = slots.keys().map(|(_, node)| node).collect();
         require(nodes.len() <= CLUSTER_BUDGET, "the cluster's budget holds")
     }
