@@ -10,10 +10,11 @@ start() {
   started+=($!)
 }
 
-# Repeats a command until it succeeds. After two minutes, or once a started program has ended, shows the logs and fails.
+# Repeats a command until it succeeds. After RETRY_SECONDS or two minutes, or once a started program has ended, shows the
+# logs and fails.
 #   retry COMMAND...
 retry() {
-  local deadline=$((SECONDS + 120)) pid
+  local deadline=$((SECONDS + ${RETRY_SECONDS:-120})) pid
   until "$@" &>"$CLUSTER_DIR/retry.log"; do
     for pid in "${started[@]}"; do kill -0 "$pid" 2>/dev/null || deadline=0; done
     if ((SECONDS >= deadline)); then
@@ -66,4 +67,15 @@ start_control_plane() {
     --service-cluster-ip-range 198.51.100.0/24 "${@:5}"
   retry kubectl get --raw /readyz
   retry kubectl get namespace default
+}
+
+# The same for real kubelets, which are to trust kubelet-client.crt. It needs a network namespace of its own.
+#   start_control_plane_for_kubelets ADDRESS [KUBE_APISERVER_FLAG...]
+start_control_plane_for_kubelets() {
+  local client=$CLUSTER_DIR/kubelet-client
+  # The certificate is its own authority.
+  openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /O=system:masters/CN=kubelet-client \
+    -out "$client.crt" -keyout "$client.key" 2>/dev/null
+  start_control_plane "$1" 443 2379 2380 --kubelet-client-certificate "$client.crt" --kubelet-client-key "$client.key" \
+    --allow-privileged --enable-admission-plugins NodeRestriction --kubelet-preferred-address-types InternalIP "${@:2}"
 }

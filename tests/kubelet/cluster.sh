@@ -160,13 +160,8 @@ remove_containers() {
 prepare_host
 start_containerd
 add_user kubelet "system:node:$node" system:nodes "https://$api_address"
-# The kubelet's clients present this certificate, which is its own authority.
-openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /O=system:masters/CN=kubelet-client \
-  -out "$CLUSTER_DIR/kubelet-client.crt" -keyout "$CLUSTER_DIR/kubelet-client.key" 2>/dev/null
 limit_priority_classes
-start_control_plane "$api_address" 443 2379 2380 --admission-control-config-file /run/admission.yaml \
-  --kubelet-client-certificate "$CLUSTER_DIR/kubelet-client.crt" --kubelet-client-key "$CLUSTER_DIR/kubelet-client.key" \
-  --allow-privileged --enable-admission-plugins NodeRestriction --kubelet-preferred-address-types InternalIP
+start_control_plane_for_kubelets "$api_address" --admission-control-config-file /run/admission.yaml
 alone=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
 start kube-scheduler kube-scheduler "${alone[@]}"
 start kube-controller-manager kube-controller-manager "${alone[@]}" --flex-volume-plugin-dir /run/volume-plugins \

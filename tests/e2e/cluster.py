@@ -1,0 +1,130 @@
+"""The cluster as a scenario sees it: at rest when the scenario begins, and watched from then on."""
+
+import time
+
+import release
+from machine import HERE, MACHINES, Counts, Machine
+from objects import Object, Watch, condition, is_cordoned, is_ready, kubectl, list_objects, name, record
+from waiting import Failure, check, check_equal, wait_for
+from workload import Client, pods_of, ready_pods
+
+
+def state(repair: Object) -> str:
+    return f"{repair['status']['phase']}/{repair['status']['reason']}"
+
+
+def attempts(repair: Object) -> list[str]:
+    """The kind and the result of each, or only the kind while it has no result."""
+    return [f"{it['kind']} {it.get('result', '')}".strip() for it in repair["status"].get("attempts", [])]
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes = Watch("/api/v1/nodes")
+        self.pods = Watch("/api/v1/pods")
+        self.repairs = Watch("/apis/nodepulse.io/v1alpha1/noderepairs")
+        self.client = Client(self.pods)
+        self.began = time.monotonic()
+        self.counts_before = {machine: Counts() for machine in MACHINES}
+
+    def begin(self) -> None:
+        """Brings the cluster to rest, with the chart's base values and no history of repairs."""
+        kubectl("apply", "-f", str(HERE / "workload.yaml"))
+        release.upgrade({}, hooks=not release.is_installed())
+        kubectl("delete", "noderepairs", "--all")
+        self.await_rest()
+        self.await_policies()
+        self.client.reset()
+        self.began = time.monotonic()
+        self.counts_before = {machine: machine.counts() for machine in MACHINES}
+
+    def finish(self) -> None:
+        """What holds at the end of every scenario."""
+        self.await_rest()
+        check(self.client.answered > 0, "the client has been calling")
+        check_equal(self.client.unanswered, 0, "calls that no Pod answered")
+
+    def await_rest(self) -> None:
+        def is_in_service(node: Object) -> bool:
+            return is_ready(node) and not node["spec"].get("taints") and not record(node, "actions")
+
+        wait_for(
+            "all nodes are in service, with their Pods",
+            lambda: sum(map(is_in_service, self.nodes.now.values())) == 3
+            and all(len(ready_pods(app, self.pods.now)) == 3 for app in ("web", "device-plugin")),
+        )
+
+    def await_policies(self) -> None:
+        for workload in ("deployment/nodepulse-controller", "daemonset/nodepulse-agent"):
+            release.await_rollout(workload)
+        kubectl("wait", "nodeconditionpolicies", "--all", "--for=condition=Healthy", "--timeout=7m")
+
+    def configure(self, **values: Object) -> None:
+        """Upgrades the release with these values, and returns once every node is healthy under them."""
+        release.upgrade(values)
+        self.await_policies()
+
+    def leader(self) -> Machine:
+        (lease,) = list_objects("leases", "--namespace", release.NAMESPACE)
+        pod = next(pod for pod in self.pods.now.values() if lease["spec"]["holderIdentity"].startswith(name(pod)))
+        return Machine(pod["spec"]["nodeName"])
+
+    def follower(self) -> Machine:
+        """A machine on which the leading controller does not run."""
+        leader = self.leader()
+        return next(machine for machine in MACHINES if machine != leader)
+
+    def node(self, machine: Machine) -> Object:
+        return self.nodes.now[machine.name]
+
+    def web_pod(self, machine: Machine) -> str:
+        return next(name(pod) for pod in ready_pods("web", self.pods.now) if pod["spec"]["nodeName"] == machine.name)
+
+    def await_condition(self, machine: Machine, type_: str, status: str) -> None:
+        wait_for(f"{machine.name} has {type_}={status}", lambda: condition(self.node(machine), type_).get("status") == status)
+
+    def repair_of(self, machine: Machine) -> Object | None:
+        """No scenario needs two repairs of one node."""
+        found = [repair for repair in self.repairs.now.values() if repair["spec"]["nodeName"] == machine.name]
+        check(len(found) <= 1, f"{machine.name} has only one repair")
+        return found[0] if found else None
+
+    def await_end(self, machine: Machine, expected: str, *expected_attempts: str) -> Object:
+        def ended() -> Object | None:
+            repair = self.repair_of(machine)
+            return repair if repair and repair["status"]["phase"] != "Running" else None
+
+        repair = wait_for(f"the repair of {machine.name} has ended", ended)
+        check_equal([state(repair), *attempts(repair)], [expected, *expected_attempts], f"the repair of {machine.name}")
+        return repair
+
+    def await_message(self, machine: Machine, part: str) -> Object:
+        def saying() -> Object | None:
+            repair = self.repair_of(machine)
+            if repair and part not in repair["status"]["message"] and repair["status"]["phase"] != "Running":
+                raise Failure(f"the repair of {machine.name} has ended without saying {part!r}")
+            return repair if repair and part in repair["status"]["message"] else None
+
+        return wait_for(f"the repair of {machine.name} says {part!r}", saying)
+
+    def await_release(self, machine: Machine) -> None:
+        wait_for(f"{machine.name} is uncordoned", lambda: not is_cordoned(self.node(machine)))
+
+    def done_by(self, machine: Machine) -> Counts:
+        return machine.counts() - self.counts_before[machine]
+
+    def check_machines(self, expected: dict[Machine, Counts]) -> None:
+        """These machines have done exactly this since the scenario began, and the others nothing."""
+        for machine in MACHINES:
+            check_equal(self.done_by(machine), expected.get(machine, Counts()), f"what {machine.name} has done")
+
+    def check_service_was_kept(self) -> None:
+        """For scenarios in which only nodepulse has taken nodes away."""
+        for _, nodes in self.nodes.since(self.began):
+            out = [name(node) for node in nodes.values() if is_cordoned(node) or not is_ready(node)]
+            check(len(out) <= 1, f"one node at a time is out of service, and not {out}")
+        for _, pods in self.pods.since(self.began):
+            check(len(ready_pods("web", pods)) >= 2, "the PodDisruptionBudget holds throughout")
+            failed = [pod for pod in pods_of("web", pods) if condition(pod, "DisruptionTarget").get("reason") == "TerminationByKubelet"]
+            check_equal(list(map(name, failed)), [], "Pods that a shutdown ended, and no drain")
+        check_equal(self.client.retried, [], "calls to Ready Pods that failed")
