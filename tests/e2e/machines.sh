@@ -67,12 +67,14 @@ END
 }
 
 start_machine() {
-  local base=$1 number=$2 name=n$2
+  local base=$1 number=$2 name=n$2 accelerator=tcg
   write_node_files "$number"
   qemu-img create -q -f qcow2 -F raw -b "$base/disk" "$name.qcow2"
   truncate -s 1G "$name".{spare,nvme}
-  # QEMU takes the first accelerator that works. With -no-shutdown, a machine that is off can be switched on again.
-  start "$name" qemu-system-x86_64 -machine q35 -accel kvm -accel tcg -cpu max,-la57 -m 2G -nodefaults -display none \
+  # A kernel can offer KVM without the processor's support for it, and no ordinary guest boots on that.
+  if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerator=kvm; fi
+  # With -no-shutdown, a machine that is off can be switched on again.
+  start "$name" qemu-system-x86_64 -machine q35 -accel "$accelerator" -cpu max,-la57 -m 2G -nodefaults -display none \
     -no-shutdown -kernel "$base/kernel" -initrd "$base/initrd" \
     -append "console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname=$name" \
     -serial "file:$name.console" -monitor "unix:$name.monitor,server,nowait" -qmp "unix:$name.qmp,server,nowait" \
