@@ -13,7 +13,7 @@
 # control plane runs beside the machines. Each node has two spare disks of 1 GiB, /dev/vdc and /dev/nvme0n1.
 set -euo pipefail
 self=$(realpath "$0")
-repository=$(realpath "$(dirname "$0")/../..")
+repository=$(realpath "${self%/*}/../..")
 # shellcheck source=scripts/lib/control-plane.sh
 source "$repository/scripts/lib/control-plane.sh"
 # shellcheck source=scripts/lib/image.sh
