@@ -58,8 +58,9 @@ agent:
   exposeMetrics: false
   # The host folder for the agent's lock and state, none of which has to outlive a reboot.
   stateDir: /run/nodepulse
-  # How many agents an upgrade replaces at a time.
-  maxUnavailable: 10%
+  # How many agents an upgrade replaces at a time. The agent of a dead node counts, so this has to come to at least two:
+  # with less, one dead node of three would keep all other agents on the old version.
+  maxUnavailable: 34%
   priorityClassName: system-node-critical
   # Commands started by exec probes count against the limit.
   resources:

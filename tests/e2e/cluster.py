@@ -57,7 +57,13 @@ class Cluster:
     def await_policies(self) -> None:
         for workload in ("deployment/nodepulse-controller", "daemonset/nodepulse-agent"):
             release.await_rollout(workload)
-        kubectl("wait", "nodeconditionpolicies", "--all", "--for=condition=Healthy", "--timeout=7m")
+
+        def is_healthy(policy: Object) -> bool:
+            is_current = policy["status"]["observedGeneration"] == policy["metadata"]["generation"]
+            return is_current and condition(policy, "Healthy").get("reason") in ("NodesHealthy", "NoConditions")
+
+        # Not from a watch, which may not have brought the policies that were just applied.
+        wait_for("every policy is healthy", lambda: all(map(is_healthy, list_objects("ncp"))), pause_seconds=1)
 
     def configure(self, **values: Object) -> None:
         """Upgrades the release with these values, and returns once every node is healthy under them."""

@@ -72,4 +72,4 @@ def recipe(file: str, version: Version = CURRENT, *, for_seconds: int = 10, **ti
         for step in action["repair"]["steps"]:
             for kind in step.keys() & timeouts.keys():
                 (step["drain"] if kind == "drain" else step)["timeoutSeconds"] = timeouts[kind]
-    return {file: {"actions": actions}}
+    return {file: {"actions": actions, "budget": {"minIntervalSeconds": 0}}}

@@ -25,13 +25,13 @@ def check_equal(found: object, expected: object, what: str) -> None:
         raise Failure(f"{what}: expected {expected!r}, found {found!r}")
 
 
-def wait_for(expectation: str, look: Callable[[], T | None]) -> T:
+def wait_for(expectation: str, look: Callable[[], T | None], pause_seconds: float = 0.2) -> T:
     """Looks until what it sees is neither None, False nor empty, and returns that."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (seen := look()):
         if time.monotonic() > deadline:
             raise Failure(f"gave up waiting until {expectation}")
-        time.sleep(0.2)
+        time.sleep(pause_seconds)
     print(f"  {time.strftime('%H:%M:%S')} {expectation}", flush=True)
     return seen
 

@@ -30,13 +30,14 @@ spec:
   minAvailable: 2
   selector: {matchLabels: {app: web}}
 ---
-# It stands in for a GPU's device plugin, and like the GPU Operator's Pods tolerates only a key of its own. The kubelet
-# sets the resource to 0 whenever it starts, so a node offers its GPU again only once this Pod has come back.
+# It stands in for a GPU's device plugin, and like the GPU Operator's Pods tolerates only a key of its own. A node
+# offers its GPU only while this Pod runs, and only after ten seconds, which stand for the loading of the driver.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: device-plugin}
 spec:
   selector: {matchLabels: {app: device-plugin}}
+  updateStrategy: {rollingUpdate: {maxUnavailable: 3}}
   template:
     metadata: {labels: {app: device-plugin}}
     spec:
@@ -50,12 +51,16 @@ spec:
         - sh
         - -c
         - |
-          trap exit TERM
-          # busybox cannot send a PATCH, so it borrows the node's curl.
-          until chroot /host curl -sSf -o /dev/null --cacert /etc/kubernetes/ca.crt -X PATCH \
-            -H "Authorization: Bearer $(cat /var/run/secrets/kubernetes.io/serviceaccount/token)" \
-            -H 'Content-Type: application/merge-patch+json' -d '{"status": {"capacity": {"nvidia.com/gpu": "1"}}}' \
-            "https://$KUBERNETES_SERVICE_HOST/api/v1/nodes/$NODE_NAME/status"; do sleep 1; done
+          # busybox cannot send a PATCH, so this borrows the node's curl.
+          offer() {
+            chroot /host curl -sSf -o /dev/null --cacert /etc/kubernetes/ca.crt -X PATCH \
+              -H "Authorization: Bearer $(cat /var/run/secrets/kubernetes.io/serviceaccount/token)" \
+              -H 'Content-Type: application/merge-patch+json' -d '{"status": {"capacity": {"nvidia.com/gpu": "'$1'"}}}' \
+              "https://$KUBERNETES_SERVICE_HOST/api/v1/nodes/$NODE_NAME/status"
+          }
+          trap 'offer 0; exit' TERM
+          sleep 10
+          until offer 1; do sleep 1; done
           sleep inf & wait
         volumeMounts: [{name: host, mountPath: /host, readOnly: true}]
       volumes: [{name: host, hostPath: {path: /}}]

@@ -4,6 +4,7 @@
 
 mod bare_machine;
 mod demo;
+mod e2e;
 mod image;
 mod release;
 #[path = "../support/mod.rs"]

@@ -121,7 +121,7 @@ fn the_workflows_pass_actionlint_and_use_the_crates_rust() {
         return;
     }
     let workflows: Vec<_> = fs::read_dir(".github/workflows").unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(workflows.len(), 2);
+    assert_eq!(workflows.len(), 3);
     stdout(Command::new(tool("actionlint")).arg("-shellcheck").arg(tool("shellcheck")).args(&workflows));
     for workflow in workflows {
         assert_contains(

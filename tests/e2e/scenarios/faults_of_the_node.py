@@ -45,8 +45,7 @@ def runtime_cured_by_reboot(cluster: Cluster) -> None:
 def gpu_fault(cluster: Cluster) -> None:
     machine = cluster.follower()
     kubectl("label", "node", machine.name, "nvidia.com/gpu.present=true")
-    agent = {"privileged": True, "maxUnavailable": 3}
-    cluster.configure(recipes=recipe("gpu-reboot"), catalogue={"nvidia-gpu": True}, agent=agent)
+    cluster.configure(recipes=recipe("gpu-reboot"), catalogue={"nvidia-gpu": True}, agent={"privileged": True})
     fault_at = time.monotonic()
     machine.shell(f"echo '{XID}' >/dev/kmsg")
     repair = cluster.await_end(machine, "Succeeded/Verified", "drain Completed", "reboot Completed")

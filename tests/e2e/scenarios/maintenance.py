@@ -118,7 +118,7 @@ def bus_denied_by_apparmor(cluster: Cluster) -> None:
     check(not is_cordoned(cluster.node(machine)), "the node stays in service")
     check_equal(record(cluster.node(machine), "repair").get("allowed", []), [], "the steps that the agent offers")
 
-    release.upgrade({"recipes": recipe(RECIPE), "agent": {"privileged": True, "maxUnavailable": 3}})
+    release.upgrade({"recipes": recipe(RECIPE), "agent": {"privileged": True}})
     check_equal(name(cluster.await_end(machine, *REBOOTED)), name(repair), "the repair that the remedy lets go on")
     cluster.check_machines({machine: ONE_REBOOT})
     cluster.check_service_was_kept()
