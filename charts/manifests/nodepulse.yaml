@@ -317,7 +317,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     # A node has one port and one lock for an agent, so the old one goes first.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 34%}
   template:
     metadata:
       labels:

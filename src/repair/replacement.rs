@@ -36,13 +36,16 @@ pub fn await_replacement(
     if !is_gone {
         return wait_or_fail(Wait::Finalizers, "a finalizer still holds the Node");
     }
-    let joined = input.nodes.created_since(joined_since(repair));
-    let joined: Vec<_> = joined.filter(|state| could_replace(input, repair, permit, state)).collect();
-    let healthy = joined.iter().filter(|state| state.node.is_ready()).filter_map(|state| {
-        let Trigger::Clear { since } = fault_on(input, state, permit, timers) else { return None };
-        Some((since.max(state.history.status_since(state.node, READY)?), &state.node.name))
+    // Hundreds of repairs may each look at hundreds of new Nodes, so the cheapest tests come first.
+    let joined =
+        || input.nodes.created_since(joined_since(repair)).filter(|state| could_replace(repair, permit, state));
+    // One new Node replaces only one deleted Node.
+    let is_free = |state: &NodeState| !input.repairs.is_taken_as_replacement(state.node, repair);
+    let healthy = joined().filter(|state| state.node.is_ready()).filter_map(|state| {
+        let Trigger::Clear { since } = fault_on(input, &state, permit, timers) else { return None };
+        is_free(&state).then_some((since.max(state.history.status_since(state.node, READY)?), &state.node.name))
     });
-    match (healthy.min(), joined.iter().map(|state| &state.node.name).min()) {
+    match (healthy.min(), joined().find(is_free).map(|state| &state.node.name)) {
         (Some((since, name)), _) if timers.has_come(since + permit.spec.verify_for(), input.now) => {
             Transition::Replace(name.to_string())
         }
@@ -61,11 +64,9 @@ pub fn await_replacement(
     }
 }
 
-/// One new Node replaces only one deleted Node.
-fn could_replace(input: &PlanInput, repair: &Repair, permit: Permit, NodeState { node, .. }: &NodeState) -> bool {
+fn could_replace(repair: &Repair, permit: Permit, NodeState { node, .. }: &NodeState) -> bool {
     let is_in_domain = |key: &String| node.label(key) == repair.status.domain.as_deref();
     !node.is_deleting
         && targets(permit.policy, permit.action, node)
         && permit.policy.budget.topology_key.as_ref().is_none_or(is_in_domain)
-        && !input.repairs.is_taken_as_replacement(node, repair)
 }

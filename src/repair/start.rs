@@ -24,6 +24,7 @@ pub fn new_repair(
     let (node, spec, now) = (state.node, action.repair.as_ref()?, input.wall_clock.trunc_subsecs(0));
     let history = ActionHistory::of(input.repairs, node, &policy.name, &action.name);
     let planned = input.is_planned(state, policy, action);
+    let fault_time = fault_time(input, state, policy, action).trunc_subsecs(0);
     let mut status = RepairStatus {
         number: input.repairs.of_node(&node.name).next_back().map_or(0, |last| last.status.number).saturating_add(1),
         ack: node.annotation(ACK).unwrap_or_default().to_owned(),
@@ -31,12 +32,12 @@ pub fn new_repair(
         first_step: if planned { 1 } else { history.first_step(spec, now) },
         healthy_at_start: healthy_conditions(input.policies, node),
         planned,
-        fault_time: Some(fault_time(input, state, policy, action).trunc_subsecs(0)),
+        fault_time: Some(fault_time),
         domain: policy.budget.topology_key.as_ref().and_then(|key| node.label(key)).map(str::to_owned),
         ..RepairStatus::default()
     };
     // A planned repair does not start while it is at its limit.
-    if !planned && history.at_limit_until(&spec.limit, false, now).is_some() {
+    if !planned && history.before_this_fault(fault_time).at_limit_until(&spec.limit, false, now).is_some() {
         let message = format!("the fault has returned, and the limit of {} is reached", spec.limit);
         end(&mut status, Phase::Failed, RepairReason::LimitReached, &message, now);
     } else {

@@ -150,6 +150,17 @@ fn a_pod_monitor_can_reach_both_roles() {
 }
 
 #[test]
+fn one_node_that_is_dead_or_reboots_holds_up_no_upgrade() {
+    let objects = render(&json!({"catalogue": {"dns": true}}));
+    // The DaemonSet controller rounds up, and counts the dead node's agent among the unavailable.
+    let share = &only(&objects, "DaemonSet")["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"];
+    let percent: u32 = share.as_str().unwrap().trim_end_matches('%').parse().unwrap();
+    assert_eq!((3 * percent).div_ceil(100), 2);
+    let retries: Vec<_> = of_kind(&objects, "Job").map(|job| job["spec"]["backoffLimit"].as_u64().unwrap()).collect();
+    assert!(retries.len() == 3 && !retries.contains(&0), "{retries:?}");
+}
+
+#[test]
 fn eviction_rights_and_the_clusters_brakes_follow_their_values() {
     for (values, evicts, brakes) in [
         (json!({}), false, ["--max-disrupted-nodes=20%", "--orphan-grace-seconds=60"]),

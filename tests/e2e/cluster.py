@@ -50,8 +50,10 @@ class Cluster:
 
         wait_for(
             "all nodes are in service, with their Pods",
-            lambda: sum(map(is_in_service, self.nodes.now.values())) == 3
-            and all(len(ready_pods(app, self.pods.now)) == 3 for app in ("web", "device-plugin")),
+            lambda: (
+                sum(map(is_in_service, self.nodes.now.values())) == 3
+                and all(len(ready_pods(app, self.pods.now)) == 3 for app in ("web", "device-plugin"))
+            ),
         )
 
     def await_policies(self) -> None:
@@ -87,7 +89,9 @@ class Cluster:
         return next(name(pod) for pod in ready_pods("web", self.pods.now) if pod["spec"]["nodeName"] == machine.name)
 
     def await_condition(self, machine: Machine, type_: str, status: str) -> None:
-        wait_for(f"{machine.name} has {type_}={status}", lambda: condition(self.node(machine), type_).get("status") == status)
+        wait_for(
+            f"{machine.name} has {type_}={status}", lambda: condition(self.node(machine), type_).get("status") == status
+        )
 
     def repair_of(self, machine: Machine) -> Object | None:
         """No scenario needs two repairs of one node."""
@@ -131,6 +135,10 @@ class Cluster:
             check(len(out) <= 1, f"one node at a time is out of service, and not {out}")
         for _, pods in self.pods.since(self.began):
             check(len(ready_pods("web", pods)) >= 2, "the PodDisruptionBudget holds throughout")
-            failed = [pod for pod in pods_of("web", pods) if condition(pod, "DisruptionTarget").get("reason") == "TerminationByKubelet"]
+            failed = [
+                pod
+                for pod in pods_of("web", pods)
+                if condition(pod, "DisruptionTarget").get("reason") == "TerminationByKubelet"
+            ]
             check_equal(list(map(name, failed)), [], "Pods that a shutdown ended, and no drain")
         check_equal(self.client.retried, [], "calls to Ready Pods that failed")

@@ -47,7 +47,9 @@ class Machine:
     def counts(self) -> Counts:
         console = self.console()
         boots = console.count("e2e: the machine boots")
-        return Counts(boots, console.count("reboot: Restarting system"), console.count("e2e: containerd starts") - boots)
+        return Counts(
+            boots, console.count("reboot: Restarting system"), console.count("e2e: containerd starts") - boots
+        )
 
     def is_on(self) -> bool:
         return self._qmp("query-status")["running"] is True

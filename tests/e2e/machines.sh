@@ -89,7 +89,9 @@ write_busybox_image() {
   local applet
   install -D "$(type -P busybox)" busybox/bin/busybox
   for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "busybox/bin/$applet"; done
-  write_image_archive busybox test.invalid/busybox:1 '{"Cmd":["sleep","inf"],"Env":["PATH=/bin"]}' busybox.tar
+  # It also serves as the Pods' sandbox, which must end on SIGTERM, or every shutdown would wait for it.
+  write_image_archive busybox test.invalid/busybox:1 \
+    '{"Cmd":["sh","-c","trap exit TERM; sleep inf & wait"],"Env":["PATH=/bin"]}' busybox.tar
 }
 
 start_cluster() {

@@ -75,7 +75,9 @@ class Watch:
             try:
                 listed = json.load(self._get(""))
                 self.history.append((time.monotonic(), {name(it): it for it in listed["items"]}))
-                for line in self._get(f"watch=1&timeoutSeconds=86400&resourceVersion={listed['metadata']['resourceVersion']}"):
+                for line in self._get(
+                    f"watch=1&timeoutSeconds=86400&resourceVersion={listed['metadata']['resourceVersion']}"
+                ):
                     event = json.loads(line)
                     objects = self.now | {name(event["object"]): event["object"]}
                     if event["type"] == "DELETED":

@@ -44,7 +44,7 @@ def is_installed() -> bool:
 
 
 def upgrade(values: Object, version: Version = CURRENT, *, hooks: bool = False) -> None:
-    """Installs or upgrades, with `values` on top of the base. The Jobs take half a minute, so few scenarios run them."""
+    """Installs or upgrades, with `values` on top of the base. Few scenarios run the Jobs, which are slow."""
     merged = {key: BASE_VALUES.get(key, {}) | values.get(key, {}) for key in BASE_VALUES | values}
     merged["image"] = {"repository": "test.invalid/nodepulse", "tag": version.tag, "pullPolicy": "Never"}
     flags = ["--install", "--create-namespace", "--reset-values", "--values=-"] + ([] if hooks else ["--no-hooks"])
@@ -60,7 +60,9 @@ def recipe(file: str, version: Version = CURRENT, *, for_seconds: int = 10, **ti
 
     `timeouts` has the timeoutSeconds for kinds of steps. Windows are always open.
     """
-    shipped = kubectl("create", "--dry-run=client", "--output=json", "-f", str(version.chart / "recipes" / f"{file}.yaml"))
+    shipped = kubectl(
+        "create", "--dry-run=client", "--output=json", "-f", str(version.chart / "recipes" / f"{file}.yaml")
+    )
     actions = json.loads(shipped)["spec"]["actions"]
     for action in actions:
         action["repair"]["verifySeconds"] = VERIFY_SECONDS

@@ -23,7 +23,9 @@ class Remediator:
 
     def __enter__(self) -> "Remediator":
         kubectl("apply", "-f", str(HERE / "remediator.yaml"))
-        kubectl("wait", "--for=condition=Established", "crd/selfnoderemediationtemplates.self-node-remediation.medik8s.io")
+        kubectl(
+            "wait", "--for=condition=Established", "crd/selfnoderemediationtemplates.self-node-remediation.medik8s.io"
+        )
         kubectl("apply", "-f", str(HERE / "remediator-template.yaml"))
         self._thread.start()
         return self

@@ -34,9 +34,14 @@ def report_machine(machine: Machine) -> None:
 
 def report() -> None:
     section("the repairs", partial(kubectl, "get", "noderepairs", "--output=yaml"))
-    section("the cluster", partial(kubectl, "get", "nodes,nodeconditionpolicies,pods", "--all-namespaces", "--output=wide"))
+    section(
+        "the cluster", partial(kubectl, "get", "nodes,nodeconditionpolicies,pods", "--all-namespaces", "--output=wide")
+    )
     problems = '{range .items[*].status.problems[*]}{.nodeName} {.type} {.reason}: {.message}{"\\n"}{end}'
-    section("conditions that are not healthy", partial(kubectl, "get", "nodeconditionpolicies", f"--output=jsonpath={problems}"))
+    section(
+        "conditions that are not healthy",
+        partial(kubectl, "get", "nodeconditionpolicies", f"--output=jsonpath={problems}"),
+    )
     section("the latest Events", lambda: tail(kubectl("events", "--all-namespaces"), 50))
     for machine in MACHINES:
         report_machine(machine)

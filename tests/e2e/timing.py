@@ -82,7 +82,7 @@ def print_timing(
     for_seconds: int = 0,
     is_recovered: Callable[[Object], object] = is_ready,
 ) -> None:
-    """For a repair whose first cure has succeeded. `is_recovered` says of the Node that the machine has done its part."""
+    """For a repair whose first cure has succeeded. `is_recovered` tells that the machine has done its part."""
     cluster.await_release(machine)
     timeline = Timeline(cluster, machine, repair, fault_at)
     trigger = repair["spec"]["trigger"][0]["type"]
@@ -91,7 +91,9 @@ def print_timing(
     for number, attempt in enumerate(repair["status"]["attempts"], start=1):
         timeline.follow_attempt(number, attempt["kind"])
     timeline.until_node(MACHINE, "the node has all that it had before", is_recovered)
-    timeline.until_status(NODEPULSE, "it is seen to be healthy", lambda status: "must stay healthy" in status["message"])
+    timeline.until_status(
+        NODEPULSE, "it is seen to be healthy", lambda status: "must stay healthy" in status["message"]
+    )
     timeline.until(POLICY, "verifySeconds", timeline.at + VERIFY_SECONDS)
     timeline.until_node(NODEPULSE, "it is confirmed and uncordoned", lambda node: not is_cordoned(node))
     timeline.print()

@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Only a failing scenario waits this long. An emulated machine can take minutes to boot beside two others.
-PATIENCE_SECONDS = 420
+PATIENCE_SECONDS = 600
 
 
 class Failure(Exception):

@@ -12,7 +12,8 @@ fn its_python_passes_ruff_and_mypy() {
     if !has_tool("ruff") || !has_tool("mypy") {
         return;
     }
-    let check = |program, arguments: &[&str]| stdout(Command::new(tool(program)).args(arguments).current_dir("tests/e2e"));
+    let check =
+        |program, arguments: &[&str]| stdout(Command::new(tool(program)).args(arguments).current_dir("tests/e2e"));
     check("ruff", &["check", "--no-cache"]);
     check("ruff", &["format", "--no-cache", "--diff"]);
     check("mypy", &["--strict", "--cache-dir=/dev/null", "."]);
@@ -25,5 +26,8 @@ fn it_lists_its_scenarios_and_refuses_any_other_before_it_builds() {
     }
     let listed = stdout(Command::new("scripts/e2e").arg("--list"));
     assert!(listed.lines().any(|line| line == "patch-night"), "{listed}");
-    assert_contains(failure(Command::new("scripts/e2e").args(["patch-night", "patch"])), "there is no scenario 'patch'");
+    assert_contains(
+        failure(Command::new("scripts/e2e").args(["patch-night", "patch"])),
+        "there is no scenario 'patch'",
+    );
 }

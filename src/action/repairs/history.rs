@@ -36,9 +36,7 @@ fn counts_against_limit(status: &RepairStatus) -> bool {
         let is_complete = attempt.result == Some(AttemptResult::Completed);
         attempt.kind == StepKind::Drain && if status.planned { is_complete } else { attempt.may_have_run() }
     };
-    // One that met the limit on deletions starts again, and would then be in its own way.
-    !status.at_deletion_limit
-        && !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)
+    !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)
         && (status.last_change().is_some() || (is_in_vain && status.attempts.iter().any(has_drained)))
 }
 
@@ -64,6 +62,13 @@ impl<'a> ActionHistory<'a> {
                 || ((status.phase == Phase::Failed || was_postponed(status)) && has_new_ack(node, status))
         };
         Self { repairs: own.take_while(|repair| !is_acknowledged(&repair.status)).collect(), node }
+    }
+
+    /// Without those that met the limit on deletions over a fault that has lasted since `fault_time`. A new repair only
+    /// goes on where they had to stop, so they are not in its way.
+    pub fn before_this_fault(mut self, fault_time: Timestamp) -> Self {
+        self.repairs.retain(|it| !it.status.at_deletion_limit || it.status.completion_time < Some(fault_time));
+        self
     }
 
     /// Those that count against the limit of a new repair. Maintenance uses up none of a fault's.

@@ -17,7 +17,7 @@ use crate::action::{DrainHold, DrainOrder, PlanInput, Planner, StepBudget, Trigg
 use crate::api::{Repair, StoredRepair};
 use crate::cluster::{Backoff, CallError, Change, wait_after_refusals};
 use crate::policy::scope::{is_exempt, targets};
-use crate::repair::{self, RepairDecision, RepairReports, RepairTimers, StepReport, StepTask};
+use crate::repair::{self, RepairDecision, RepairReports, RepairTimers, StepReport, StepTask, TaskKind};
 use crate::snapshot::NodeSnapshot;
 use crate::text::Text;
 
@@ -55,9 +55,10 @@ struct RepairWork {
     reports: RepairReports,
     drain: Option<DrainOrder>,
     is_writing: bool,
-    /// The monotonic times before which no write and no task is tried again.
+    /// The monotonic time before which no write is tried again.
     write_at: Duration,
-    task_at: Duration,
+    /// The same for the task that ran last. Any other need not wait for it.
+    task_at: Option<(TaskKind, Duration)>,
     backoff: Backoff,
     /// How many writes in a row have failed, and how many runs of a task in a row were refused.
     failures: u32,
@@ -185,7 +186,7 @@ impl RepairRunner {
             work.refusals = if matches!(report, StepReport::Refused(_)) { work.refusals + 1 } else { 0 };
             let pause =
                 if report.is_final() { Duration::ZERO } else { wait_after_refusals(work.refusals).max(TASK_PAUSE) };
-            work.task_at = now.monotonic + pause;
+            work.task_at = Some((task.kind, now.monotonic + pause));
             work.reports.task_ended(task.attempt, task.kind, report);
             self.queue.mark(&node);
         }
@@ -353,8 +354,9 @@ impl RepairRunner {
             }
             None => return status.is_active(),
             Some(task) => {
-                if now.monotonic < work.task_at {
-                    self.queue.mark_at(node, work.task_at);
+                if let Some((_, time)) = work.task_at.filter(|(kind, time)| *kind == task.kind && now.monotonic < *time)
+                {
+                    self.queue.mark_at(node, time);
                 } else if !std::mem::replace(&mut work.reports.is_task_running, true) {
                     commands.push(ControllerCommand::RunTask(Box::new(task)));
                 }

@@ -92,7 +92,7 @@ fn when_a_repair_expires() {
 #[test]
 fn the_limit_on_deletions_is_not_mixed_up_with_that_of_one_node() {
     // The action has deleted as many Nodes as it may, and then the repair of `n` has failed, after a restart.
-    let after_failure = |reason, is_acknowledged: bool| {
+    let after_failure = |reason, is_acknowledged: bool, fault_began| {
         let mut bench = Bench::after("ux", "answer=Failed 1 beat task=Done");
         let (deleting, now) = (bench.repair().clone(), at(0) + bench.now);
         for name in ["a", "b"] {
@@ -103,15 +103,18 @@ fn the_limit_on_deletions_is_not_mixed_up_with_that_of_one_node() {
         let mut failed = deleting;
         failed.status.attempts.truncate(1);
         (failed.status.phase, failed.status.reason) = (crate::api::Phase::Failed, reason);
+        failed.status.completion_time = Some(now);
         failed.status.at_deletion_limit = reason == RepairReason::LimitReached;
         failed.status.acknowledged_time = is_acknowledged.then(|| now + seconds(1));
         bench.repairs.store(failed, RepairArrival::Watch, bench.now);
         let (action, once) = (&bench.policies["p"].actions[0], serde_json::from_value(json!({"count": 1})).unwrap());
-        let history = ActionHistory::of(&bench.repairs, &bench.node, "p", "act");
+        let history =
+            ActionHistory::of(&bench.repairs, &bench.node, "p", "act").before_this_fault(now + seconds(fault_began));
         (bench.repairs.deletion_limit("p", action, now).is_some(), history.at_limit_until(&once, false, now).is_some())
     };
-    assert_eq!(after_failure(RepairReason::LimitReached, false), (true, false), "it can start again later");
-    assert_eq!(after_failure(RepairReason::LimitReached, true), (false, false));
-    assert_eq!(after_failure(RepairReason::DrainTimedOut, false), (true, true));
-    assert_eq!(after_failure(RepairReason::DrainTimedOut, true), (true, false), "that ack allows no deletion");
+    assert_eq!(after_failure(RepairReason::LimitReached, false, 0), (true, false), "it can start again later");
+    assert_eq!(after_failure(RepairReason::LimitReached, false, 9), (true, true), "for a new fault it counts");
+    assert_eq!(after_failure(RepairReason::LimitReached, true, 0), (false, false));
+    assert_eq!(after_failure(RepairReason::DrainTimedOut, false, 0), (true, true));
+    assert_eq!(after_failure(RepairReason::DrainTimedOut, true, 0), (true, false), "that ack allows no deletion");
 }

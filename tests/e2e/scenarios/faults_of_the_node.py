@@ -20,7 +20,9 @@ def offers_a_gpu(node: Object) -> bool:
 
 def runtime_cured_by_restart(cluster: Cluster) -> None:
     # A frozen runtime also upsets the kubelet, and verification has to see these two healthy again.
-    cluster.configure(recipes=recipe("hung-runtime", for_seconds=60), catalogue={"slow-pleg": True, "restart-loops": True})
+    cluster.configure(
+        recipes=recipe("hung-runtime", for_seconds=60), catalogue={"slow-pleg": True, "restart-loops": True}
+    )
     machine = cluster.follower()
     pod, fault_at = cluster.web_pod(machine), time.monotonic()
     freeze_runtime(machine)

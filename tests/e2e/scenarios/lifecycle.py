@@ -47,7 +47,11 @@ def upgrade_from_a_release_during_a_repair(cluster: Cluster) -> None:
 
 def upgrade_with_a_dead_node(cluster: Cluster) -> None:
     def upgraded() -> set[Machine]:
-        return {machine for machine, pod in agents(cluster).items() if "--log-level=debug" in pod["spec"]["containers"][0]["args"]}
+        return {
+            machine
+            for machine, pod in agents(cluster).items()
+            if "--log-level=debug" in pod["spec"]["containers"][0]["args"]
+        }
 
     dead = cluster.leader()
     dead.cut_power()
@@ -74,7 +78,10 @@ def uninstall(cluster: Cluster) -> None:
         check_equal(node["spec"], {}, f"the spec of {name(node)}")
         check_equal(sorted(it["type"] for it in node["status"]["conditions"]), KUBELETS_CONDITIONS, "its conditions")
         written = json.dumps([node["metadata"]["labels"], node["metadata"]["annotations"]])
-        check(not any(word in written for word in ("nodepulse", "karpenter", "autoscaler")), f"nothing is left in {written}")
+        check(
+            not any(word in written for word in ("nodepulse", "karpenter", "autoscaler")),
+            f"nothing is left in {written}",
+        )
     kinds = kubectl("api-resources", "--verbs=list", "--output=name").split()
     ours = [",".join(kinds), "--all-namespaces", "--selector=app.kubernetes.io/name=nodepulse"]
     wait_for("no object of the chart is left", lambda: not list_objects(*ours))

@@ -11,7 +11,8 @@ Helm, Flux and Argo CD tell a chart which kinds the cluster serves. `helm templa
 
 {{/*
 A Job that runs nodepulse once, with rights that last as long as it does. Extras: "hook" and "args"; and optionally
-"rights", "retries", "configMap" to mount at /input, and "placement", which replaces values of the controller's.
+"rights", "retries", "finalExitCodes" after which it is not tried again, "configMap" to mount at /input, and "placement",
+which replaces values of the controller's. Any other end of its Pod is tried again, as when a repair reboots its node.
 */}}
 {{- define "nodepulse.hookJob" -}}
 {{- if include "nodepulse.runsHooks" .root }}
@@ -36,6 +37,10 @@ kind: Job
 metadata: {{- include "nodepulse.metadata" (merge (dict "showsLog" true) $this) | nindent 2 }}
 spec:
   backoffLimit: {{ ternary .retries 3 (hasKey . "retries") }}
+  {{- with .finalExitCodes }}
+  podFailurePolicy:
+    rules: [{action: FailJob, onExitCodes: {operator: In, values: {{ toJson . }}}}]
+  {{- end }}
   template:
     metadata: {{- include "nodepulse.podMetadata" $this | nindent 6 }}
     spec:

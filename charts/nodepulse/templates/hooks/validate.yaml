@@ -5,7 +5,7 @@ Helm 4 keeps for a release that Helm 3 installed, the server drops a misspelt fi
 {{- if include "nodepulse.isOn" (list .Values.validatePolicies) }}
 {{- with include "nodepulse.policyManifests" $ | trim }}
 {{- include "nodepulse.hookJob" (dict
-  "root" $ "component" "validate" "hook" "pre-install,pre-upgrade" "retries" 0
+  "root" $ "component" "validate" "hook" "pre-install,pre-upgrade" "finalExitCodes" (list 1 2)
   "configMap" (dict "policies.yaml" .) "args" (list "validate" "--filename=/input/policies.yaml")) }}
 {{- end }}
 {{- end }}
