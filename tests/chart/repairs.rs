@@ -108,8 +108,9 @@ fn the_defaults_of_release_0_1_can_be_reused() {
                 let flags = [
                     "--kube-version=1.30.0",
                     ON_A_CLUSTER,
-                    // The one default that has changed since, as the changelog says.
-                    "--set=image.repository=r,catalogue.dns=true,controller.resources.limits.memory=512Mi",
+                    "--set=image.repository=r,catalogue.dns=true",
+                    // The defaults that have changed since, as the changelog says.
+                    "--set=controller.resources.limits.memory=512Mi,agent.maxUnavailable=34%",
                     "--set",
                     values,
                 ];

@@ -25,12 +25,16 @@ def upgrade_from_a_release_during_a_repair(cluster: Cluster) -> None:
     release.upgrade({}, release.released(), hooks=True)
     cluster.await_policies()
     machine = cluster.follower()
-    ask_for_reboot(machine)
-    release.upgrade({"recipes": recipe(RECIPE, release.released())}, release.released())
     # The machine stays off until the new controller leads, which then has to finish what the old one began.
     machine.switch_off_at_next_reboot(True)
-    repair = cluster.await_message(machine, "reboot is under way")
-    check_equal(attempts(repair), ["drain Completed", "reboot"], "the attempts of the release")
+    ask_for_reboot(machine)
+    release.upgrade({"recipes": recipe(RECIPE, release.released())}, release.released())
+
+    def rebooting() -> Object | None:
+        repair = cluster.repair_of(machine)
+        return repair if repair and attempts(repair) == ["drain Completed", "reboot"] else None
+
+    repair = wait_for("the release has ordered the reboot", rebooting)
 
     release.upgrade({"recipes": recipe(RECIPE)}, hooks=True)
     release.await_rollout("deployment/nodepulse-controller")
