@@ -10,7 +10,7 @@ use super::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, Step
 use super::permit::{Veto, entry, has_effects, permit};
 use super::replacement::{await_replacement, joined_since};
 use super::state::{RepairState, Transition, next_step};
-use super::status::{NodeOutcome, apply, end_attempt_by_deletion, release};
+use super::status::{NodeOutcome, apply, end_attempt_by_deletion, note_late_answer, release};
 use super::task::{StepTask, next_task};
 use super::verify::{Standard, Verification, likely_fault_left, new_problem, symptoms, verify};
 use super::wait::Wait;
@@ -54,6 +54,9 @@ pub fn decide(
     }
     for (index, attempt) in status.attempts.iter_mut().enumerate() {
         attempt.has_object &= !reports.task(index + 1, TaskKind::DeleteObject).is_some_and(StepReport::is_final);
+    }
+    if let Some(state) = found {
+        note_late_answer(&mut status, repair, state.node);
     }
     let is_acknowledged = repair.has_ack || found.is_some_and(|state| has_new_ack(state.node, &status));
     let (transition, outcome) = match state {

@@ -140,6 +140,20 @@ pub fn end_attempt_by_deletion(status: &mut RepairStatus, now: Timestamp) {
     }
 }
 
+/// Rule 6: limits count what happened. A watch that lags can hide that an agent has taken an attempt up, until after the
+/// attempt was given up as skipped.
+pub fn note_late_answer(status: &mut RepairStatus, repair: &Repair, node: &NodeSnapshot) {
+    for (attempt, number) in status.attempts.iter_mut().zip(1..) {
+        if attempt.result == Some(AttemptResult::Skipped)
+            && let Some(answer) = node.repair_record().and_then(|record| record.answer)
+            && answer.is_about(&repair.uid, number)
+            && matches!(answer.result, Some(AttemptResult::Completed | AttemptResult::Failed))
+        {
+            (attempt.result, attempt.output) = (answer.result, one_line(&answer.output, DETAIL_LIMIT));
+        }
+    }
+}
+
 /// Sets the result of the latest attempt, whether or not it has one.
 fn set_result(status: &mut RepairStatus, result: AttemptResult, output: &str, now: Timestamp) {
     if let Some(attempt) = status.attempts.last_mut() {

@@ -240,6 +240,7 @@ fn rule_6_a_fault_resumes_only_among_the_steps_that_it_was_tried_with() {
             &"task=Refused 100 task=Done C=False 30 beat C=True start ".repeat(2),
             "StepRunning 1:open",
         ),
+        ("unless it turns out that somebody did", "ux", "100 answer=Completed", "StepNotPossible! 1:Completed"),
         ("edited ones", "ux", &format!("{cured} steps=Ux C=True start"), "StepRunning 1:open"),
     ]);
 }
