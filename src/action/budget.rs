@@ -227,7 +227,8 @@ impl BudgetState {
         let by_a_repair = input.repairs.last_eviction(&policy.name).map(|(time, _)| *time);
         let confirmed = input.history.last_eviction(&policy.name).max(by_a_repair);
         // What an earlier leader has started is known only by its stored time. That leader's clock may have been ahead.
-        let stored = [input.repairs.last_stored_eviction(&policy.name), input.history.last_eviction_time(&policy.name)];
+        let stored =
+            [input.repairs.last_stored_eviction(&policy.name), input.history.stored_eviction_time(&policy.name)];
         let is_stored_recently = (stored.into_iter().flatten())
             .any(|time| (input.wall_clock - time).abs() < TimeDelta::seconds(interval_seconds.into()));
         let evicted_recently = [0, 1].map(|skipped| {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::SubsecRound;
+
 use super::apply::keeps_cordon;
 use super::change_log::ChangeLog;
 use super::effect::{Presence, effects_of, presence};
@@ -200,7 +202,7 @@ pub struct PolicyHistory {
     changed: BTreeMap<String, Duration>,
     last_eviction: BTreeMap<String, Duration>,
     /// The same by the wall clock, which the policy's status keeps for the controllers that come later.
-    last_eviction_time: BTreeMap<String, Timestamp>,
+    stored_eviction_time: BTreeMap<String, Timestamp>,
 }
 
 impl PolicyHistory {
@@ -212,7 +214,7 @@ impl PolicyHistory {
         for times in [&mut self.changed, &mut self.last_eviction] {
             times.retain(|_, time| now.saturating_sub(*time) < Self::KEPT);
         }
-        self.last_eviction_time.retain(|name, _| after.contains_key(name));
+        self.stored_eviction_time.retain(|name, _| after.contains_key(name));
         for name in before.keys().chain(after.keys()) {
             if before.get(name).map(|policy| &policy.uid) != after.get(name).map(|policy| &policy.uid) {
                 self.changed.insert(name.clone(), now);
@@ -220,11 +222,21 @@ impl PolicyHistory {
         }
     }
 
-    /// An eviction counts as started when it is first seen, so a standby knows of the leader's too.
-    pub fn observe_node(&mut self, before: Option<&NodeSnapshot>, node: &NodeSnapshot, now: Duration) {
+    /// An eviction counts as started when it is first seen, so a standby knows of the leader's too. One that was there
+    /// before its Node was first seen may be of any age, so its time is not stored.
+    pub fn observe_node(
+        &mut self,
+        before: Option<&NodeSnapshot>,
+        node: &NodeSnapshot,
+        now: Duration,
+        wall_clock: Timestamp,
+    ) {
         let empty = ActionRecord::default();
         for policy in node.action_record().new_evictions(before.map_or(&empty, NodeSnapshot::action_record)) {
             self.evicted(policy, now);
+            if before.is_some() {
+                self.store_eviction_time(policy, wall_clock.trunc_subsecs(0));
+            }
         }
     }
 
@@ -233,13 +245,13 @@ impl PolicyHistory {
         *last = time.max(*last);
     }
 
-    pub fn note_eviction_time(&mut self, policy: &str, time: Timestamp) {
-        let last = self.last_eviction_time.entry(policy.to_owned()).or_insert(time);
+    pub fn store_eviction_time(&mut self, policy: &str, time: Timestamp) {
+        let last = self.stored_eviction_time.entry(policy.to_owned()).or_insert(time);
         *last = time.max(*last);
     }
 
-    pub fn last_eviction_time(&self, policy: &str) -> Option<Timestamp> {
-        self.last_eviction_time.get(policy).copied()
+    pub fn stored_eviction_time(&self, policy: &str) -> Option<Timestamp> {
+        self.stored_eviction_time.get(policy).copied()
     }
 
     pub(super) fn changed(&self, policy: &str) -> Duration {

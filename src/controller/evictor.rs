@@ -94,14 +94,14 @@ impl<A: KubeApi> Evictor<A> {
             let mut pods = self.api.pods_on(&order.node, is_consistent).await?;
             history.mark_replacements(&mut pods);
             remaining = triage(pods, order, &found, elapsed, self.api.wall_clock());
-            if is_consistent || !remaining.may_be_last_round() {
+            if is_consistent || !remaining.has_only_dry_runs_left() {
                 break;
             }
         }
         // A dry run uses up none of a budget's allowance, so each of several Pods could pass on the same one.
         let dry_runs: Vec<_> = remaining.to_evict.iter().filter(|pod| pod.came_back).cloned().collect();
         if dry_runs.len() > 1
-            && let Some(budget) = self.api.budget_against(&dry_runs).await?
+            && let Some(budget) = self.api.blocking_disruption_budget(&dry_runs).await?
         {
             let cause =
                 format!("they came back, and the disruption budget {budget} does not let them all end together");

@@ -38,7 +38,7 @@ pub trait KubeApi: Clone + 'static {
     /// A dry run is refused whenever the eviction would be, and leaves the Pod alone.
     async fn evict(&self, pod: &DrainPod, grace_period_seconds: Option<u32>, dry_run: bool) -> Result<(), CallError>;
     /// The name of a PodDisruptionBudget that does not allow the eviction of all these Pods at once.
-    async fn budget_against(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError>;
+    async fn blocking_disruption_budget(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError>;
     /// Whether RBAC allows evictions in the namespace. True if the server does not say.
     async fn may_evict_in(&self, namespace: &str) -> bool;
 

@@ -157,7 +157,7 @@ impl KubeApi for LiveApi {
         .map(|IgnoredAny| ())
     }
 
-    async fn budget_against(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError> {
+    async fn blocking_disruption_budget(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError> {
         for namespace in pods.iter().map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
             let api = Api::<PodDisruptionBudget>::namespaced(self.client.clone(), namespace);
             for budget in call(api.list(&ListParams::default())).await? {

@@ -236,9 +236,9 @@ impl KubeApi for MemoryApi {
         self.call(move |server| server.evict(&uid, grace_period_seconds, dry_run)).await
     }
 
-    async fn budget_against(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError> {
+    async fn blocking_disruption_budget(&self, pods: &[DrainPod]) -> Result<Option<String>, CallError> {
         let pods = pods.to_vec();
-        self.call(move |server| Ok(server.pods.budget_against(&pods))).await
+        self.call(move |server| Ok(server.pods.blocking_disruption_budget(&pods))).await
     }
 
     /// No admission webhook answers 403 here.

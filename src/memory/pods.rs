@@ -55,7 +55,7 @@ impl PodStore {
     }
 
     /// The workload whose PodDisruptionBudget does not allow the eviction of all these Pods at once.
-    pub fn budget_against(&self, pods: &[DrainPod]) -> Option<String> {
+    pub fn blocking_disruption_budget(&self, pods: &[DrainPod]) -> Option<String> {
         let is_broken = |(workload, least): &(&String, &usize)| {
             let is_its = |pod: &DrainPod| pod.controller_uid.as_ref() == Some(workload);
             let available = self.all.iter().filter(|other| is_its(&other.pod) && other.is_running()).count();
@@ -67,6 +67,6 @@ impl PodStore {
 
     /// Whether the Pod's PodDisruptionBudget allows no eviction.
     pub fn is_protected(&self, pod: &MemoryPod) -> bool {
-        pod.is_running() && self.budget_against(std::slice::from_ref(&pod.pod)).is_some()
+        pod.is_running() && self.blocking_disruption_budget(std::slice::from_ref(&pod.pod)).is_some()
     }
 }

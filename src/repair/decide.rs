@@ -12,7 +12,7 @@ use super::replacement::{await_replacement, joined_since};
 use super::state::{RepairState, Transition, next_step};
 use super::status::{NodeOutcome, apply, end_attempt_by_deletion, note_late_answer, release};
 use super::task::{StepTask, next_task};
-use super::verify::{Standard, Verification, likely_fault_left, new_problem, symptoms, verify};
+use super::verify::{Standard, Verification, new_problem, possible_fault_left, symptoms, verify};
 use super::wait::Wait;
 use crate::action::repairs::history::{ActionHistory, has_new_ack};
 use crate::action::{
@@ -201,10 +201,11 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
         Verification::Sick(cause) if is_completed && !context.is_overdue(step.timeout()) => {
             return Transition::Wait(Wait::Recovery(cause));
         }
-        Verification::Sick(cause) => match await_more_than_a_blip(context, step).filter(|_| is_completed) {
+        Verification::Sick(cause) if is_completed => match await_more_than_a_blip(context, &symptoms(context), step) {
             Some(wait) => return wait,
             None => cause,
         },
+        Verification::Sick(cause) => cause,
         Verification::Relapsed => "the trigger has turned true again".into(),
     };
     // The remediator is told to stop before anything else is tried.
@@ -226,8 +227,9 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
 fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
     let kind = attempt.kind.as_str();
     let has_failed_to_run = attempt.result == Some(AttemptResult::Failed) && !attempt.may_have_run();
-    if let Some(type_) = likely_fault_left(context) {
-        let message = format!("the trigger is false, although {type_} has not changed: no further step follows");
+    if let Some(type_) = possible_fault_left(context) {
+        let message =
+            format!("the trigger is false, so no further step follows, but {type_} is unchanged and may be the fault");
         Transition::Cancel(RepairReason::NotSick, message)
     } else if has_failed_to_run && context.repair.status.last_change().is_none() {
         // Rule 2. Nothing was done to the node, and its drain may only be hiding the fault.

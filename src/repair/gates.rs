@@ -9,7 +9,7 @@ use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
 use crate::api::{AttemptResult, RepairAttempt, RepairReason, RepairStep, StepKind};
-use crate::snapshot::RepairRight;
+use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -136,7 +136,7 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     let is_reported = symptoms.iter().any(|found| earlier.is_none_or(|(_, earlier)| earlier.is_written_since(found)));
     // Nobody writes anything about a node that is unreachable, and that it stays so is the verdict.
     if is_reported || context.state.node.is_unreachable() {
-        return await_more_than_a_blip(context, cure);
+        return await_more_than_a_blip(context, &symptoms, cure);
     } else if let Some(found) = symptoms.first() {
         let cause = format!("{} has not been reported since the last step", found.type_);
         return Some(context.wait_for_evidence(&cause, cure.timeout()));
@@ -154,10 +154,14 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
 
 /// Rule 1: a node that has fallen sick only after its cure gets `verifySeconds` to recover. The fault itself gets that
 /// time once, since its return is evidence. Anything else has to last, and is left to a person if it keeps coming and going.
-pub fn await_more_than_a_blip(context: &mut RepairContext, step: &RepairStep) -> Option<Transition> {
+pub fn await_more_than_a_blip(
+    context: &mut RepairContext,
+    symptoms: &[&Condition],
+    step: &RepairStep,
+) -> Option<Transition> {
     let (NodeState { node, history }, spec) = (context.state, &context.repair.spec);
     let cured = context.input.repairs.last_step_ended(node, &spec.policy_name, &spec.action_name)?;
-    let since = symptoms(context).iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
+    let since = symptoms.iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
     let (first, grace) = (*context.timers.current.first_sick.get_or_insert(since), context.permit.spec.verify_for());
     let since = if matches!(context.fault(), Trigger::Holds { .. }) { first.min(since) } else { since };
     if since <= cured || context.has_come(since + grace) {

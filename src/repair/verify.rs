@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::context::RepairContext;
 use super::memory::{HealthTimers, Heartbeats};
 use super::wait::Wait;
-use crate::action::{TermMeaning, Trigger, meaning, terms_to_cure};
-use crate::api::{ConditionStatus, Severity, StepKind};
+use crate::action::{TermMeaning, Trigger, meaning};
+use crate::api::{Severity, StepKind};
 use crate::condition::assess::Health;
 use crate::condition::ownership::{Owners, owners};
 use crate::policy::Policies;
@@ -98,19 +98,12 @@ pub fn symptoms<'a>(context: &RepairContext<'a>) -> Vec<&'a Condition> {
     uncured.map(|(_, found)| found).chain(types.filter_map(|type_| state.node.condition(type_))).collect()
 }
 
-/// Another tool's condition that is still True, if the trigger has cleared only by one that was to be False. By
-/// convention the first was the fault and the second a precondition, so the node is not known to be cured.
-pub fn likely_fault_left<'a>(context: &RepairContext<'a>) -> Option<&'a str> {
+/// Another tool's condition that still holds, although the trigger has cleared. Only that tool knows whether it is the
+/// fault or a precondition, so the node is not known to be cured.
+pub fn possible_fault_left<'a>(context: &RepairContext<'a>) -> Option<&'a str> {
     let RepairContext { input, state, permit, .. } = context;
-    let left = input.uncured(state, permit.policy, permit.action);
-    let mut asking_true = terms_to_cure(&permit.action.when, input.policies, state.node).filter(|term| {
-        term.status != ConditionStatus::False && meaning(input.policies, state.node, term) == TermMeaning::Foreign
-    });
-    let first = asking_true.next()?;
-    std::iter::once(first)
-        .chain(asking_true)
-        .all(|term| left.iter().any(|(it, _)| *it == term))
-        .then_some(first.type_.as_str())
+    let mut left = input.uncured(state, permit.policy, permit.action).into_iter().map(|(term, _)| term);
+    left.find(|term| meaning(input.policies, state.node, term) == TermMeaning::Foreign).map(|term| term.type_.as_str())
 }
 
 pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {

@@ -34,6 +34,7 @@ pub struct Scheduler {
     /// Task IDs by policy name and probe name. An ID is never reused, so the last report of a stopped task is ignored.
     task_ids: BTreeMap<String, BTreeMap<String, u64>>,
     last_task_id: u64,
+    is_recovery_awaited: bool,
     /// By policy name.
     evaluation_queues: BTreeMap<String, EvaluationQueue>,
     capacity: NodeCapacity,
@@ -56,6 +57,7 @@ impl Scheduler {
             probes: HashMap::new(),
             task_ids: BTreeMap::new(),
             last_task_id: 0,
+            is_recovery_awaited: false,
             evaluation_queues: BTreeMap::new(),
             capacity: NodeCapacity::default(),
             sender,
@@ -100,7 +102,11 @@ impl Scheduler {
 
     /// While a repair waits for the node to recover, the probes that keep it waiting also run between their periods.
     /// Call it again whenever a verdict has changed.
-    pub fn await_recovery(&self, is_awaited: bool) {
+    pub fn await_recovery(&mut self, is_awaited: bool) {
+        let was_awaited = std::mem::replace(&mut self.is_recovery_awaited, is_awaited);
+        if !was_awaited && !is_awaited {
+            return;
+        }
         for scheduled in self.probes.values() {
             let is_wanted = is_awaited && scheduled.could_recover_early();
             scheduled.runs_early.send_if_modified(|runs_early| std::mem::replace(runs_early, is_wanted) != is_wanted);

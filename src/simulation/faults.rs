@@ -190,7 +190,9 @@ impl Simulation {
     /// An agent that has seen nothing later than a snapshot cannot tell when that is restored.
     fn await_heartbeats_after(&mut self, version: &str) {
         let is_from_before = |node: &NodeSnapshot| is_older(&node.resource_version, version);
+        let deadline = self.network.now() + Duration::from_secs(3600);
         while self.network.server().stored.nodes.values().any(is_from_before) {
+            assert!(self.network.now() < deadline, "an agent has sent no heartbeat for an hour");
             (0..20).for_each(|_| self.step());
         }
     }

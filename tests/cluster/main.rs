@@ -16,6 +16,7 @@ mod crd;
 mod drain;
 mod drain_load;
 mod etcd_restore;
+mod gitops;
 mod install;
 mod karpenter;
 mod keep_cordon;

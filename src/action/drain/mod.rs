@@ -198,11 +198,11 @@ impl RemainingPods {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.to_evict.is_empty() && self.may_be_last_round()
+        self.to_evict.is_empty() && self.has_only_dry_runs_left()
     }
 
     /// Whether nothing but dry runs stand between this round and the end of the drain.
-    pub fn may_be_last_round(&self) -> bool {
+    pub fn has_only_dry_runs_left(&self) -> bool {
         let are_dry_runs = self.to_evict.iter().all(|pod| pod.came_back);
         are_dry_runs && self.blocked.is_empty() && self.stopping.is_empty() && self.detaching.is_empty()
     }

@@ -200,7 +200,7 @@ impl Sim {
         let known = known.entry(Text::clone(&view.name)).or_default();
         known.observed.observe(before.as_ref(), &view, *now);
         known.observed.follow_policies(policies, &view, *now);
-        history.observe_node(before.as_ref(), &view, *now);
+        history.observe_node(before.as_ref(), &view, *now, at(now.as_secs().cast_signed()));
         self.planner.node_changed(
             &view.name,
             before.is_some_and(|before| before.differs_only_by_heartbeat(&view)),

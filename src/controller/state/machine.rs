@@ -6,8 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::SubsecRound;
-
 use super::counts::FleetCounts;
 use super::gate::{GateAt, WriteGate, WritePurpose};
 use super::interface::{ControllerCommand, Moment, RepairWrite};
@@ -140,7 +138,7 @@ impl ControllerState {
         let ClusterView { policies, history, nodes, counts, clock, .. } = &mut self.cluster;
         if let Change::Listed(objects) = change {
             for object in objects {
-                object.last_eviction_time().inspect(|time| history.note_eviction_time(object.name(), *time));
+                object.last_eviction_time().inspect(|time| history.store_eviction_time(object.name(), *time));
             }
         }
         let Some(before) = policies.apply(change) else { return };
@@ -289,10 +287,7 @@ impl ControllerState {
         let (policies, observed) = (policies.or_none(), clock.stamp(now.monotonic));
         let (before, cached) = nodes.replace(node, policies, observed);
         let (before, node) = (before.as_ref(), &cached.node);
-        history.observe_node(before, node, observed);
-        for policy in before.into_iter().flat_map(|before| node.action_record().new_evictions(before.action_record())) {
-            history.note_eviction_time(policy, now.wall_clock.trunc_subsecs(0));
-        }
+        history.observe_node(before, node, observed, now.wall_clock);
         if before.is_none_or(|before| !before.says_the_same_as(node)) {
             counts.node_changed(policies, before, Some(node));
         }

@@ -76,7 +76,7 @@ impl ControllerState {
             actions: self.summaries.get(policy)?,
             types_on_nodes: self.cluster.counts.types_on_nodes(),
             repair_watch_failure: self.repair_watch_failure.as_deref(),
-            last_eviction_time: self.cluster.history.last_eviction_time(policy),
+            last_eviction_time: self.cluster.history.stored_eviction_time(policy),
             node: &|name| self.node(name),
             stored,
             refresh_readings,

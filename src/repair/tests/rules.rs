@@ -210,8 +210,13 @@ fn rule_5_among_other_tools_conditions_any_may_be_the_fault() {
         bench.play(&format!("resume 1 beat start answer=Completed {script}"));
         bench.summary()
     };
-    assert_eq!(play("False", "X=False 30 beat"), "Verified 1:Completed");
-    assert_eq!(play("False", "Y=True 30 beat"), "NotSick 1:Completed", "neither a success nor a deletion");
+    assert_eq!(play("False", "X=False Y=True 30 beat"), "Verified 1:Completed");
+    assert_eq!(play("True", "X=False Y=False 30 beat"), "Verified 1:Completed");
+    for (second, only_one_ends) in [("False", "X=False"), ("False", "Y=True"), ("True", "X=False"), ("True", "Y=False")]
+    {
+        let summary = play(second, &format!("{only_one_ends} 30 beat"));
+        assert_eq!(summary, "NotSick 1:Completed", "neither a success nor a deletion, after {only_one_ends}");
+    }
     assert_eq!(play("True", "100 beat X=False drain=Drained 30 beat"), "NotSick 1:Completed 2:Completed");
 }
 
