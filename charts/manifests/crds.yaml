@@ -398,7 +398,7 @@ spec:
                                     type: boolean
                                 type: object
                               drain:
-                                description: "The controller cordons the node and evicts its Pods. A drain is no cure: the next step always follows. Needs the chart value controller.allowEviction."
+                                description: "The controller cordons the node and evicts its Pods. A drain is no cure: the next step follows even if the trigger has cleared, unless it is a remediation or deleteNode. Needs the chart value controller.allowEviction."
                                 properties:
                                   deleteEmptyDirData:
                                     description: >-
@@ -2410,7 +2410,7 @@ spec:
                           type: boolean
                       type: object
                     drain:
-                      description: "The controller cordons the node and evicts its Pods. A drain is no cure: the next step always follows. Needs the chart value controller.allowEviction."
+                      description: "The controller cordons the node and evicts its Pods. A drain is no cure: the next step follows even if the trigger has cleared, unless it is a remediation or deleteNode. Needs the chart value controller.allowEviction."
                       properties:
                         deleteEmptyDirData:
                           description: >-

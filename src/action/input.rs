@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::observed::{NodeHistory, PolicyHistory};
 use super::repairs::RepairCache;
 use super::trigger::{self, SilencedTerm, TermMatch, Trigger, TriggerInput};
-use crate::api::{ActionSpec, Amount};
+use crate::api::{ActionSpec, Amount, Term};
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{ActionRecord, NodeSnapshot};
 use crate::time::{Timestamp, seconds};
@@ -136,6 +136,19 @@ impl PlanInput<'_> {
         holding
             .retain(|(term, _)| trigger::terms_to_cure(&action.when, self.policies, state.node).any(|it| it == *term));
         holding
+    }
+
+    /// As [`Self::uncured`], but with the terms of which nothing is known.
+    pub fn not_cleared<'a>(
+        &'a self,
+        state: &'a NodeState,
+        policy: &'a Policy,
+        action: &'a ActionSpec,
+    ) -> Vec<&'a Term> {
+        trigger::not_cleared(
+            &action.when,
+            &TriggerInput { verifies: true, ..self.trigger_input(state, policy, action) },
+        )
     }
 
     /// Whether notices are all that is left to cure. `None` if nothing is.

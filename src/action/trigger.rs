@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::observed::NodeHistory;
 use crate::api::annotations::ACK;
 use crate::api::{ConditionStatus, Severity, Term, When, is_reserved};
-use crate::condition::assess::Health;
 use crate::policy::{Policies, silence};
 use crate::snapshot::{AppliedAction, Condition, NodeSnapshot};
 use crate::text::{DETAIL_LIMIT, one_line};
@@ -67,12 +66,11 @@ pub enum TermMeaning {
 
 pub fn meaning(policies: &Policies, node: &NodeSnapshot, term: &Term) -> TermMeaning {
     let owner = node.condition_record().owner_of(&term.type_).and_then(|policy| policies.get(policy));
-    match (owner.and_then(|policy| policy.condition(&term.type_)), term.status) {
-        (Some(spec), status) if Health::of(status, spec.true_when) == Health::Healthy => TermMeaning::Healthy,
-        (Some(spec), _) if spec.severity == Severity::Notice => TermMeaning::Notice,
-        (None, ConditionStatus::True) if term.type_ == "Ready" => TermMeaning::Healthy,
-        (None, ConditionStatus::False) if term.type_ != "Ready" && is_reserved(&term.type_) => TermMeaning::Healthy,
-        (None, _) if !is_reserved(&term.type_) => TermMeaning::Foreign,
+    let declared = owner.and_then(|policy| policy.condition(&term.type_));
+    match declared {
+        _ if term.asks_for_health(declared) => TermMeaning::Healthy,
+        Some(spec) if spec.severity == Severity::Notice => TermMeaning::Notice,
+        None if !is_reserved(&term.type_) => TermMeaning::Foreign,
         _ => TermMeaning::Fault,
     }
 }
@@ -171,6 +169,11 @@ pub type TermMatch<'a> = (&'a Term, &'a Condition);
 pub fn holding<'a>(when: &'a When, node: &'a NodeSnapshot, input: &TriggerInput) -> Vec<TermMatch<'a>> {
     let holds = |term: &&Term| matches!(term_trigger(when, term, input), Trigger::Holds { .. });
     when.terms().filter(holds).filter_map(|term| Some((term, node.condition(&term.type_)?))).collect()
+}
+
+/// The terms to cure that are not known to be false.
+pub fn not_cleared<'a>(when: &'a When, input: &TriggerInput<'a>) -> Vec<&'a Term> {
+    judged_terms(when, input).filter(|term| !matches!(term_trigger(when, term, input), Trigger::Clear { .. })).collect()
 }
 
 /// The terms that may hold, as far as the Node alone tells. It does not tell how often a condition has changed.

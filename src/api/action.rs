@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::condition::ConditionStatus;
+use super::condition::{ConditionSpec, ConditionStatus, TrueWhen, is_reserved};
 use super::drain::DrainSpec;
 use super::repair::RepairSpec;
 use super::schema::{DNS_LABEL, QUALIFIED_NAME, rule};
@@ -181,6 +181,16 @@ pub struct Term {
 }
 
 impl Term {
+    /// Whether the status that it asks for is known to be the healthy one. `declared` is the condition, if a policy has it.
+    pub fn asks_for_health(&self, declared: Option<&ConditionSpec>) -> bool {
+        let is_true_when_healthy = match declared {
+            Some(spec) => spec.true_when == TrueWhen::Passing,
+            None if is_reserved(&self.type_) => self.type_ == "Ready",
+            None => return false,
+        };
+        self.status == if is_true_when_healthy { ConditionStatus::True } else { ConditionStatus::False }
+    }
+
     /// Whether a condition with this status and reason is what the term asks for.
     pub fn accepts(&self, status: ConditionStatus, reason: &str) -> bool {
         status == self.status && (self.reasons.is_empty() || self.reasons.iter().any(|wanted| wanted == reason))

@@ -59,8 +59,8 @@ pub struct RepairStep {
     pub restart_unit: Option<RestartUnitStep>,
     /// The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and agent.allowExec.
     pub exec: Option<ExecStep>,
-    /// The controller cordons the node and evicts its Pods. A drain is no cure: the next step always follows. Needs the
-    /// chart value controller.allowEviction.
+    /// The controller cordons the node and evicts its Pods. A drain is no cure: the next step follows even if the
+    /// trigger has cleared, unless it is a remediation or deleteNode. Needs the chart value controller.allowEviction.
     pub drain: Option<DrainStep>,
     /// The agent reboots the node through logind. Needs the chart value agent.allowRepair=[Reboot].
     pub reboot: Option<RebootStep>,

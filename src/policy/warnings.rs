@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::literals::literal_warnings;
 use super::problem::Problem;
-use crate::api::{PolicySpec, ProbeSpec};
+use crate::api::{PolicySpec, ProbeSpec, Term, When};
 
 /// The warnings that `validate` prints and the policy's status shows.
 pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
@@ -14,7 +14,20 @@ pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
             |warning: Problem| Problem::new(&format!("spec.probes[{index}].{}", warning.path), warning.message);
         warnings.extend(probe_warnings(probe).into_iter().map(with_full_path));
     }
+    for (index, action) in spec.actions.iter().enumerate() {
+        if action.repair.is_some() && holds_on_a_healthy_node(&action.when, spec) {
+            let message = "holds on a healthy node, which would then be repaired: check the status of each term";
+            warnings.push(Problem::new(&format!("spec.actions[{index}].when"), message));
+        }
+    }
     warnings
+}
+
+fn holds_on_a_healthy_node(when: &When, spec: &PolicySpec) -> bool {
+    let holds = |term: &Term| {
+        term.min_transitions.is_none() && term.asks_for_health(spec.conditions.iter().find(|it| it.type_ == term.type_))
+    };
+    if when.all_of.is_empty() { when.any_of.iter().any(holds) } else { when.all_of.iter().all(holds) }
 }
 
 /// Paths are relative to the probe, as in `file.path`.

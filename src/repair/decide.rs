@@ -228,8 +228,7 @@ fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
     let kind = attempt.kind.as_str();
     let has_failed_to_run = attempt.result == Some(AttemptResult::Failed) && !attempt.may_have_run();
     if let Some(type_) = possible_fault_left(context) {
-        let message =
-            format!("the trigger is false, so no further step follows, but {type_} is unchanged and may be the fault");
+        let message = format!("the trigger is false, so no further step follows, but {type_} has not cleared");
         Transition::Cancel(RepairReason::NotSick, message)
     } else if has_failed_to_run && context.repair.status.last_change().is_none() {
         // Rule 2. Nothing was done to the node, and its drain may only be hiding the fault.
@@ -242,14 +241,18 @@ fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
 }
 
 /// Rule 4: a failed repair gives its node back once that is healthy. A fault that has come back after cures as often as
-/// the limit allows is known to come and go, so there health shows nothing.
+/// the limit allows is known to come and go, so that node stays out until the limit would allow another repair.
 fn recover(context: &mut RepairContext) -> Transition {
     let Repair { spec, status, created, .. } = context.repair;
     let history = ActionHistory::of(context.input.repairs, context.state.node, &spec.policy_name, &spec.action_name);
+    let (limit, wall_clock) = (&context.permit.spec.limit, context.input.wall_clock);
+    let until_there_is_room =
+        history.at_limit_until(limit, false, wall_clock).and_then(|it| (it - wall_clock).to_std().ok());
     let keeps_returning = status.reason == RepairReason::LimitReached
         && !status.at_deletion_limit
         && !status.planned
-        && history.has_tried_a_cure(&context.permit.spec.limit, *created);
+        && history.has_tried_a_cure(limit, *created)
+        && until_there_is_room.is_some_and(|left| !context.has_come(context.input.now + left));
     if !keeps_returning && verify(context, Standard::Healthy) == Verification::Verified {
         Transition::Release("the node has recovered")
     } else if status.at_deletion_limit

@@ -7,8 +7,9 @@ use super::state::Transition;
 use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, symptoms, verify};
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
+use crate::action::repairs::history::ActionHistory;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
-use crate::api::{AttemptResult, RepairAttempt, RepairReason, RepairStep, StepKind};
+use crate::api::{AttemptResult, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
 use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
@@ -123,13 +124,13 @@ pub fn await_remediator(context: &mut RepairContext, step: &RepairStep) -> Optio
     })
 }
 
-/// Rule 1: a remediation or a deletion that follows another cure needs a node that is sick by a verdict from after it.
+/// Rule 1: a remediation or a deletion needs a node that is still sick, by a verdict from after any earlier cure.
 fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
     let repair = context.repair;
     let cure = gated.cure.filter(|cure| cure.kind().is_some_and(StepKind::destroys))?;
     let follows_a_cure =
         repair.cures_from(gated.number).count() < repair.spec.steps.iter().filter(|it| it.is_cure()).count();
-    if !follows_a_cure {
+    if !follows_a_cure && (matches!(context.fault(), Trigger::Holds { .. }) || has_drain_hidden_the_fault(context)) {
         return None;
     }
     let (symptoms, earlier) = (symptoms(context), context.timers.at_last_cure.as_ref());
@@ -150,6 +151,13 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
         }
         _ => out_of_steps(context, &format!("{kind} needs a sick node, and a notice is not enough")),
     })
+}
+
+/// Some faults show only under load. One that has come back after a drain alone seemed to end it is of that kind.
+fn has_drain_hidden_the_fault(context: &RepairContext) -> bool {
+    let Repair { spec, created, .. } = context.repair;
+    ActionHistory::of(context.input.repairs, context.state.node, &spec.policy_name, &spec.action_name)
+        .has_recovered_in_a_drain(&context.permit.spec.limit, *created)
 }
 
 /// Rule 1: a node that has fallen sick only after its cure gets `verifySeconds` to recover. The fault itself gets that

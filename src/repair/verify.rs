@@ -6,7 +6,7 @@ use super::context::RepairContext;
 use super::memory::{HealthTimers, Heartbeats};
 use super::wait::Wait;
 use crate::action::{TermMeaning, Trigger, meaning};
-use crate::api::{Severity, StepKind};
+use crate::api::{Severity, StepKind, Term};
 use crate::condition::assess::Health;
 use crate::condition::ownership::{Owners, owners};
 use crate::policy::Policies;
@@ -86,24 +86,26 @@ pub fn new_problem(context: &RepairContext) -> Option<Verification> {
 /// start. A notice is none, and neither is an older problem that this repair is not for.
 pub fn symptoms<'a>(context: &RepairContext<'a>) -> Vec<&'a Condition> {
     let RepairContext { input, state, permit, .. } = context;
-    let is_fault =
-        |term| !matches!(meaning(input.policies, state.node, term), TermMeaning::Healthy | TermMeaning::Notice);
     // Under `allOf`, the terms that are left once one has cleared may be mere preconditions.
     let has_cleared =
         matches!(input.trigger_for_verification(state, permit.policy, permit.action), Trigger::Clear { .. });
     let uncured = input.uncured(state, permit.policy, permit.action);
-    let uncured = uncured.into_iter().filter(|(term, _)| !has_cleared && is_fault(term));
+    let uncured = uncured.into_iter().filter(|(term, _)| !has_cleared && may_be_a_fault(context, term));
     let new = worsened(context).into_iter().filter(|(_, health)| *health == Health::Unhealthy).map(|(type_, _)| type_);
     let types = new.chain((!state.node.is_ready()).then_some(READY));
     uncured.map(|(_, found)| found).chain(types.filter_map(|type_| state.node.condition(type_))).collect()
 }
 
-/// Another tool's condition that still holds, although the trigger has cleared. Only that tool knows whether it is the
-/// fault or a precondition, so the node is not known to be cured.
-pub fn possible_fault_left<'a>(context: &RepairContext<'a>) -> Option<&'a str> {
+/// A condition that may be the fault, and is not known to have gone. Under `allOf`, one other term is enough to make the
+/// trigger false.
+pub fn possible_fault_left(context: &RepairContext) -> Option<String> {
     let RepairContext { input, state, permit, .. } = context;
-    let mut left = input.uncured(state, permit.policy, permit.action).into_iter().map(|(term, _)| term);
-    left.find(|term| meaning(input.policies, state.node, term) == TermMeaning::Foreign).map(|term| term.type_.as_str())
+    let mut left = input.not_cleared(state, permit.policy, permit.action).into_iter();
+    left.find(|term| may_be_a_fault(context, term)).map(|term| term.type_.clone())
+}
+
+fn may_be_a_fault(context: &RepairContext, term: &Term) -> bool {
+    matches!(meaning(context.input.policies, context.state.node, term), TermMeaning::Fault | TermMeaning::Foreign)
 }
 
 pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
@@ -121,9 +123,7 @@ pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
         _ if is_old_boot => Some(Verification::Sick("the node has not booted again".into())),
         Trigger::Holds { due } if !is_excused && was_clear && context.has_come(due) => Some(Verification::Relapsed),
         Trigger::Holds { .. } if !is_excused => Some(Verification::Sick("the trigger still holds".into())),
-        _ if !node.is_ready() && (reboot.is_some() || fault == Trigger::Undecided) => {
-            Some(Verification::Sick("the node is not Ready".into()))
-        }
+        _ if !node.is_ready() => Some(Verification::Sick("the node is not Ready".into())),
         _ => new_problem(context),
     };
     if let Some(finding) = finding {
@@ -132,7 +132,7 @@ pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
     }
     // A fault can come and go between two decisions, as during a list. The node's history has it all the same.
     let cleared = if let Trigger::Clear { since } = fault { Some(since) } else { None };
-    let guarded = status.healthy_at_start.iter().map(String::as_str).chain(reboot.map(|_| READY));
+    let guarded = status.healthy_at_start.iter().map(String::as_str).chain([READY]);
     let history = context.state.history;
     let changed = guarded.filter_map(|type_| history.status_since(node, type_)).chain(cleared);
     let healthy_since = changed.fold(*standard.timers(context).since.get_or_insert(now), Duration::max);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::check::nodepulse;
-use crate::support::{assert_contains, repository};
+use crate::support::{assert_contains, policy, repository};
 
 const FAULTY: &str = "\
 apiVersion: nodepulse.io/v1alpha1
@@ -134,4 +134,18 @@ fn a_trigger_on_a_type_that_nothing_declares_is_a_warning_with_the_nearest_name(
     );
     assert_contains(warnings("DiskSpaceLo"), "did you mean \"DiskSpaceLow\"?");
     assert_eq!(warnings("DiskSpaceLow") + &warnings("MemoryPressure"), "");
+}
+
+#[test]
+fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
+    let warns = |list: &str, disk_pressure: &str| {
+        let terms = json!([{"type": "Ready", "status": "True"}, {"type": "DiskPressure", "status": disk_pressure}]);
+        let repair = json!({"steps": [{"drain": {}}, {"deleteNode": {}}]});
+        let policy = policy("p", json!({"actions": [{"name": "a", "when": {list: terms}, "repair": repair}]}));
+        let finished = nodepulse(&["validate", "-f", "-"], policy.to_string());
+        let warns = finished.stderr.contains("spec.actions[0].when: holds on a healthy node");
+        finished.succeeded();
+        warns
+    };
+    assert_eq!([warns("allOf", "False"), warns("allOf", "True"), warns("anyOf", "True")], [true, false, true]);
 }

@@ -6,7 +6,7 @@ shopt -s inherit_errexit
 here=$(realpath "$(dirname "$0")")
 cache=$(realpath -m "${CARGO_TARGET_DIR:-$here/../../target}/e2e")
 kubelet=$(type -P kubelet)
-packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,apparmor,containerd,runc,containernetworking-plugins
+packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,apparmor,containerd,runc,crun,containernetworking-plugins
 packages+=,iptables,iproute2,procps,kmod,curl,busybox-static,e2fsprogs,xfsprogs,dmsetup,mdadm
 
 # Debian's own initrd runs udev, which takes an emulated machine longer than the rest of its boot.

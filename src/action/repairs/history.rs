@@ -90,6 +90,13 @@ impl<'a> ActionHistory<'a> {
         self.counted(limit, false, now).any(|repair| repair.status.last_change().is_some())
     }
 
+    /// Whether one that counts against a fault's limit has found this Node healthy after no more than a drain.
+    pub fn has_recovered_in_a_drain(&self, limit: &RepairLimit, now: Timestamp) -> bool {
+        self.counted(limit, false, now).any(|Repair { spec, status, .. }| {
+            spec.node_uid == self.node.uid && status.reason == RepairReason::NotSick && status.last_change().is_none()
+        })
+    }
+
     /// The number of the step at which the repair of a fault begins. One that has returned needs more than the step that
     /// seemed to cure it. That says nothing of other steps, and a repair that was cancelled is not judged.
     pub fn first_step(&self, spec: &RepairSpec, now: Timestamp) -> usize {

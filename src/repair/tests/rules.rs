@@ -31,6 +31,14 @@ fn rule_1_destroy_only_on_evidence() {
             "answer=Failed 1 beat C=False drain=Drained 30 beat",
             "NotSick 1:Failed 2:Completed",
         ),
+        ("also with no cure before it", "dx", "C=False drain=Drained 30 beat", "NotSick 1:Completed"),
+        ("but not if it stays sick", "dx", "drain=Drained", "StepRunning 1:Completed 2:open"),
+        (
+            "nor if the drain is known to hide the fault",
+            "dx",
+            "C=False drain=Drained 30 beat C=True start C=False drain=Drained",
+            "StepRunning 1:Completed 2:open",
+        ),
         ("a reboot hangs, and the fault goes by itself", "bx", "taken 99 beat C=False 1 30 beat", "NotSick 1:TimedOut"),
         (
             "a blip is no sickness",
@@ -66,6 +74,8 @@ fn rule_1_destroy_only_on_evidence() {
     ]);
     assert_all_planned(&[
         ("a notice is not enough", "bx", "answer=Failed 1 beat", "StepNotPossible 1:Failed"),
+        ("except for the first cure", "dx", "drain=Drained", "StepRunning 1:Completed 2:open"),
+        ("while it lasts", "dx", "C=False drain=Drained 30 beat", "NotSick 1:Completed"),
         ("nor after a reboot", "bx", "taken boot report 100 beat", "NotCured 1:Completed"),
         (
             "a node that the reboot has broken is",
@@ -188,6 +198,29 @@ fn rule_5_a_precondition_that_stops_holding_cures_nothing() {
 }
 
 #[test]
+fn rule_5_a_node_that_is_not_ready_is_not_cured() {
+    for (script, expected) in [
+        ("30 beat 70 beat 30", "NotCured! 1:Completed"),
+        ("20 Ready=True 29 beat", "Verifying 1:Completed"),
+        ("Ready=True 30 beat", "Verified 1:Completed"),
+    ] {
+        let mut bench = Bench::new("u", json!({}));
+        bench.play(&format!("Ready=False C=True start answer=Completed C=False {script}"));
+        assert_eq!(bench.summary(), expected, "{script}");
+    }
+}
+
+#[test]
+fn rule_5_of_two_faults_under_all_of_both_must_go() {
+    for (script, expected) in [("D=False", "Verified"), ("", "NotSick"), ("D=Unknown", "NotSick")] {
+        let mut bench = Bench::new("ux", json!({}));
+        bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
+        bench.play(&format!("resume D=True C=True start answer=Completed C=False {script} 30 beat"));
+        assert_eq!(bench.summary(), format!("{expected} 1:Completed"), "{script}");
+    }
+}
+
+#[test]
 fn rule_5_only_the_worst_terms_of_all_of_are_the_fault() {
     let with = |other: &str, script: &str| {
         let mut bench = Bench::new("ux", json!({}));
@@ -225,7 +258,11 @@ fn rule_6_only_a_fault_that_outlived_cures_keeps_its_healthy_node() {
     let at_limit =
         |each: &str| Bench::after("db", &format!("{} C=False 30 beat", format!("{each} C=True start ").repeat(2)));
     assert_eq!(at_limit("drain=Drained answer=Failed C=False 30 beat").summary(), "LimitReached");
-    assert_eq!(at_limit("drain=Drained taken boot report+C=False 30 beat").summary(), "LimitReached!");
+    let mut bench = at_limit("drain=Drained taken boot report+C=False 30 beat");
+    bench.play("86000 beat 30 beat");
+    assert_eq!(bench.summary(), "LimitReached!");
+    bench.play("400 beat 30 beat");
+    assert_eq!((bench.summary(), bench.node.cordoned_by), ("LimitReached".into(), None), "the limit has room again");
 }
 
 #[test]

@@ -6,7 +6,6 @@ use super::{
     CONTROL_PLANE, DELAY, HEARTBEAT, LIMIT, LIMIT_SECONDS, RepairChecker, STORED_TIME_ERROR, VERIFY_SECONDS, Verdict,
     attempts, is_same_action, min_interval, open_attempt, require, steps_at, text,
 };
-use crate::simulation::support::items;
 
 /// How long a machine can be sick before a heartbeat has to say so: an overdue probe, and a late write.
 const UNNOTICED_FOR: f64 = 5.5;
@@ -204,12 +203,7 @@ impl RepairChecker {
         }
         let (verify, since) = (f64::from(VERIFY_SECONDS), self.time(&last["endTime"]));
         let lasted = |what, least: f64| self.past.longest(what, node, since) >= Some(least);
-        let must_be_ready =
-            items(&status["healthyAtStart"]).contains(&"Ready".into()) || repair["spec"]["actionName"] == "dead";
-        require(
-            !must_be_ready || lasted("Ready", verify - DELAY),
-            "rule 5: it succeeds only if the node was Ready for verifySeconds",
-        )?;
+        require(lasted("Ready", verify - DELAY), "rule 5: it succeeds only if the node was Ready for verifySeconds")?;
         if repair["spec"]["actionName"] == "fix" {
             require(
                 lasted("reads cured", verify - DELAY),

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{DEAD_AFTER, RepairChecker, VERIFY_SECONDS, Verdict, attempts, open_attempt, require, steps_at, text};
+use super::{
+    DEAD_AFTER, LIMIT_SECONDS, RepairChecker, VERIFY_SECONDS, Verdict, attempts, open_attempt, require, steps_at, text,
+};
 
 /// Longer than verification with its heartbeat, and than a remediator takes to let go.
 const LONGEST_OUT: f64 = VERIFY_SECONDS as f64 + 22.0;
@@ -19,12 +21,13 @@ impl RepairChecker {
             self.check_attempt(repair).map_err(|rule| self.explain(rule, repair))?;
         }
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
-            // A fault that keeps returning keeps its node out on purpose.
+            // A fault that keeps returning keeps its node out on purpose, for as long as the limit looks back.
             let is_wanted_out = |repair: &Value| {
                 let status = &repair["status"];
                 let keeps_returning = status["reason"] == "LimitReached"
                     && status["atDeletionLimit"] != true
-                    && status["planned"] != true;
+                    && status["planned"] != true
+                    && self.past.now < self.time(&repair["metadata"]["creationTimestamp"]) + f64::from(LIMIT_SECONDS);
                 repair["spec"]["nodeName"] == *name && (status["phase"] == "Running" || keeps_returning)
             };
             let is_idle = !self.active_repairs().any(is_wanted_out);
