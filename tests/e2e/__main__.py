@@ -41,7 +41,7 @@ def main(names: list[str]) -> int:
         print(f"{name}:", flush=True)
         started = time.monotonic()
         try:
-            cluster.begin()
+            cluster.begin(installs=by_name[name] is not lifecycle.upgrade_from_a_release_during_a_repair)
             by_name[name](cluster)
             cluster.finish()
         except Exception:

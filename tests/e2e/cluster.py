@@ -27,13 +27,17 @@ class Cluster:
         self.began = time.monotonic()
         self.counts_before = {machine: Counts() for machine in MACHINES}
 
-    def begin(self) -> None:
-        """Brings the cluster to rest, with the chart's base values and no history of repairs."""
+    def begin(self, *, installs: bool) -> None:
+        """Brings the cluster to rest, with no repairs: under the chart's base values, or with no nodepulse."""
         kubectl("apply", "-f", str(HERE / "workload.yaml"))
-        release.upgrade({}, hooks=not release.is_installed())
-        kubectl("delete", "noderepairs", "--all")
+        if installs:
+            release.upgrade({}, hooks=not release.is_installed())
+            kubectl("delete", "noderepairs", "--all")
+            self.await_policies()
+        else:
+            release.helm("uninstall", "--ignore-not-found")
+            kubectl("delete", "--ignore-not-found", "-f", str(release.REPOSITORY / "crds"))
         self.await_rest()
-        self.await_policies()
         self.client.reset()
         self.began = time.monotonic()
         self.counts_before = {machine: machine.counts() for machine in MACHINES}

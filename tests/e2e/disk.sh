@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds the kernel, initrd and disk that every virtual machine starts from, unless they are built already, and prints
-# their folder. It is Debian 12 with systemd, containerd, the kubelet on PATH, and the files of guest/. Needs root.
+# Builds the kernel, initrd and disks that every virtual machine starts from, unless they are built already, and prints
+# their folder. It is Debian 12 with systemd, containerd, crun, the kubelet on PATH, and the files of guest/. Needs root.
 set -euo pipefail
 shopt -s inherit_errexit
 here=$(realpath "$(dirname "$0")")
@@ -16,10 +16,11 @@ write_initrd() {
   mkdir "$files/dev" "$files/root"
   {
     echo '#!/busybox sh'
-    chroot "$root" modprobe --set-version "$(ls "$root/lib/modules")" --show-depends --all virtio_pci virtio_blk ext4 |
+    chroot "$root" modprobe --set-version "$(ls "$root/lib/modules")" --show-depends --all virtio_pci virtio_blk virtio_pmem nd_pmem ext4 |
       awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
       while read -r module; do cp "$root$module" "$files" && echo "/busybox insmod /${module##*/}"; done
     echo '/busybox mount -t devtmpfs dev /dev && /busybox mount -t ext4 /dev/vda /root'
+    echo 'until [ -e /dev/pmem0 ]; do /busybox usleep 10000; done; /busybox mount -t ext4 -o ro,dax /dev/pmem0 /root/usr'
     echo 'exec /busybox switch_root /root /sbin/init'
   } >"$files/init"
   chmod +x "$files/init"
@@ -46,11 +47,16 @@ build() {
   chroot "$root" systemctl --quiet enable join.service kubelet.service shell.socket
   # These would only take the emulator's time. containerd loads its AppArmor profile by itself.
   for unit in {fstrim,e2scrub_all,apt-daily,apt-daily-upgrade,dpkg-db-backup}.timer \
-    {apparmor,e2scrub_reap,getty-static,getty@tty1,serial-getty@ttyS0}.service; do
+    {apparmor,e2scrub_reap,getty-static,getty@tty1,serial-getty@ttyS0,modprobe@}.service \
+    systemd-{binfmt,sysusers,random-seed,update-utmp,update-utmp-runlevel}.service; do
     ln -s /dev/null "$root/etc/systemd/system/$unit"
   done
   cp "$root"/boot/vmlinuz-* "$folder.partial/kernel"
   write_initrd "$root" "$folder.partial/initrd"
+  # The machines map /usr as persistent memory. Its programs then keep their addresses over a reboot, so the emulator
+  # need not translate them again, which would be most of a boot's time.
+  mkfs.ext4 -q -b 4096 -O ^has_journal -d "$root/usr" "$folder.partial/usr" 1G
+  rm -r "${root:?}"/usr/*
   mkfs.ext4 -q -E lazy_itable_init=0 -d "$root" "$folder.partial/disk" 8G
   rm -r "$root"
   mv "$folder.partial" "$folder"

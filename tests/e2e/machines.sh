@@ -10,7 +10,8 @@
 #   machines.sh down
 #
 # The network has no way out, no kube-proxy and no DNS. Node N is 192.0.2.1N, and its Pods are in 10.201.N.0/24. The
-# control plane runs beside the machines. Each node has two spare disks of 1 GiB, /dev/vdc and /dev/nvme0n1.
+# control plane runs beside the machines. Each node has two spare disks of 1 GiB, /dev/vdc and /dev/nvme0n1. Its /usr
+# is read-only.
 set -euo pipefail
 self=$(realpath "$0")
 repository=$(realpath "${self%/*}/../..")
@@ -73,11 +74,14 @@ start_machine() {
   truncate -s 1G "$name".{spare,nvme}
   # A kernel can offer KVM without the processor's support for it, and no ordinary guest boots on that.
   if [[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerator=kvm; fi
-  # With -no-shutdown, a machine that is off can be switched on again.
-  start "$name" qemu-system-x86_64 -machine q35 -accel "$accelerator" -cpu max,-la57 -m 2G -nodefaults -display none \
-    -no-shutdown -kernel "$base/kernel" -initrd "$base/initrd" \
-    -append "console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname=$name" \
+  # These spare the emulator work. Above all, with no random addresses it translates each library only once.
+  local faster='norandmaps mitigations=off cryptomgr.notests init_on_alloc=0 tsc=reliable'
+  # With -no-shutdown, a machine that is off can be switched on again. The emulator's own tables do best in huge pages.
+  GLIBC_TUNABLES=glibc.malloc.hugetlb=1 start "$name" qemu-system-x86_64 -machine q35 -accel "$accelerator" -cpu Nehalem \
+    -m 2G,maxmem=4G -nodefaults -display none -no-shutdown -kernel "$base/kernel" -initrd "$base/initrd" \
+    -append "console=ttyS0 quiet net.ifnames=0 systemd.hostname=$name $faster" \
     -serial "file:$name.console" -monitor "unix:$name.monitor,server,nowait" -qmp "unix:$name.qmp,server,nowait" \
+    -object "memory-backend-file,id=usr,mem-path=$base/usr,size=1G,share=off" -device virtio-pmem-pci,memdev=usr \
     -drive "file=$name.qcow2,if=virtio,cache=unsafe" -drive "file=$name.tar,if=virtio,format=raw,readonly=on" \
     -drive "file=$name.spare,if=virtio,format=raw" -drive "file=$name.nvme,if=none,id=nvme,format=raw" \
     -device pcie-root-port,id=slot1,chassis=1 -device nvme,id=ssd,bus=slot1,drive=nvme,serial=1 -device virtio-rng-pci \

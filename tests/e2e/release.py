@@ -10,13 +10,13 @@ from objects import Object, kubectl
 from waiting import run
 
 NAMESPACE = "nodepulse-system"
-VERIFY_SECONDS = 15
+VERIFY_SECONDS = 10
 REPOSITORY = HERE.parent.parent
 
 BASE_VALUES: Object = {
     "agent": {"allowRepair": ["RestartUnit", "Reboot"], "readKubeletMetrics": True},
     "controller": {"allowEviction": True, "allowRemediation": True},
-    "catalogue": {"container-runtime": True, "kubelet-health": True},
+    "catalogue": {"container-runtime": {"probes": {"containerd": {"periodSeconds": 5}}}, "kubelet-health": True},
 }
 
 

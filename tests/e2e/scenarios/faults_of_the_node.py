@@ -20,9 +20,8 @@ def offers_a_gpu(node: Object) -> bool:
 
 def runtime_cured_by_restart(cluster: Cluster) -> None:
     # A frozen runtime also upsets the kubelet, and verification has to see these two healthy again.
-    cluster.configure(
-        recipes=recipe("hung-runtime", for_seconds=60), catalogue={"slow-pleg": True, "restart-loops": True}
-    )
+    as_shipped = dict.fromkeys(["container-runtime", "slow-pleg", "restart-loops"], True)
+    cluster.configure(recipes=recipe("hung-runtime", for_seconds=60), catalogue=as_shipped)
     machine = cluster.follower()
     pod, fault_at = cluster.web_pod(machine), time.monotonic()
     freeze_runtime(machine)
@@ -35,7 +34,7 @@ def runtime_cured_by_restart(cluster: Cluster) -> None:
 
 
 def runtime_cured_by_reboot(cluster: Cluster) -> None:
-    cluster.configure(recipes=recipe("hung-runtime", restartUnit=40, drain=15))
+    cluster.configure(recipes=recipe("hung-runtime", restartUnit=30, drain=10))
     machine = cluster.follower()
     change_runtime_unit(machine, "ExecStartPost=kill -STOP $MAINPID")
     freeze_runtime(machine)

@@ -20,8 +20,6 @@ def agents(cluster: Cluster) -> dict[Machine, Object]:
 
 
 def upgrade_from_a_release_during_a_repair(cluster: Cluster) -> None:
-    release.helm("uninstall")
-    kubectl("delete", "crd", "noderepairs.nodepulse.io", "nodeconditionpolicies.nodepulse.io")
     release.upgrade({}, release.released(), hooks=True)
     cluster.await_policies()
     machine = cluster.follower()

@@ -50,21 +50,23 @@ def node_does_not_come_back(cluster: Cluster) -> None:
     asking = MACHINES[:2]
     for machine in asking:
         machine.switch_off_at_next_reboot(True)
-    start_rollout(cluster, asking, reboot=45)
+    start_rollout(cluster, asking, reboot=30)
     lost = wait_for("a machine has gone off", lambda: next((it for it in asking if not it.is_on()), None))
     (other,) = set(asking) - {lost}
     other.switch_off_at_next_reboot(False)
 
     repair = cluster.await_end(lost, "Failed/NotCured", "drain Completed", "reboot TimedOut")
     check(repair["status"]["waitsForAck"] and is_cordoned(cluster.node(lost)), "the failed repair keeps its node")
-    message = "--output=jsonpath={.status.actions[0].message}"
-    wait_for("the policy says why it stops", lambda: "failed" in kubectl("get", "ncp", RECIPE, message))
+    why = "--output=jsonpath={.status.actions[0].message}"
+    wait_for("the policy says why it stops", lambda: "failed" in kubectl("get", "ncp", RECIPE, why))
     check_equal(cluster.repair_of(other), None, "the next repair")
 
     # The shipped timeout again, which an emulated machine's boot fits into.
     release.upgrade({"recipes": recipe(RECIPE)})
     lost.switch_on()
-    cluster.await_message(lost, "released, since the node has recovered")
+    cluster.await_release(lost)
+    message = cluster.await_end(lost, "Failed/NotCured", "drain Completed", "reboot TimedOut")["status"]["message"]
+    check("released, since the node has recovered" in message, f"the repair says why it let go, in {message!r}")
     cluster.await_end(other, *REBOOTED)
     cluster.await_rest()
     cluster.check_machines(dict.fromkeys(asking, ONE_REBOOT))

@@ -1,6 +1,5 @@
 """Machines that lose their power or their network."""
 
-import release
 from cluster import Cluster
 from faults import change_runtime_unit, freeze_runtime, restore_runtime_unit
 from machine import Counts, Machine
@@ -63,7 +62,6 @@ def cut_off_from_the_api_server(cluster: Cluster) -> None:
         check_equal(repair["spec"]["policyName"], "hung-runtime", "the policy that repairs it")
         check_equal(remediator.reset_machines, [], "the machines that the remediator has reset")
         cluster.check_machines({machine: Counts(runtime_restarts=1)})
-        release.upgrade({})
 
 
 def dead_node_goes_to_a_remediator(cluster: Cluster) -> None:
@@ -78,4 +76,3 @@ def dead_node_goes_to_a_remediator(cluster: Cluster) -> None:
         check_equal(remediator.objects.now, {}, "the remediator's objects")
         check_equal(remediator.reset_machines, [machine], "the machines that the remediator has reset")
         cluster.check_machines({machine: Counts(boots=1)})
-        release.upgrade({})
