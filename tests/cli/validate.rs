@@ -141,7 +141,8 @@ fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
     let warns = |list: &str, disk_pressure: &str| {
         let terms = json!([{"type": "Ready", "status": "True"}, {"type": "DiskPressure", "status": disk_pressure}]);
         let repair = json!({"steps": [{"drain": {}}, {"deleteNode": {}}]});
-        let policy = policy("p", json!({"actions": [{"name": "a", "when": {list: terms}, "repair": repair}]}));
+        let actions = [json!({"name": "a", "when": {list: terms}, "repair": repair})];
+        let policy = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": actions}));
         let finished = nodepulse(&["validate", "-f", "-"], policy.to_string());
         let warns = finished.stderr.contains("spec.actions[0].when: holds on a healthy node");
         finished.succeeded();

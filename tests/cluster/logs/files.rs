@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -113,7 +113,7 @@ fn a_flood_keeps_memory_flat_and_events_few() {
         status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
     };
     scene.counts_next_as(1);
-    let before = kibibytes();
+    let (before, started) = (kibibytes(), Instant::now());
     scene.write(format!("fault {}\n", "x".repeat(200)).repeat(100_000));
     // A flood is read at a low priority. On a busy machine that takes longer than one wait may, so wait for progress.
     let matches = |policy: &str| agent.metric(&format!("log_matches_total{{policy=\"{policy}\""));
@@ -134,7 +134,9 @@ fn a_flood_keeps_memory_flat_and_events_few() {
     };
     wait_until(|| noted() >= 25);
     scene.cluster.wait_for_heartbeats("n", "C", 1);
-    assert!(scene.cluster.events("n").len() < 32);
+    // After its first 25, a reason gets one Event a minute.
+    let (events, minutes) = (scene.cluster.events("n"), started.elapsed().as_secs() / 60);
+    assert!((events.len() as u64) < 32 + minutes, "{events:?}");
 }
 
 #[test]
