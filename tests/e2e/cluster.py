@@ -89,6 +89,10 @@ class Cluster:
     def node(self, machine: Machine) -> Object:
         return self.nodes.now[machine.name]
 
+    def agents_boot(self, machine: Machine) -> str:
+        """The ID of the boot in which the machine's agent has last reported."""
+        return str(record(self.node(machine), "conditions")["bootID"])
+
     def web_pod(self, machine: Machine) -> str:
         return next(name(pod) for pod in ready_pods("web", self.pods.now) if pod["spec"]["nodeName"] == machine.name)
 

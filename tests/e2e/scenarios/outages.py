@@ -33,13 +33,15 @@ def power_lost_on_the_repaired_node(cluster: Cluster) -> None:
 def power_lost_on_the_leader(cluster: Cluster) -> None:
     machine = begin_slow_restart(cluster)
     leader = cluster.leader()
+    boot = cluster.agents_boot(leader)
     leader.cut_power()
     wait_for("another replica leads", lambda: cluster.leader() != leader)
     machine.shell(f"touch {GO_ON}")
     cluster.await_end(machine, "Succeeded/Verified", "restartUnit Completed")
     restore_runtime_unit(machine)
     leader.switch_on()
-    wait_for("the old leader's machine has booted", lambda: cluster.done_by(leader).boots)
+    # The machine can be back before Kubernetes has missed it, so the state of its Node and its Pods shows nothing.
+    wait_for("the agent of the old leader's machine reports again", lambda: cluster.agents_boot(leader) != boot)
     cluster.await_policies()
     cluster.await_rest()
     cluster.check_machines({machine: Counts(runtime_restarts=1), leader: Counts(boots=1)})
