@@ -25,7 +25,8 @@ class Cluster:
         self.repairs = Watch("/apis/nodepulse.io/v1alpha1/noderepairs")
         self.client = Client(self.pods)
         self.began = time.monotonic()
-        self.counts_before = {machine: Counts() for machine in MACHINES}
+        # What each machine has done that is accounted for. It carries over from one scenario to the next.
+        self.counts_before = {machine: machine.counts() for machine in MACHINES}
 
     def begin(self, *, installs: bool) -> None:
         """Brings the cluster to rest, with no repairs: under the chart's base values, or with no nodepulse."""
@@ -40,11 +41,12 @@ class Cluster:
         self.await_rest()
         self.client.reset()
         self.began = time.monotonic()
-        self.counts_before = {machine: machine.counts() for machine in MACHINES}
+        self.check_machines({})
 
     def finish(self) -> None:
         """What holds at the end of every scenario."""
         self.await_rest()
+        self.check_machines({})
         check(self.client.answered > 0, "the client has been calling")
         check_equal(self.client.unanswered, 0, "calls that no Pod answered")
 
@@ -76,10 +78,19 @@ class Cluster:
         release.upgrade(values)
         self.await_policies()
 
-    def leader(self) -> Machine:
-        (lease,) = list_objects("leases", "--namespace", release.NAMESPACE)
-        pod = next(pod for pod in self.pods.now.values() if lease["spec"]["holderIdentity"].startswith(name(pod)))
-        return Machine(pod["spec"]["nodeName"])
+    def leader(self, other_than: Machine | None = None) -> Machine:
+        """Waits until a controller leads, and returns its machine."""
+
+        def leading() -> Machine | None:
+            leases = list_objects("leases", "--namespace", release.NAMESPACE)
+            holders = [lease["spec"].get("holderIdentity", "") for lease in leases]
+            for pod in filter(is_ready, self.pods.now.values()):
+                if any(holder.startswith(name(pod)) for holder in holders):
+                    machine = Machine(pod["spec"]["nodeName"])
+                    return None if machine == other_than else machine
+            return None
+
+        return wait_for("another replica leads" if other_than else "a replica leads", leading, pause_seconds=1)
 
     def follower(self) -> Machine:
         """A machine on which the leading controller does not run."""
@@ -100,6 +111,17 @@ class Cluster:
         wait_for(
             f"{machine.name} has {type_}={status}", lambda: condition(self.node(machine), type_).get("status") == status
         )
+
+    def await_renewals(self, machine: Machine, count: int) -> None:
+        """Lets time pass for showing that something does not happen. A kubelet renews its Lease every 10 seconds."""
+        seen = set()
+
+        def has_renewed() -> bool:
+            lease = ["lease", machine.name, "--namespace=kube-node-lease"]
+            seen.add(kubectl("get", *lease, "--output=jsonpath={.spec.renewTime}"))
+            return len(seen) > count
+
+        wait_for(f"the kubelet of {machine.name} has renewed its Lease {count} times", has_renewed, pause_seconds=1)
 
     def repair_of(self, machine: Machine) -> Object | None:
         """No scenario needs two repairs of one node."""
@@ -132,9 +154,12 @@ class Cluster:
         return machine.counts() - self.counts_before[machine]
 
     def check_machines(self, expected: dict[Machine, Counts]) -> None:
-        """These machines have done exactly this since the scenario began, and the others nothing."""
+        """These machines have done exactly this since the last check, and the others nothing."""
         for machine in MACHINES:
-            check_equal(self.done_by(machine), expected.get(machine, Counts()), f"what {machine.name} has done")
+            counts = machine.counts()
+            done = counts - self.counts_before[machine]
+            check_equal(done, expected.get(machine, Counts()), f"what {machine.name} has done")
+            self.counts_before[machine] = counts
 
     def check_service_was_kept(self) -> None:
         """For scenarios in which only nodepulse has taken nodes away."""
@@ -147,6 +172,7 @@ class Cluster:
                 pod
                 for pod in pods_of("web", pods)
                 if condition(pod, "DisruptionTarget").get("reason") == "TerminationByKubelet"
+                and "deletionTimestamp" not in pod["metadata"]
             ]
             check_equal(list(map(name, failed)), [], "Pods that a shutdown ended, and no drain")
         check_equal(self.client.retried, [], "calls to Ready Pods that failed")

@@ -3,13 +3,15 @@
 Each moment is when this process saw it in a watch. The figures are printed, and no scenario fails on them.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import datetime
 
+import release
 from cluster import Cluster
 from machine import Machine
 from objects import Object, condition, is_cordoned, is_ready, name, record
-from release import VERIFY_SECONDS
 from workload import pods_of
 
 POLICY, MACHINE, NODEPULSE = "policy", "machine", "nodepulse"
@@ -41,6 +43,13 @@ class Timeline:
 
         self.until(owner, what, self.cluster.pods.first_time(self.at, on_node))
 
+    def agent_started_at(self) -> float:
+        """By the node's clock, and rounded down to a second, since the kubelet reports the start only later."""
+        pods = (pod for pod in self.cluster.pods.now.values() if pod["spec"].get("nodeName") == self.machine.name)
+        (agent,) = (pod for pod in pods if name(pod).startswith("nodepulse-agent-") and is_ready(pod))
+        started = agent["status"]["containerStatuses"][0]["state"]["running"]["startedAt"]
+        return datetime.strptime(started, "%Y-%m-%dT%H:%M:%S%z").timestamp() - time.time() + time.monotonic()
+
     def follow_attempt(self, number: int, kind: str) -> None:
         self.until_status(NODEPULSE, f"{kind} is ordered", lambda status: len(status.get("attempts", [])) >= number)
         if kind == "drain":
@@ -56,11 +65,9 @@ class Timeline:
         self.until_node(NODEPULSE, f"the agent takes {kind} up", answer)
         if kind == "reboot":
             boot = self.cluster.node(self.machine)["status"]["nodeInfo"]["bootID"]
-            self.until_node(
-                MACHINE,
-                "the node is Ready, and its agent runs",
-                lambda node: is_ready(node) and record(node, "conditions").get("bootID") == boot,
-            )
+            self.until_node(MACHINE, "the node has booted", lambda node: node["status"]["nodeInfo"]["bootID"] == boot)
+            self.until(MACHINE, "the agent's container has started", max(self.at, self.agent_started_at()))
+            self.until_node(NODEPULSE, "it reports", lambda node: record(node, "conditions").get("bootID") == boot)
         else:
             self.until_node(MACHINE, f"{kind} has ended", lambda node: "result" in answer(node))
 
@@ -84,6 +91,7 @@ def print_timing(
 ) -> None:
     """For a repair whose first cure has succeeded. `is_recovered` tells that the machine has done its part."""
     cluster.await_release(machine)
+    release.await_rollout("daemonset/nodepulse-agent")
     timeline = Timeline(cluster, machine, repair, fault_at)
     trigger = repair["spec"]["trigger"][0]["type"]
     timeline.until_node(POLICY, f"{trigger} is True", lambda node: condition(node, trigger).get("status") == "True")
@@ -94,6 +102,6 @@ def print_timing(
     timeline.until_status(
         NODEPULSE, "it is seen to be healthy", lambda status: "must stay healthy" in status["message"]
     )
-    timeline.until(POLICY, "verifySeconds", timeline.at + VERIFY_SECONDS)
+    timeline.until(POLICY, "verifySeconds", timeline.at + release.VERIFY_SECONDS)
     timeline.until_node(NODEPULSE, "it is confirmed and uncordoned", lambda node: not is_cordoned(node))
     timeline.print()

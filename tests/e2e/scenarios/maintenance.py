@@ -4,9 +4,9 @@ import time
 
 import release
 from cluster import Cluster, attempts
-from faults import ask_for_reboot, withdraw_reboot
+from faults import allow_shutdown, ask_for_reboot, inhibit_shutdown, withdraw_reboot
 from machine import MACHINES, ONE_REBOOT, Machine
-from objects import is_cordoned, kubectl, list_objects, name, patch, record
+from objects import is_cordoned, is_ready, kubectl, list_objects, name, patch, record
 from release import recipe
 from timing import print_timing
 from waiting import check, check_equal, wait_for
@@ -50,7 +50,7 @@ def node_does_not_come_back(cluster: Cluster) -> None:
     asking = MACHINES[:2]
     for machine in asking:
         machine.switch_off_at_next_reboot(True)
-    start_rollout(cluster, asking, reboot=30)
+    start_rollout(cluster, asking, drain=30, reboot=30)
     lost = wait_for("a machine has gone off", lambda: next((it for it in asking if not it.is_on()), None))
     (other,) = set(asking) - {lost}
     other.switch_off_at_next_reboot(False)
@@ -61,15 +61,16 @@ def node_does_not_come_back(cluster: Cluster) -> None:
     wait_for("the policy says why it stops", lambda: "failed" in kubectl("get", "ncp", RECIPE, why))
     check_equal(cluster.repair_of(other), None, "the next repair")
 
-    # The shipped timeout again, which an emulated machine's boot fits into.
-    release.upgrade({"recipes": recipe(RECIPE)})
+    # No emulated boot fits into the short timeout, so the next repair is kept from getting past its drain.
+    patch("poddisruptionbudget/web", fields={"spec": {"minAvailable": 3}})
     lost.switch_on()
     cluster.await_release(lost)
     message = cluster.await_end(lost, "Failed/NotCured", "drain Completed", "reboot TimedOut")["status"]["message"]
     check("released, since the node has recovered" in message, f"the repair says why it let go, in {message!r}")
-    cluster.await_end(other, *REBOOTED)
+    cluster.await_end(other, "Cancelled/DrainTimedOut", "drain TimedOut")
+    withdraw_reboot(other)
     cluster.await_rest()
-    cluster.check_machines(dict.fromkeys(asking, ONE_REBOOT))
+    cluster.check_machines({lost: ONE_REBOOT})
     cluster.check_service_was_kept()
 
 
@@ -89,13 +90,15 @@ def blocked_drain(cluster: Cluster) -> None:
 
 def block_inhibitor(cluster: Cluster) -> None:
     machine = cluster.follower()
-    machine.shell("systemd-run --unit=backup systemd-inhibit --what=shutdown --who=backup --why=halfway sleep inf")
-    wait_for("the lock is taken", lambda: "halfway" in machine.shell("systemd-inhibit --list"))
+    inhibit_shutdown(machine)
     start_rollout(cluster, [machine])
     repair = cluster.await_message(machine, "inhibits a shutdown: halfway")
     check_equal(attempts(repair), ["drain Completed", "reboot"], "the attempts")
+    cluster.await_renewals(machine, 2)
+    versions = [nodes[machine.name] for _, nodes in cluster.nodes.since(cluster.began)]
+    check(all(map(is_ready, versions)), "the kubelet has seen no shutdown begin")
     cluster.check_machines({})
-    machine.shell("systemctl stop backup")
+    allow_shutdown(machine)
     cluster.await_end(machine, *REBOOTED)
     cluster.check_machines({machine: ONE_REBOOT})
     cluster.check_service_was_kept()

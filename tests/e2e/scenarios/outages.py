@@ -1,11 +1,22 @@
 """Machines that lose their power or their network."""
 
 from cluster import Cluster
-from faults import change_runtime_unit, freeze_runtime, restore_runtime_unit
+from faults import (
+    allow_shutdown,
+    change_runtime_unit,
+    cut_off,
+    freeze_runtime,
+    inhibit_shutdown,
+    reconnect,
+    restore_runtime_unit,
+    stall_shutdown,
+    withdraw_reboot,
+)
 from machine import Counts, Machine
-from objects import condition
+from objects import condition, is_ready, record
 from release import recipe
 from remediator import Remediator
+from scenarios.maintenance import REBOOTED, start_rollout
 from waiting import check, check_equal, wait_for
 
 GO_ON = "/run/go-on"
@@ -35,7 +46,7 @@ def power_lost_on_the_leader(cluster: Cluster) -> None:
     leader = cluster.leader()
     boot = cluster.agents_boot(leader)
     leader.cut_power()
-    wait_for("another replica leads", lambda: cluster.leader() != leader)
+    cluster.leader(other_than=leader)
     machine.shell(f"touch {GO_ON}")
     cluster.await_end(machine, "Succeeded/Verified", "restartUnit Completed")
     restore_runtime_unit(machine)
@@ -47,23 +58,50 @@ def power_lost_on_the_leader(cluster: Cluster) -> None:
     cluster.check_machines({machine: Counts(runtime_restarts=1), leader: Counts(boots=1)})
 
 
-def cut_off_from_the_api_server(cluster: Cluster) -> None:
-    with Remediator() as remediator:
-        cluster.configure(recipes=recipe("hung-runtime") | recipe("dead-node-remediator", for_seconds=300))
-        machine = cluster.leader()
-        # Packets vanish, so the connections that are open learn nothing of it.
-        rules = "iptables -{0} OUTPUT -d 198.51.100.1 -j DROP && iptables -{0} FORWARD -d 198.51.100.1 -j DROP"
-        machine.shell(rules.format("I"))
-        freeze_runtime(machine)
-        cluster.await_condition(machine, "Ready", "Unknown")
-        wait_for("another replica leads", lambda: cluster.leader() != machine)
-        check_equal(cluster.repairs.now, {}, "the repairs, while nobody can know of the fault")
+def power_lost_during_a_reboot(cluster: Cluster) -> None:
+    """It is the leader's own node, so the power goes for both the agent and the controller that ordered the step."""
+    machine = cluster.leader()
+    stall_shutdown(machine)
+    start_rollout(cluster, [machine])
+    wait_for("the kubelet has seen the shutdown begin", lambda: not is_ready(cluster.node(machine)))
+    machine.cut_power()
+    machine.switch_on()
+    cluster.await_end(machine, *REBOOTED)
+    cluster.check_machines({machine: Counts(boots=1)})
+    cluster.check_service_was_kept()
 
-        machine.shell(rules.format("D"))
-        repair = cluster.await_end(machine, "Succeeded/Verified", "restartUnit Completed")
-        check_equal(repair["spec"]["policyName"], "hung-runtime", "the policy that repairs it")
-        check_equal(remediator.reset_machines, [], "the machines that the remediator has reset")
-        cluster.check_machines({machine: Counts(runtime_restarts=1)})
+
+def cut_off_from_the_api_server(cluster: Cluster) -> None:
+    cluster.configure(recipes=recipe("hung-runtime"))
+    machine = cluster.leader()
+    cut_off(machine)
+    freeze_runtime(machine)
+    cluster.await_condition(machine, "Ready", "Unknown")
+    cluster.leader(other_than=machine)
+    check_equal(cluster.repairs.now, {}, "the repairs, while nobody can know of the fault")
+
+    reconnect(machine)
+    cluster.await_end(machine, "Succeeded/Verified", "restartUnit Completed")
+    cluster.check_machines({machine: Counts(runtime_restarts=1)})
+
+
+def cut_off_with_a_reboot_ordered(cluster: Cluster) -> None:
+    machine = cluster.follower()
+    # The lock keeps the order waiting until the network is cut. After that, nothing on the machine is in its way.
+    inhibit_shutdown(machine)
+    start_rollout(cluster, [machine], reboot=25)
+    cluster.await_message(machine, "inhibits a shutdown")
+    cut_off(machine)
+    allow_shutdown(machine)
+    cluster.await_end(machine, "Cancelled/StepNotPossible", "drain Completed", "reboot Refused")
+
+    cut_off_agent_said = record(cluster.node(machine), "repair")
+    check("obstacle" in cut_off_agent_said, "the agent has not heard of the cancel")
+    reconnect(machine)
+    wait_for("the agent has caught up", lambda: record(cluster.node(machine), "repair") != cut_off_agent_said)
+    cluster.await_renewals(machine, 2)
+    withdraw_reboot(machine)
+    cluster.check_machines({})
 
 
 def dead_node_goes_to_a_remediator(cluster: Cluster) -> None:
