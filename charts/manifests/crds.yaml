@@ -698,6 +698,9 @@ spec:
                                 maximum: 20
                                 minimum: 2
                                 type: integer
+                              precondition:
+                                description: "Under allOf: the term only says when the action may start, and is not what a repair is to cure. A term that asks for the healthy status of a policy's or the kubelet's condition is one without this. Default false."
+                                type: boolean
                               reasons:
                                 description: "The condition must also have one of these reasons. Default: any reason. At most 16."
                                 items:
@@ -751,6 +754,9 @@ spec:
                                 maximum: 20
                                 minimum: 2
                                 type: integer
+                              precondition:
+                                description: "Under allOf: the term only says when the action may start, and is not what a repair is to cure. A term that asks for the healthy status of a policy's or the kubelet's condition is one without this. Default false."
+                                type: boolean
                               reasons:
                                 description: "The condition must also have one of these reasons. Default: any reason. At most 16."
                                 items:
@@ -793,6 +799,10 @@ spec:
                       x-kubernetes-validations:
                       - message: set either anyOf or allOf, and not both
                         rule: has(self.anyOf) != has(self.allOf)
+                      - message: "under anyOf each term starts the action by itself, so none is a precondition: use allOf"
+                        rule: "!has(self.anyOf) || !self.anyOf.exists(term, has(term.precondition) && term.precondition)"
+                      - message: "every term is a precondition: leave the one that names the fault unmarked"
+                        rule: "!has(self.allOf) || !self.allOf.all(term, has(term.precondition) && term.precondition)"
                   required:
                   - name
                   - when

@@ -99,7 +99,7 @@ impl PlanInput<'_> {
 
     /// As [`Self::trigger`], but for telling whether a repair has cured the node.
     pub fn trigger_for_verification(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Trigger {
-        trigger::evaluate(&action.when, &TriggerInput { verifies: true, ..self.trigger_input(state, policy, action) })
+        trigger::evaluate(&action.when, &self.verification_input(state, policy, action))
     }
 
     /// As [`Self::trigger`], with another reading of the terms that are silenced.
@@ -131,24 +131,15 @@ impl PlanInput<'_> {
 
     /// As [`Self::holding`], but as verification reads the terms.
     pub fn uncured<'a>(&self, state: &NodeState<'a>, policy: &Policy, action: &'a ActionSpec) -> Vec<TermMatch<'a>> {
-        let input = TriggerInput { verifies: true, ..self.trigger_input(state, policy, action) };
-        let mut holding = trigger::holding(&action.when, state.node, &input);
+        let mut holding = trigger::holding(&action.when, state.node, &self.verification_input(state, policy, action));
         holding
             .retain(|(term, _)| trigger::terms_to_cure(&action.when, self.policies, state.node).any(|it| it == *term));
         holding
     }
 
-    /// As [`Self::uncured`], but with the terms of which nothing is known.
-    pub fn not_cleared<'a>(
-        &'a self,
-        state: &'a NodeState,
-        policy: &'a Policy,
-        action: &'a ActionSpec,
-    ) -> Vec<&'a Term> {
-        trigger::not_cleared(
-            &action.when,
-            &TriggerInput { verifies: true, ..self.trigger_input(state, policy, action) },
-        )
+    /// The terms, preconditions included, that are not known to be false as verification reads them.
+    pub fn not_cleared<'a>(&self, state: &NodeState, policy: &Policy, action: &'a ActionSpec) -> Vec<&'a Term> {
+        trigger::not_cleared(&action.when, &self.verification_input(state, policy, action))
     }
 
     /// Whether notices are all that is left to cure. `None` if nothing is.
@@ -180,6 +171,15 @@ impl PlanInput<'_> {
             Some(state.history.heartbeat_seen.map_or(by_its_clock, |seen| seen + allowed))
         };
         self.holding(state, policy, action).into_iter().filter_map(overdue_at).min()
+    }
+
+    fn verification_input<'a>(
+        &'a self,
+        state: &NodeState<'a>,
+        policy: &'a Policy,
+        action: &ActionSpec,
+    ) -> TriggerInput<'a> {
+        TriggerInput { verifies: true, ..self.trigger_input(state, policy, action) }
     }
 
     fn trigger_input<'a>(&'a self, state: &NodeState<'a>, policy: &'a Policy, action: &ActionSpec) -> TriggerInput<'a> {

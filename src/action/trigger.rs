@@ -57,8 +57,10 @@ pub struct TriggerInput<'a> {
 /// What it says about a node that a term holds, from the most harmless on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TermMeaning {
-    Healthy,
-    /// It is about another tool's condition, and only that tool knows which status is the healthy one.
+    /// It is marked as one, or asks for a healthy status.
+    Precondition,
+    /// It is about another tool's condition, and only that tool knows which status is the healthy one. So it may be a
+    /// fault, or a precondition that nobody has marked.
     Foreign,
     Notice,
     Fault,
@@ -68,15 +70,14 @@ pub fn meaning(policies: &Policies, node: &NodeSnapshot, term: &Term) -> TermMea
     let owner = node.condition_record().owner_of(&term.type_).and_then(|policy| policies.get(policy));
     let declared = owner.and_then(|policy| policy.condition(&term.type_));
     match declared {
-        _ if term.asks_for_health(declared) => TermMeaning::Healthy,
+        _ if term.precondition || term.asks_for_health(declared) => TermMeaning::Precondition,
         Some(spec) if spec.severity == Severity::Notice => TermMeaning::Notice,
         None if !is_reserved(&term.type_) => TermMeaning::Foreign,
         _ => TermMeaning::Fault,
     }
 }
 
-/// The terms that name what a repair is to cure. Under `allOf` those are the worst, and any other is only a
-/// precondition of the start.
+/// The terms for whose sake a repair takes step after step. Under `allOf` those are the worst.
 pub fn terms_to_cure<'a>(
     when: &'a When,
     policies: &'a Policies,
@@ -171,9 +172,9 @@ pub fn holding<'a>(when: &'a When, node: &'a NodeSnapshot, input: &TriggerInput)
     when.terms().filter(holds).filter_map(|term| Some((term, node.condition(&term.type_)?))).collect()
 }
 
-/// The terms to cure that are not known to be false.
-pub fn not_cleared<'a>(when: &'a When, input: &TriggerInput<'a>) -> Vec<&'a Term> {
-    judged_terms(when, input).filter(|term| !matches!(term_trigger(when, term, input), Trigger::Clear { .. })).collect()
+/// The terms that are not known to be false.
+pub fn not_cleared<'a>(when: &'a When, input: &TriggerInput) -> Vec<&'a Term> {
+    when.terms().filter(|term| !matches!(term_trigger(when, term, input), Trigger::Clear { .. })).collect()
 }
 
 /// The terms that may hold, as far as the Node alone tells. It does not tell how often a condition has changed.
@@ -187,7 +188,7 @@ pub fn are_only_notices(when: &When, policies: &Policies, node: &NodeSnapshot, h
     let of_term = |(term, _): &TermMatch| meaning(policies, node, term);
     // Under `allOf`, another tool's condition is a precondition. Under `anyOf` it starts the action, and so is a fault.
     let is_fault = |found| match found {
-        TermMeaning::Healthy | TermMeaning::Notice => false,
+        TermMeaning::Precondition | TermMeaning::Notice => false,
         TermMeaning::Foreign => when.all_of.is_empty(),
         TermMeaning::Fault => true,
     };

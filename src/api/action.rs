@@ -115,7 +115,13 @@ impl ActionSpec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rule("has(self.anyOf) != has(self.allOf)", "set either anyOf or allOf, and not both")]))]
+#[schemars(extend("x-kubernetes-validations" = [rule("has(self.anyOf) != has(self.allOf)", "set either anyOf or allOf, and not both"), rule(
+    "!has(self.anyOf) || !self.anyOf.exists(term, has(term.precondition) && term.precondition)",
+    "under anyOf each term starts the action by itself, so none is a precondition: use allOf",
+), rule(
+    "!has(self.allOf) || !self.allOf.all(term, has(term.precondition) && term.precondition)",
+    "every term is a precondition: leave the one that names the fault unmarked",
+)]))]
 pub struct When {
     /// The action applies when any of these holds. At most 16.
     #[serde(default)]
@@ -178,6 +184,10 @@ pub struct Term {
     /// The seconds over which minTransitions counts.
     #[schemars(range(min = 1, max = 604_800))]
     pub within_seconds: Option<u32>,
+    /// Under allOf: the term only says when the action may start, and is not what a repair is to cure. A term that asks
+    /// for the healthy status of a policy's or the kubelet's condition is one without this. Default false.
+    #[serde(default)]
+    pub precondition: bool,
 }
 
 impl Term {

@@ -291,6 +291,11 @@ impl RepairAttempt {
         }
     }
 
+    /// Whether it was ordered in the boot with this ID.
+    pub fn is_of_boot(&self, boot_id: Option<&str>) -> bool {
+        boot_id.unwrap_or_default() == self.boot_id
+    }
+
     /// Whether it is a cure that has ended, and may have changed the node.
     pub fn is_finished_cure(&self) -> bool {
         self.kind.is_cure() && self.result.is_some() && self.may_have_run()

@@ -100,15 +100,21 @@ fn follow_task(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repa
 
 fn follow_agent(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
     let (node, repair, number) = (context.state.node, context.repair, context.repair.status.attempts.len());
-    // The kubelet's word on the boot counts, and not the agent's.
-    if node.boot_id.as_deref().unwrap_or_default() != attempt.boot_id {
-        let is_reboot = attempt.kind == StepKind::Reboot;
-        let output = if is_reboot { "the node has a new boot ID" } else { "the node was rebooted meanwhile" };
-        return Transition::EndAttempt(AttemptResult::Completed, output.into());
-    }
     let record = node.repair_record().unwrap_or_default();
+    let answer = record.answer.filter(|answer| answer.is_about(&repair.uid, number));
+    // The kubelet's word on the boot counts, and not the agent's.
+    if !attempt.is_of_boot(node.boot_id.as_deref()) {
+        let (result, output) = match answer {
+            _ if attempt.kind == StepKind::Reboot => (AttemptResult::Completed, "the node has a new boot ID".into()),
+            Some(answer) if answer.result == Some(AttemptResult::Completed) => {
+                (AttemptResult::Completed, answer.output)
+            }
+            _ => (AttemptResult::Failed, "the node was rebooted before the step had completed".into()),
+        };
+        return Transition::EndAttempt(result, output);
+    }
     let obstacle = record.obstacle.filter(|it| it.repair_uid == repair.uid && it.attempt == number);
-    let Some(answer) = record.answer.filter(|answer| answer.is_about(&repair.uid, number)) else {
+    let Some(answer) = answer else {
         return match (called_back(context, attempt, Stage::Ordered), obstacle) {
             (Some(objection), _) => objection,
             (None, Some(found)) => await_obstacle(context, attempt.kind, step, found.cause, found.inhibited),

@@ -7,6 +7,7 @@ use super::permit::Permit;
 use super::state::Transition;
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
+use crate::action::repairs::history::ActionHistory;
 use crate::action::{NodeState, PlanInput, StepBudget, Trigger, terms_to_cure};
 use crate::api::{Repair, RepairReason};
 use crate::condition::ownership::owners;
@@ -70,6 +71,12 @@ impl<'a> RepairContext<'a> {
             .unwrap_or(self.repair.status.planned)
     }
 
+    /// The action's repairs of this node, this one included.
+    pub fn history(&self) -> ActionHistory<'a> {
+        let spec = &self.repair.spec;
+        ActionHistory::of(self.input.repairs, self.state.node, &spec.policy_name, &spec.action_name)
+    }
+
     /// `Some` if the action may delete no further Node.
     pub fn deletion_limit(&self) -> Option<DeletionLimit> {
         let position = self.policy().actions.iter().position(|action| action.name == self.permit.action.name)?;
@@ -91,7 +98,7 @@ impl<'a> RepairContext<'a> {
         if self.has_come(since + timeout) { Transition::Stop(reason, message) } else { Transition::Wait(wait) }
     }
 
-    /// `cause` completes the words "since" and "while".
+    /// `cause` completes the word "since".
     pub fn wait_for_evidence(&mut self, cause: &str, timeout: Duration) -> Transition {
         let message =
             format!("there is no telling whether the node is healthy, since {cause}: check its agent and probes");

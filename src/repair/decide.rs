@@ -14,11 +14,13 @@ use super::status::{NodeOutcome, apply, end_attempt_by_deletion, note_late_answe
 use super::task::{StepTask, next_task};
 use super::verify::{Standard, Verification, new_problem, possible_fault_left, symptoms, verify};
 use super::wait::Wait;
-use crate::action::repairs::history::{ActionHistory, has_new_ack};
+use crate::action::repairs::history::has_new_ack;
 use crate::action::{
     AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, is_released_by_a_silence,
 };
-use crate::api::{AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep, StepKind};
+use crate::api::{
+    AttemptResult, AwaitedReport, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep, StepKind, Term,
+};
 use crate::policy::Policy;
 use crate::text::Text;
 
@@ -74,6 +76,12 @@ pub fn decide(
     apply(&mut status, repair, &transition, outcome, found.map(|state| state.node), now);
 
     let wait = if let Transition::Wait(wait) = &transition { Some(wait) } else { None };
+    // Verification also runs for a repair that is held or has failed, and never waits for a periodic heartbeat.
+    if timers.needs_heartbeat && (wait.is_some() || transition == Transition::Stay) {
+        status.awaits = Some(AwaitedReport::Heartbeat);
+    } else if status.phase != Phase::Running {
+        status.awaits = None;
+    }
     RepairDecision {
         task: next_task(repair, reports, wait, found.is_none() && by_name.is_some_and(|state| state.node.is_ready())),
         drain: node.zip(wait).and_then(|(node, wait)| drain_order(repair, node, wait)),
@@ -186,6 +194,9 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
     let (repair, number) = (context.repair, context.repair.status.attempts.len());
     let is_completed = attempt.result == Some(AttemptResult::Completed);
     let is_remediating = attempt.has_object && is_completed;
+    // A boot may cure what the step that it has cut short did not, and no node is healthy the moment it is up.
+    let may_yet_recover =
+        is_completed || (attempt.kind.is_done_by_agent() && !attempt.is_of_boot(context.state.node.boot_id.as_deref()));
     if let Some(wait) = await_remediator(context, step) {
         return wait;
     }
@@ -198,10 +209,11 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
         Verification::Verified => return conclude(context, attempt),
         Verification::UnderWay(wait) => return Transition::Wait(wait),
         Verification::Unknown(cause) => return context.wait_for_evidence(&cause, step.timeout()),
-        Verification::Sick(cause) if is_completed && !context.is_overdue(step.timeout()) => {
+        Verification::Sick(cause) if may_yet_recover && !context.is_overdue(step.timeout()) => {
             return Transition::Wait(Wait::Recovery(cause));
         }
-        Verification::Sick(cause) if is_completed => match await_more_than_a_blip(context, &symptoms(context), step) {
+        Verification::Sick(cause) if may_yet_recover => match await_more_than_a_blip(context, &symptoms(context), step)
+        {
             Some(wait) => return wait,
             None => cause,
         },
@@ -227,8 +239,11 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
 fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
     let kind = attempt.kind.as_str();
     let has_failed_to_run = attempt.result == Some(AttemptResult::Failed) && !attempt.may_have_run();
-    if let Some(type_) = possible_fault_left(context) {
-        let message = format!("the trigger is false, so no further step follows, but {type_} has not cleared");
+    if let Some(Term { type_, .. }) = possible_fault_left(context) {
+        let message = format!(
+            "the trigger is false, so no further step follows, but {type_} has not cleared: if that is no fault, give its \
+             term precondition: true"
+        );
         Transition::Cancel(RepairReason::NotSick, message)
     } else if has_failed_to_run && context.repair.status.last_change().is_none() {
         // Rule 2. Nothing was done to the node, and its drain may only be hiding the fault.
@@ -240,22 +255,11 @@ fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
     }
 }
 
-/// Rule 4: a failed repair gives its node back once that is healthy. A fault that has come back after cures as often as
-/// the limit allows is known to come and go, so that node stays out until the limit would allow another repair.
+/// Rule 4: a failed repair gives its node back once that is healthy.
 fn recover(context: &mut RepairContext) -> Transition {
-    let Repair { spec, status, created, .. } = context.repair;
-    let history = ActionHistory::of(context.input.repairs, context.state.node, &spec.policy_name, &spec.action_name);
-    let (limit, wall_clock) = (&context.permit.spec.limit, context.input.wall_clock);
-    let until_there_is_room =
-        history.at_limit_until(limit, false, wall_clock).and_then(|it| (it - wall_clock).to_std().ok());
-    let keeps_returning = status.reason == RepairReason::LimitReached
-        && !status.at_deletion_limit
-        && !status.planned
-        && history.has_tried_a_cure(limit, *created)
-        && until_there_is_room.is_some_and(|left| !context.has_come(context.input.now + left));
-    if !keeps_returning && verify(context, Standard::Healthy) == Verification::Verified {
+    if !keeps_returning(context) && verify(context, Standard::Healthy) == Verification::Verified {
         Transition::Release("the node has recovered")
-    } else if status.at_deletion_limit
+    } else if context.repair.status.at_deletion_limit
         && context.deletion_limit().is_none()
         && matches!(context.trigger(), Trigger::Holds { .. })
     {
@@ -263,6 +267,20 @@ fn recover(context: &mut RepairContext) -> Transition {
     } else {
         Transition::Stay
     }
+}
+
+/// A fault that has come back after cures as often as the limit allows is known to come and go, so its node stays out
+/// until the limit would allow another repair.
+fn keeps_returning(context: &mut RepairContext) -> bool {
+    let Repair { status, created, .. } = context.repair;
+    if status.reason != RepairReason::LimitReached || status.at_deletion_limit || status.planned {
+        return false;
+    }
+    let (history, limit, wall_clock) = (context.history(), &context.permit.spec.limit, context.input.wall_clock);
+    let until_there_is_room =
+        history.at_limit_until(limit, false, wall_clock).and_then(|time| (time - wall_clock).to_std().ok());
+    history.has_tried_a_cure(limit, *created)
+        && until_there_is_room.is_some_and(|left| !context.has_come(context.input.now + left))
 }
 
 /// Rule 4: maintenance that cannot go on keeps its node only if it leaves that sick, or has changed it and cannot tell.

@@ -7,9 +7,8 @@ use super::state::Transition;
 use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, symptoms, verify};
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
-use crate::action::repairs::history::ActionHistory;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
-use crate::api::{AttemptResult, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
+use crate::api::{AttemptResult, RepairAttempt, RepairReason, RepairStep, StepKind};
 use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
@@ -155,9 +154,7 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
 
 /// Some faults show only under load. One that has come back after a drain alone seemed to end it is of that kind.
 fn has_drain_hidden_the_fault(context: &RepairContext) -> bool {
-    let Repair { spec, created, .. } = context.repair;
-    ActionHistory::of(context.input.repairs, context.state.node, &spec.policy_name, &spec.action_name)
-        .has_recovered_in_a_drain(&context.permit.spec.limit, *created)
+    context.history().has_recovered_in_a_drain(&context.permit.spec.limit, context.repair.created)
 }
 
 /// Rule 1: a node that has fallen sick only after its cure gets `verifySeconds` to recover. The fault itself gets that

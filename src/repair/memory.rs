@@ -48,6 +48,8 @@ pub struct RepairTimers {
     pub(super) at_last_cure: Option<(usize, Heartbeats)>,
     /// The earliest time at which something that the last decision waited for runs out.
     pub wake_at: Option<Duration>,
+    /// Whether the last decision found the node healthy for long enough, and lacked only the agent's word for it.
+    pub(super) needs_heartbeat: bool,
 }
 
 #[derive(Clone, Default)]
@@ -125,7 +127,7 @@ impl RepairTimers {
         if !std::mem::take(&mut current.is_impatient) {
             current.impatient_since = None;
         }
-        Self { attempt, current, at_last_cure: self.at_last_cure.clone(), wake_at: None }
+        Self { attempt, current, at_last_cure: self.at_last_cure.clone(), wake_at: None, needs_heartbeat: false }
     }
 
     /// Whether `time` has come. If not, the repair is decided on again then. Every comparison with the clock goes

@@ -34,7 +34,7 @@ impl Standard {
     }
 }
 
-/// Each text completes the words "since" and "while".
+/// Each text completes the word "since".
 #[derive(Debug, PartialEq)]
 pub enum Verification {
     Verified,
@@ -96,12 +96,11 @@ pub fn symptoms<'a>(context: &RepairContext<'a>) -> Vec<&'a Condition> {
     uncured.map(|(_, found)| found).chain(types.filter_map(|type_| state.node.condition(type_))).collect()
 }
 
-/// A condition that may be the fault, and is not known to have gone. Under `allOf`, one other term is enough to make the
+/// A term that may be a fault, and is not known to have ended. Under `allOf`, one other term is enough to make the
 /// trigger false.
-pub fn possible_fault_left(context: &RepairContext) -> Option<String> {
+pub fn possible_fault_left<'a>(context: &RepairContext<'a>) -> Option<&'a Term> {
     let RepairContext { input, state, permit, .. } = context;
-    let mut left = input.not_cleared(state, permit.policy, permit.action).into_iter();
-    left.find(|term| may_be_a_fault(context, term)).map(|term| term.type_.clone())
+    input.not_cleared(state, permit.policy, permit.action).into_iter().find(|term| may_be_a_fault(context, term))
 }
 
 fn may_be_a_fault(context: &RepairContext, term: &Term) -> bool {
@@ -111,8 +110,8 @@ fn may_be_a_fault(context: &RepairContext, term: &Term) -> bool {
 pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
     let (node, status, now) = (context.state.node, &context.repair.status, context.input.now);
     let reboot = status.last_cure().filter(|attempt| attempt.kind == StepKind::Reboot && attempt.may_have_run());
-    let is_old_boot = standard == Standard::Cured
-        && reboot.is_some_and(|attempt| node.boot_id.as_deref().unwrap_or_default() == attempt.boot_id);
+    let is_old_boot =
+        standard == Standard::Cured && reboot.is_some_and(|attempt| attempt.is_of_boot(node.boot_id.as_deref()));
     let fault = context.fault();
     context.timers.current.trigger_was_clear |= matches!(fault, Trigger::Clear { .. }) && !is_old_boot;
     let was_clear = context.timers.current.trigger_was_clear;
@@ -148,6 +147,7 @@ pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
     if ours.all(|found| earlier.is_written_since(found)) {
         Verification::Verified
     } else {
+        context.timers.needs_heartbeat = true;
         Verification::UnderWay(Wait::Heartbeat(needed.as_secs()))
     }
 }

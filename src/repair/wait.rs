@@ -57,12 +57,11 @@ impl Wait {
         }
     }
 
-    /// The `awaits` in the repair's status.
+    /// The `awaits` in the repair's status, unless verification asks for a heartbeat.
     pub fn awaits(&self) -> Option<AwaitedReport> {
         match self {
             Self::Verdict(StepKind::Drain) => None,
             Self::Verdict(_) | Self::Recovery(_) | Self::Health(_) | Self::Evidence(_) => Some(AwaitedReport::Recovery),
-            Self::Heartbeat(_) => Some(AwaitedReport::Heartbeat),
             _ => None,
         }
     }
@@ -109,7 +108,7 @@ impl fmt::Display for Wait {
                 say(format_args!("the step waits for a maintenance window"))
             }
             Self::Withheld(reason) => say(format_args!("the step waits, since {reason}")),
-            Self::Evidence(cause) => say(format_args!("nothing starts while {cause}")),
+            Self::Evidence(cause) => say(format_args!("there is no telling yet how the node is, since {cause}")),
             Self::AgentAbility(cause) => say(format_args!("the step waits, since {cause}")),
             Self::EarlierStep => say(format_args!("the step waits for an earlier one that still runs on the node")),
             Self::UnknownStep => say(format_args!("the step waits, since this controller does not know its kind")),

@@ -34,6 +34,7 @@ pub struct Scheduler {
     /// Task IDs by policy name and probe name. An ID is never reused, so the last report of a stopped task is ignored.
     task_ids: BTreeMap<String, BTreeMap<String, u64>>,
     last_task_id: u64,
+    /// Whether a repair waits for the node to become healthy.
     is_recovery_awaited: bool,
     /// By policy name.
     evaluation_queues: BTreeMap<String, EvaluationQueue>,

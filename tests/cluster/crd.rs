@@ -68,6 +68,7 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
         let action = merged(json!({"name": "a", "when": when, "cordon": true}), fields);
         json!({"nodeSelector": {"matchLabels": {"a": "b"}}, "actions": [action]})
     };
+    let precondition = json!([{"type": "C", "status": "True", "precondition": true}]);
     let same = |message| (message, message);
     let many: Vec<_> = (0..65).map(|index| flag_probe(&format!("p{index}"), "x")).collect();
     for (fields, (from_server, from_check)) in [
@@ -112,6 +113,8 @@ fn the_server_and_check_refuse_the_same_mistakes_and_say_what_to_change() {
         ),
         (action(json!({"cordon": false})), same("the action has no effect")),
         (action(json!({"when": {"allOf": when["anyOf"]}})), same("set either anyOf or allOf")),
+        (action(json!({"when": {"anyOf": precondition}})), same("so none is a precondition: use allOf")),
+        (action(json!({"when": {"allOf": precondition}})), same("every term is a precondition")),
         (
             action(json!({"removeTaint": {"key": "node.kubernetes.io/not-ready"}})),
             same("register the node with a key of yours"),

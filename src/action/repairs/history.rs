@@ -90,7 +90,7 @@ impl<'a> ActionHistory<'a> {
         self.counted(limit, false, now).any(|repair| repair.status.last_change().is_some())
     }
 
-    /// Whether one that counts against a fault's limit has found this Node healthy after no more than a drain.
+    /// Whether a repair that counts against a fault's limit has found this Node healthy after no more than a drain.
     pub fn has_recovered_in_a_drain(&self, limit: &RepairLimit, now: Timestamp) -> bool {
         self.counted(limit, false, now).any(|Repair { spec, status, .. }| {
             spec.node_uid == self.node.uid && status.reason == RepairReason::NotSick && status.last_change().is_none()

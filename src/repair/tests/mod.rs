@@ -18,7 +18,7 @@ use crate::action::drain::{DrainObstacle, DrainReport};
 use crate::action::repairs::{RepairArrival, RepairCache};
 use crate::action::{Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory};
 use crate::api::annotations::{ACK, EXEMPT};
-use crate::api::{Amount, AttemptResult, ConditionStatus, Repair};
+use crate::api::{Amount, AttemptResult, AwaitedReport, ConditionStatus, Repair};
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{
     AgentAnswer, AgentObstacle, Author, Condition, DrainProgress, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord,

@@ -16,7 +16,7 @@ fn how_an_agents_attempt_ends() {
         ("nobody takes it up on a Ready node", "ub", "100", "StepNotPossible! 1:Skipped"),
         ("on another it is skipped, and not repeated", "Ux", "Ready=False 60", "StepRunning 1:Skipped 2:open"),
         ("a reboot ends by the kubelet's word", "b", "taken boot report", "Verifying 1:Completed"),
-        ("and any other step too", "u", "taken boot report", "Verifying 1:Completed"),
+        ("and cuts any other step short", "u", "taken boot report", "Verifying 1:Failed"),
         ("a new leader starts the timeout again", "u", "taken 99 failover 99", "StepRunning 1:open"),
         ("and so does a pause", "u", "taken 99 pause 500 resume 99", "StepRunning 1:open"),
         ("it waits for the window", "u", "close 500", "Held 1:open"),
@@ -103,6 +103,27 @@ fn a_held_repair_names_the_cause() {
 }
 
 #[test]
+fn no_verification_waits_for_a_periodic_heartbeat() {
+    let awaited = |steps, script: &str| {
+        let bench = Bench::after(steps, script);
+        let on_the_node = bench.state("n").unwrap().record().awaited_report();
+        assert_eq!(on_the_node, bench.repair().status.awaits);
+        on_the_node
+    };
+    for (state, steps, script) in [
+        ("running", "u", "answer=Completed C=False"),
+        ("failed", "u", "answer=Failed C=False"),
+        ("held", "udb", "answer=Failed drain=Drained+close C=False"),
+    ] {
+        assert_ne!(awaited(steps, &format!("{script} 29")), Some(AwaitedReport::Heartbeat), "{state}");
+        assert_eq!(awaited(steps, &format!("{script} 30")), Some(AwaitedReport::Heartbeat), "{state}");
+        assert_eq!(awaited(steps, &format!("{script} 30 beat")), None, "{state}");
+    }
+    let sick_again = awaited("u", "answer=Failed C=False 30 C=True");
+    assert_eq!(sick_again, None, "a failed repair can last for days, and the probes keep their periods");
+}
+
+#[test]
 fn verification() {
     assert_all(&[
         ("cured", "ub", "answer=Completed C=False 30 beat", "Verified 1:Completed"),
@@ -129,6 +150,15 @@ fn verification() {
         ("Unknown escalates nothing", "ub", "answer=Completed C=Unknown 100", "NoEvidence! 1:Completed"),
         ("nor does another Unknown", "ub", "answer=Completed C=False D=Unknown 100", "NoEvidence! 1:Completed"),
         ("a reboot", "b", "taken boot report+C=False 30 beat", "Verified 1:Completed"),
+        (
+            "a step that a loss of power ends",
+            "ub",
+            "taken boot+Ready=False 99 Ready=True+report+C=False 30 beat",
+            "Verified 1:Failed",
+        ),
+        ("as the agent may be the first to say", "ub", "taken boot+answer=Failed report 99", "Verifying 1:Failed"),
+        ("the boot has not cured it either", "ub", "taken boot report 100 beat", "StepRunning 1:Failed 2:open"),
+        ("a step that ended just before", "ub", "answer=Completed+boot report+C=False 30 beat", "Verified 1:Completed"),
         ("one that did not happen", "b", "answer=Completed C=False 100 beat", "NotCured! 1:Completed"),
         ("verdicts from the old boot", "b", "taken C=False boot 30 beat", "Held 1:Completed"),
         (

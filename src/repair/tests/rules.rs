@@ -254,6 +254,30 @@ fn rule_5_among_other_tools_conditions_any_may_be_the_fault() {
 }
 
 #[test]
+fn rule_5_only_a_mark_tells_another_tools_fault_from_a_precondition() {
+    let play = |severity: &str, marked: &str, script: &str| {
+        let mut bench = Bench::new("ux", json!({}));
+        bench.node.conditions.push(condition("X", Author::Other));
+        let term = |type_: &str| json!({"type": type_, "status": "True", "precondition": type_ == marked});
+        bench.action["when"] = json!({"allOf": [term("C"), term("X")]});
+        bench.play(&format!("severity={severity} C=True 1 beat start answer=Completed {script}"));
+        bench.summary()
+    };
+    for severity in ["Notice", "Problem"] {
+        for (marked, script, expected) in [
+            ("neither", "C=False 100 beat", "NotSick 1:Completed"),
+            ("neither", "C=False+X=False 30 beat", "Verified 1:Completed"),
+            ("X", "C=False 30 beat", "Verified 1:Completed"),
+            ("X", "X=False 30 beat", "Verifying 1:Completed"),
+            ("C", "X=False 30 beat", "Verified 1:Completed"),
+            ("C", "C=False 100 beat", "StepRunning 1:Completed 2:open"),
+        ] {
+            assert_eq!(play(severity, marked, script), expected, "C is a {severity}, {marked} is marked: {script}");
+        }
+    }
+}
+
+#[test]
 fn rule_6_only_a_fault_that_outlived_cures_keeps_its_healthy_node() {
     let at_limit =
         |each: &str| Bench::after("db", &format!("{} C=False 30 beat", format!("{each} C=True start ").repeat(2)));

@@ -36,8 +36,9 @@ def power_lost_on_the_repaired_node(cluster: Cluster) -> None:
     machine = begin_slow_restart(cluster)
     machine.cut_power()
     machine.switch_on()
-    repair = cluster.await_end(machine, "Succeeded/Verified", "restartUnit Completed")
-    check_equal(repair["status"]["attempts"][0]["output"], "the node was rebooted meanwhile", "the attempt's output")
+    repair = cluster.await_end(machine, "Succeeded/Verified", "restartUnit Failed")
+    output = repair["status"]["attempts"][0]["output"]
+    check_equal(output, "the node was rebooted before the step had completed", "the attempt's output")
     cluster.check_machines({machine: Counts(boots=1, runtime_restarts=1)})
 
 
