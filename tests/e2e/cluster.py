@@ -161,8 +161,11 @@ class Cluster:
             check_equal(done, expected.get(machine, Counts()), f"what {machine.name} has done")
             self.counts_before[machine] = counts
 
-    def check_service_was_kept(self) -> None:
-        """For scenarios in which only nodepulse has taken nodes away."""
+    def check_service_was_kept(self, *, can_stop_pods: bool = True) -> None:
+        """For scenarios in which only nodepulse has taken nodes away.
+
+        Where the runtime cannot stop Pods, those that were evicted are still there at the shutdown.
+        """
         for _, nodes in self.nodes.since(self.began):
             out = [name(node) for node in nodes.values() if is_cordoned(node) or not is_ready(node)]
             check(len(out) <= 1, f"one node at a time is out of service, and not {out}")
@@ -172,7 +175,7 @@ class Cluster:
                 pod
                 for pod in pods_of("web", pods)
                 if condition(pod, "DisruptionTarget").get("reason") == "TerminationByKubelet"
-                and "deletionTimestamp" not in pod["metadata"]
+                and (can_stop_pods or "deletionTimestamp" not in pod["metadata"])
             ]
             check_equal(list(map(name, failed)), [], "Pods that a shutdown ended, and no drain")
         check_equal(self.client.retried, [], "calls to Ready Pods that failed")

@@ -58,7 +58,9 @@ spec:
               -H 'Content-Type: application/merge-patch+json' -d '{"status": {"capacity": {"nvidia.com/gpu": "'$1'"}}}' \
               "https://$KUBERNETES_SERVICE_HOST/api/v1/nodes/$NODE_NAME/status"
           }
-          trap 'offer 0; exit' TERM
+          # It exits with 0, since the DaemonSet controller waits twice as long each time that it replaces a failed Pod on
+          # one node. Over the scenarios' many reboots, that would grow to 15 minutes.
+          trap 'offer 0; exit 0' TERM
           sleep 10
           until offer 1; do sleep 1; done
           sleep inf & wait

@@ -41,7 +41,7 @@ def runtime_cured_by_reboot(cluster: Cluster) -> None:
     steps = ["restartUnit Completed", "restartUnit Completed", "drain TimedOut", "reboot Completed"]
     cluster.await_end(machine, "Succeeded/Verified", *steps)
     cluster.check_machines({machine: Counts(boots=1, orderly_reboots=1, runtime_restarts=2)})
-    cluster.check_service_was_kept()
+    cluster.check_service_was_kept(can_stop_pods=False)
 
 
 def gpu_fault(cluster: Cluster) -> None:
