@@ -185,6 +185,8 @@ pub enum RepairReason {
     TriggerCleared,
     /// The node was healthy again by the time of its remediation or deletion.
     NotSick,
+    /// The end of one term of `allOf` has made the trigger false, and another that may be a fault is left.
+    PartlyCleared,
     WindowClosed,
     /// A silence has asked for the release of its action. Another repair may start when that ends.
     Silenced,
@@ -365,7 +367,7 @@ mod tests {
         });
         let reasons = "Starting StepRunning Verifying Held Verified Replaced NotCured NoEvidence NotReplaced DrainTimedOut \
             StepNotPossible LimitReached Exempt RemovedByHand Observe ActionRemoved Uninstalled StepsEdited TriggerCleared \
-            WindowClosed Silenced NodeDeleted Duplicate Removed NotSick";
+            WindowClosed Silenced NodeDeleted Duplicate Removed NotSick PartlyCleared";
         for (field, names) in [
             ("/status/reason", reasons),
             ("/status/phase", "Running Succeeded Failed Cancelled"),

@@ -25,7 +25,8 @@ pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
 
 fn holds_on_a_healthy_node(when: &When, spec: &PolicySpec) -> bool {
     let holds = |term: &Term| {
-        term.min_transitions.is_none() && term.asks_for_health(spec.conditions.iter().find(|it| it.type_ == term.type_))
+        let declared = spec.conditions.iter().find(|it| it.type_ == term.type_);
+        term.precondition || (term.min_transitions.is_none() && term.asks_for_health(declared))
     };
     if when.all_of.is_empty() { when.any_of.iter().any(holds) } else { when.all_of.iter().all(holds) }
 }

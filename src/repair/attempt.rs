@@ -111,6 +111,10 @@ fn follow_agent(context: &mut RepairContext, attempt: &RepairAttempt, step: &Rep
             }
             _ => (AttemptResult::Failed, "the node was rebooted before the step had completed".into()),
         };
+        // A reboot's timeout allows for the boot, and that of any other step does not.
+        if attempt.kind != StepKind::Reboot {
+            context.timers.current.started = None;
+        }
         return Transition::EndAttempt(result, output);
     }
     let obstacle = record.obstacle.filter(|it| it.repair_uid == repair.uid && it.attempt == number);

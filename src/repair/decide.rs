@@ -12,14 +12,14 @@ use super::replacement::{await_replacement, joined_since};
 use super::state::{RepairState, Transition, next_step};
 use super::status::{NodeOutcome, apply, end_attempt_by_deletion, note_late_answer, release};
 use super::task::{StepTask, next_task};
-use super::verify::{Standard, Verification, new_problem, possible_fault_left, symptoms, verify};
+use super::verify::{Standard, Verification, new_problem, partly_cleared, symptoms, verify};
 use super::wait::Wait;
 use crate::action::repairs::history::has_new_ack;
 use crate::action::{
     AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, is_released_by_a_silence,
 };
 use crate::api::{
-    AttemptResult, AwaitedReport, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep, StepKind, Term,
+    AttemptResult, AwaitedReport, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep, StepKind,
 };
 use crate::policy::Policy;
 use crate::text::Text;
@@ -239,15 +239,13 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
 fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
     let kind = attempt.kind.as_str();
     let has_failed_to_run = attempt.result == Some(AttemptResult::Failed) && !attempt.may_have_run();
-    if let Some(Term { type_, .. }) = possible_fault_left(context) {
-        let message = format!(
-            "the trigger is false, so no further step follows, but {type_} has not cleared: if that is no fault, give its \
-             term precondition: true"
-        );
-        Transition::Cancel(RepairReason::NotSick, message)
+    if let Some(cancel) = partly_cleared(context) {
+        cancel
     } else if has_failed_to_run && context.repair.status.last_change().is_none() {
         // Rule 2. Nothing was done to the node, and its drain may only be hiding the fault.
         out_of_steps(context, "")
+    } else if attempt.result == Some(AttemptResult::Failed) && attempt.may_have_run() {
+        Transition::Succeed(RepairReason::Verified, format!("the node is healthy, although {kind} has failed"))
     } else if attempt.may_have_run() {
         Transition::Succeed(RepairReason::Verified, format!("the node is healthy after {kind}"))
     } else {

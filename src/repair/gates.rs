@@ -4,7 +4,7 @@
 
 use super::context::RepairContext;
 use super::state::Transition;
-use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, symptoms, verify};
+use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, partly_cleared, symptoms, verify};
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
@@ -65,10 +65,14 @@ pub fn objection(context: &mut RepairContext, number: usize, stage: Stage) -> Op
     // Rule 4: a hold can last for days, and a node whose fault has gone does not sit it out.
     let is_held = matches!(objection, Transition::Wait(Wait::Withheld(_))) && !context.is_planned();
     Some(if is_held && verify(context, Standard::Healthy) == Verification::Verified {
-        Transition::Cancel(RepairReason::NotSick, "the node has become healthy while its next step had to wait".into())
+        not_sick(context, "the node has become healthy while its next step had to wait".into())
     } else {
         objection
     })
+}
+
+fn not_sick(context: &RepairContext, message: String) -> Transition {
+    partly_cleared(context).unwrap_or(Transition::Cancel(RepairReason::NotSick, message))
 }
 
 fn withheld(reason: WithheldReason) -> Transition {
@@ -145,27 +149,26 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     Some(match (context.fault(), verify(context, Standard::Healthy)) {
         (_, Verification::Unknown(cause)) => context.wait_for_evidence(&cause, cure.timeout()),
         (Trigger::Clear { .. }, Verification::UnderWay(wait)) => Transition::Wait(wait),
-        (Trigger::Clear { .. }, _) => {
-            Transition::Cancel(RepairReason::NotSick, format!("the node is healthy again, so no {kind} follows"))
-        }
+        (Trigger::Clear { .. }, _) => not_sick(context, format!("the node is healthy again, so no {kind} follows")),
         _ => out_of_steps(context, &format!("{kind} needs a sick node, and a notice is not enough")),
     })
 }
 
 /// Some faults show only under load. One that has come back after a drain alone seemed to end it is of that kind.
 fn has_drain_hidden_the_fault(context: &RepairContext) -> bool {
-    context.history().has_recovered_in_a_drain(&context.permit.spec.limit, context.repair.created)
+    context.history().has_recovered_in_a_drain(&context.permit.spec.limit, context.repair)
 }
 
-/// Rule 1: a node that has fallen sick only after its cure gets `verifySeconds` to recover. The fault itself gets that
-/// time once, since its return is evidence. Anything else has to last, and is left to a person if it keeps coming and going.
+/// Rule 1: a node that has fallen sick gets `verifySeconds` to recover, unless it was so before its last cure. The fault
+/// itself gets that time once, since its return is evidence. Anything else has to last, and is left to a person if it keeps
+/// coming and going.
 pub fn await_more_than_a_blip(
     context: &mut RepairContext,
     symptoms: &[&Condition],
     step: &RepairStep,
 ) -> Option<Transition> {
     let (NodeState { node, history }, spec) = (context.state, &context.repair.spec);
-    let cured = context.input.repairs.last_step_ended(node, &spec.policy_name, &spec.action_name)?;
+    let cured = context.input.repairs.last_step_ended(node, &spec.policy_name, &spec.action_name).unwrap_or_default();
     let since = symptoms.iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
     let (first, grace) = (*context.timers.current.first_sick.get_or_insert(since), context.permit.spec.verify_for());
     let since = if matches!(context.fault(), Trigger::Holds { .. }) { first.min(since) } else { since };

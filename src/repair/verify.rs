@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::context::RepairContext;
 use super::memory::{HealthTimers, Heartbeats};
+use super::state::Transition;
 use super::wait::Wait;
 use crate::action::{TermMeaning, Trigger, meaning};
-use crate::api::{Severity, StepKind, Term};
+use crate::api::{RepairReason, Severity, StepKind, Term};
 use crate::condition::assess::Health;
 use crate::condition::ownership::{Owners, owners};
 use crate::policy::Policies;
@@ -96,11 +97,16 @@ pub fn symptoms<'a>(context: &RepairContext<'a>) -> Vec<&'a Condition> {
     uncured.map(|(_, found)| found).chain(types.filter_map(|type_| state.node.condition(type_))).collect()
 }
 
-/// A term that may be a fault, and is not known to have ended. Under `allOf`, one other term is enough to make the
-/// trigger false.
-pub fn possible_fault_left<'a>(context: &RepairContext<'a>) -> Option<&'a Term> {
+/// Rule 5: how a repair ends whose trigger is false while a term that may be a fault is not known to have ended.
+pub fn partly_cleared(context: &RepairContext) -> Option<Transition> {
     let RepairContext { input, state, permit, .. } = context;
-    input.not_cleared(state, permit.policy, permit.action).into_iter().find(|term| may_be_a_fault(context, term))
+    let mut left = input.not_cleared(state, permit.policy, permit.action).into_iter();
+    let message = format!(
+        "the trigger is false, so no further step follows, but {} has not cleared: if that is no fault, give its term \
+         precondition: true",
+        left.find(|term| may_be_a_fault(context, term))?.type_
+    );
+    Some(Transition::Cancel(RepairReason::PartlyCleared, message))
 }
 
 fn may_be_a_fault(context: &RepairContext, term: &Term) -> bool {

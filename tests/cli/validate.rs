@@ -138,8 +138,9 @@ fn a_trigger_on_a_type_that_nothing_declares_is_a_warning_with_the_nearest_name(
 
 #[test]
 fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
-    let warns = |list: &str, disk_pressure: &str| {
-        let terms = json!([{"type": "Ready", "status": "True"}, {"type": "DiskPressure", "status": disk_pressure}]);
+    let warns = |list: &str, disk_pressure: &str, precondition: bool| {
+        let pressure = json!({"type": "DiskPressure", "status": disk_pressure, "precondition": precondition});
+        let terms = json!([{"type": "Ready", "status": "True"}, pressure]);
         let repair = json!({"steps": [{"drain": {}}, {"deleteNode": {}}]});
         let actions = [json!({"name": "a", "when": {list: terms}, "repair": repair})];
         let policy = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": actions}));
@@ -148,5 +149,6 @@ fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
         finished.succeeded();
         warns
     };
-    assert_eq!([warns("allOf", "False"), warns("allOf", "True"), warns("anyOf", "True")], [true, false, true]);
+    assert!(!warns("allOf", "True", false));
+    assert!(warns("allOf", "False", false) && warns("anyOf", "True", false) && warns("allOf", "True", true));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ledger::{DeletionLimit, Ledger};
-use crate::api::{ActionSpec, AttemptResult, Phase, Repair, RepairStatus, RepairStep};
+use crate::api::{ActionSpec, AttemptResult, Phase, Repair, RepairReason, RepairStatus, RepairStep};
 use crate::snapshot::{NodeSnapshot, is_older};
 use crate::text::Text;
 use crate::time::Timestamp;
@@ -153,7 +153,8 @@ impl RepairCache {
             }
         }
         // A fleet that is patched every week has tens of thousands of ended repairs, with the same few lists of steps.
-        if !status.is_active() {
+        // Only the trigger of one that found its node healthy is compared with that of the next.
+        if !status.is_active() && status.reason != RepairReason::NotSick {
             spec.trigger = Vec::new();
         }
         if let Some(shared) = self.step_lists.iter().find(|steps| **steps == spec.steps) {

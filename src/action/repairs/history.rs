@@ -31,7 +31,8 @@ pub fn has_new_ack(node: &NodeSnapshot, status: &RepairStatus) -> bool {
 /// A repair counts once it may have changed the node. So does one that has drained it in vain, or the node could be
 /// drained and given back for ever: a drain can hide a fault, and the step after it may never be possible.
 fn counts_against_limit(status: &RepairStatus) -> bool {
-    let is_in_vain = status.phase == Phase::Failed || status.reason == RepairReason::NotSick || was_postponed(status);
+    let has_cleared = matches!(status.reason, RepairReason::NotSick | RepairReason::PartlyCleared);
+    let is_in_vain = status.phase == Phase::Failed || has_cleared || was_postponed(status);
     let has_drained = |attempt: &RepairAttempt| {
         let is_complete = attempt.result == Some(AttemptResult::Completed);
         attempt.kind == StepKind::Drain && if status.planned { is_complete } else { attempt.may_have_run() }
@@ -90,10 +91,14 @@ impl<'a> ActionHistory<'a> {
         self.counted(limit, false, now).any(|repair| repair.status.last_change().is_some())
     }
 
-    /// Whether a repair that counts against a fault's limit has found this Node healthy after no more than a drain.
-    pub fn has_recovered_in_a_drain(&self, limit: &RepairLimit, now: Timestamp) -> bool {
-        self.counted(limit, false, now).any(|Repair { spec, status, .. }| {
-            spec.node_uid == self.node.uid && status.reason == RepairReason::NotSick && status.last_change().is_none()
+    /// Whether an earlier repair for the same conditions as `repair` has found this Node healthy after no more than a drain,
+    /// and counts against a fault's limit.
+    pub fn has_recovered_in_a_drain(&self, limit: &RepairLimit, repair: &Repair) -> bool {
+        self.counted(limit, false, repair.created).any(|Repair { spec, status, .. }| {
+            spec.node_uid == self.node.uid
+                && spec.trigger.iter().map(|it| &it.type_).eq(repair.spec.trigger.iter().map(|it| &it.type_))
+                && status.reason == RepairReason::NotSick
+                && status.last_change().is_none()
         })
     }
 

@@ -156,6 +156,7 @@ fn verification() {
             "taken boot+Ready=False 99 Ready=True+report+C=False 30 beat",
             "Verified 1:Failed",
         ),
+        ("its timeout begins again with the boot", "ub", "taken 99 boot report 99 beat", "Verifying 1:Failed"),
         ("as the agent may be the first to say", "ub", "taken boot+answer=Failed report 99", "Verifying 1:Failed"),
         ("the boot has not cured it either", "ub", "taken boot report 100 beat", "StepRunning 1:Failed 2:open"),
         ("a step that ended just before", "ub", "answer=Completed+boot report+C=False 30 beat", "Verified 1:Completed"),

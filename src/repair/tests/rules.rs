@@ -39,6 +39,14 @@ fn rule_1_destroy_only_on_evidence() {
             "C=False drain=Drained 30 beat C=True start C=False drain=Drained",
             "StepRunning 1:Completed 2:open",
         ),
+        (
+            "a blip after that drain",
+            "dx",
+            "C=False drain=Drained 9 Ready=False 1 Ready=True 30 beat",
+            "NotSick 1:Completed",
+        ),
+        ("or of another condition", "dx", "C=False drain=Drained 9 D=True 1 D=False 30 beat", "NotSick 1:Completed"),
+        ("a sickness that lasts", "dx", "C=False drain=Drained 9 Ready=False 30", "StepRunning 1:Completed 2:open"),
         ("a reboot hangs, and the fault goes by itself", "bx", "taken 99 beat C=False 1 30 beat", "NotSick 1:TimedOut"),
         (
             "a blip is no sickness",
@@ -84,6 +92,23 @@ fn rule_1_destroy_only_on_evidence() {
             "StepRunning 1:Completed 2:open",
         ),
     ]);
+}
+
+#[test]
+fn rule_1_only_a_fault_that_has_cleared_in_a_drain_before_is_taken_to_hide_in_one() {
+    let second_repair = |list: &str, first: &str, second: &str| {
+        let mut bench = Bench::new("dx", json!({}));
+        bench.action["when"] = json!({list: [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
+        bench.play(&format!("resume {first} drain=Drained 30 beat {second} drain=Drained 30 beat"));
+        bench.summary()
+    };
+    assert_eq!(
+        second_repair("anyOf", "C=True start C=False", "C=True start C=False"),
+        "StepRunning 1:Completed 2:open"
+    );
+    assert_eq!(second_repair("anyOf", "C=True start C=False", "D=True start D=False"), "NotSick 1:Completed");
+    let half_cleared = "C=True D=True start C=False";
+    assert_eq!(second_repair("allOf", half_cleared, "C=True start C=False D=False"), "NotSick 1:Completed");
 }
 
 #[test]
@@ -212,7 +237,7 @@ fn rule_5_a_node_that_is_not_ready_is_not_cured() {
 
 #[test]
 fn rule_5_of_two_faults_under_all_of_both_must_go() {
-    for (script, expected) in [("D=False", "Verified"), ("", "NotSick"), ("D=Unknown", "NotSick")] {
+    for (script, expected) in [("D=False", "Verified"), ("", "PartlyCleared"), ("D=Unknown", "PartlyCleared")] {
         let mut bench = Bench::new("ux", json!({}));
         bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
         bench.play(&format!("resume D=True C=True start answer=Completed C=False {script} 30 beat"));
@@ -248,9 +273,9 @@ fn rule_5_among_other_tools_conditions_any_may_be_the_fault() {
     for (second, only_one_ends) in [("False", "X=False"), ("False", "Y=True"), ("True", "X=False"), ("True", "Y=False")]
     {
         let summary = play(second, &format!("{only_one_ends} 30 beat"));
-        assert_eq!(summary, "NotSick 1:Completed", "neither a success nor a deletion, after {only_one_ends}");
+        assert_eq!(summary, "PartlyCleared 1:Completed", "neither a success nor a deletion, after {only_one_ends}");
     }
-    assert_eq!(play("True", "100 beat X=False drain=Drained 30 beat"), "NotSick 1:Completed 2:Completed");
+    assert_eq!(play("True", "100 beat X=False drain=Drained 30 beat"), "PartlyCleared 1:Completed 2:Completed");
 }
 
 #[test]
@@ -265,7 +290,7 @@ fn rule_5_only_a_mark_tells_another_tools_fault_from_a_precondition() {
     };
     for severity in ["Notice", "Problem"] {
         for (marked, script, expected) in [
-            ("neither", "C=False 100 beat", "NotSick 1:Completed"),
+            ("neither", "C=False 100 beat", "PartlyCleared 1:Completed"),
             ("neither", "C=False+X=False 30 beat", "Verified 1:Completed"),
             ("X", "C=False 30 beat", "Verified 1:Completed"),
             ("X", "X=False 30 beat", "Verifying 1:Completed"),

@@ -24,7 +24,7 @@ fn v1alpha1_round_trips() {
 fn every_stored_word_keeps_its_meaning() {
     let reasons = "Starting StepRunning Verifying Held Verified Replaced Removed NotCured NoEvidence NotReplaced DrainTimedOut \
         StepNotPossible LimitReached Exempt RemovedByHand Observe ActionRemoved Uninstalled StepsEdited TriggerCleared NotSick \
-        WindowClosed Silenced NodeDeleted Duplicate";
+        PartlyCleared WindowClosed Silenced NodeDeleted Duplicate";
     for word in reasons.split(' ') {
         assert_eq!(json!(parsed::<RepairReason>(word)), word);
     }

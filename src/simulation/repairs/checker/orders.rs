@@ -195,7 +195,8 @@ impl RepairChecker {
             && (is_calm || last["result"] == "Completed" && last["kind"] == "deleteNode")
         {
             let frees_slot =
-                ["NodeDeleted", "StepsEdited", "WindowClosed", "TriggerCleared", "NotSick"].contains(&reason);
+                ["NodeDeleted", "StepsEdited", "WindowClosed", "TriggerCleared", "NotSick", "PartlyCleared"]
+                    .contains(&reason);
             require(!frees_slot, "rule 6: a deleted Node keeps its slot until it is replaced, or a person steps in")?;
         }
         if reason != "Verified" || self.past.was("leader lags", "", self.time(&last["endTime"]) - STORED_TIME_ERROR) {
