@@ -309,10 +309,6 @@ impl RepairChecker {
             self.repaired.remove(node);
             self.deletions.retain(|other, _| !is_same_action(&self.repairs[other], repair));
         }
-        // The repair that follows only goes on where this one had to stop.
-        if text(&repair["status"]["message"]).ends_with("the limit allows a deletion again") {
-            self.repaired.get_mut(node).map(|repairs| repairs.remove(text(&repair["metadata"]["uid"])));
-        }
         self.check_write(&before, repair, node)
     }
 

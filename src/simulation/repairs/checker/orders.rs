@@ -62,8 +62,13 @@ impl RepairChecker {
             "rule 4: a planned repair is new work, and its limit makes it wait",
         )?;
         let is_called_off = |it: &Value| ["StepsEdited", "TriggerCleared"].contains(&text(&it["status"]["reason"]));
+        // A repair only goes on where an earlier one of the same fault met the limit on deletions, whatever released that.
+        let is_continued = |it: &Value| {
+            it["status"]["atDeletionLimit"] == true
+                && self.time(&it["status"]["completionTime"]) >= self.time(&status["faultTime"])
+        };
         let earlier = self.repaired.get(node).into_iter().flatten().map(|uid| &self.repairs[uid]);
-        let earlier = earlier.filter(|it| is_same_action(it, repair) && !is_called_off(it));
+        let earlier = earlier.filter(|it| is_same_action(it, repair) && !is_called_off(it) && !is_continued(it));
         let since = self.past.now - f64::from(LIMIT_SECONDS) + STORED_TIME_ERROR;
         let recent = earlier.filter(|earlier| self.time(&earlier["metadata"]["creationTimestamp"]) > since);
         require(status["phase"] != "Running" || recent.count() < LIMIT, "rule 6: a node's repairs keep to the limit")?;
