@@ -15,5 +15,6 @@ spec:
     expect: self.clock.synchronized
     reason: NoTimeSource
     periodSeconds: 60
+    onUnreachable: Error
   conditions:
   - {type: ClockUnsynchronized, trueWhen: Failing, probes: [synchronized]}

@@ -13,5 +13,6 @@ spec:
     expect: "!has(self.conntrack) || self.conntrack.usedPercent < 90"
     reason: ConntrackEntriesHigh
     successThreshold: 3
+    onUnreachable: Error
   conditions:
   - {type: ConntrackTableFull, trueWhen: Failing, probes: [entries]}

@@ -15,6 +15,7 @@ spec:
     messageExpression: "'/etc/nodepulse/maintenance exists'"
     periodSeconds: 2
     failureThreshold: 1
+    onUnreachable: Error
   conditions:
   - type: MaintenanceRequested
     trueWhen: Failing

@@ -24,6 +24,7 @@ spec:
     messageExpression: self.target + ' has lost its link'
     minTargets: 0
     reason: NoCarrier
+    onUnreachable: Error
   - name: flaps
     sysfs:
       glob: /sys/class/net/*
@@ -37,6 +38,7 @@ spec:
     reason: CarrierUnstable
     periodSeconds: 30
     failureThreshold: 1
+    onUnreachable: Error
   - name: bond-members
     sysfs:
       glob: /sys/class/net/*/bonding_slave
@@ -45,6 +47,7 @@ spec:
     minTargets: 0
     reason: BondMemberDown
     periodSeconds: 30
+    onUnreachable: Error
   conditions:
   - {type: LinkDown, trueWhen: Failing, probes: [carrier]}
   - {type: LinkFlapping, trueWhen: Failing, probes: [flaps]}

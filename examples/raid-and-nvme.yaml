@@ -18,6 +18,7 @@ spec:
     minTargets: 0
     reason: DiskMissing
     periodSeconds: 30
+    onUnreachable: Error
   # A controller over the network, or one of Amazon's EBS, may be one Pod's volume.
   - name: nvme
     sysfs:
@@ -28,6 +29,7 @@ spec:
     minTargets: 0
     reason: ControllerNotLive
     periodSeconds: 30
+    onUnreachable: Error
   conditions:
   - {type: RAIDDegraded, trueWhen: Failing, probes: [raid]}
   - {type: NVMeControllerDown, trueWhen: Failing, probes: [nvme]}

@@ -16,5 +16,6 @@ spec:
     periodSeconds: 60
     timeoutSeconds: 30
     failureThreshold: 2
+    onUnreachable: Error
   conditions:
   - {type: ProcessesStuck, trueWhen: Failing, probes: [processes]}

@@ -29,3 +29,10 @@ tests:
       sees-gpus: *nothing
     wait: 3m
     expect: {conditions: {GPUMemoryFault: {status: Unknown, reason: ProbeError}}}
+- name: an exporter's error says nothing about the GPU
+  steps:
+  - observe:
+      row-remapping: &broken {targets: {gpu-operator/nvidia-dcgm-exporter-x7k2b: {badResponse: HTTP 500}}}
+      sees-gpus: *broken
+    wait: 3m
+    expect: {conditions: {GPUMemoryFault: {status: Unknown, reason: ProbeError}}}

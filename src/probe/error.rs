@@ -3,7 +3,7 @@
 /// The remedy for a denied system call.
 pub const NEEDS_PRIVILEGE: &str = "run the agent with more privilege (chart value agent.privileged=true)";
 
-/// The variant decides whether the run counts as a failure of the node or as an error of the probe.
+/// The variant and the probe decide whether the run counts as a failure of the node or as an error of the probe.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub enum ProbeError {

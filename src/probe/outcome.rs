@@ -3,7 +3,7 @@
 use super::error::ProbeError;
 use super::observation::Observation;
 use super::readings::readings;
-use crate::api::OnUnreachable;
+use crate::api::{OnUnreachable, ProbeKind};
 use crate::cel::{Allowance, Failure};
 use crate::policy::Probe;
 use crate::text::{DETAIL_LIMIT, one_line};
@@ -51,14 +51,17 @@ pub fn evaluate(probe: &Probe, result: &Result<Observation, ProbeError>, allowan
 
 /// What it means for the node that a run has no observation.
 pub(super) fn of_error(probe: &Probe, error: &ProbeError) -> Outcome {
-    let message = one_line(&error.to_string(), DETAIL_LIMIT);
-    match error {
-        ProbeError::Unreachable(_) if probe.spec.on_unreachable == Some(OnUnreachable::Error) => {
-            Outcome::Error(message)
+    let blames_node = match (error, &probe.spec.kind) {
+        // A server of metrics only reports on something else, so its own fault says nothing about that.
+        (ProbeError::CannotObserve(_), _) | (ProbeError::BadResponse(_), ProbeKind::Metric(_)) => false,
+        // A read that the kernel fails has reached the file no more than one that hangs.
+        (ProbeError::Unreachable(_), _) | (ProbeError::BadResponse(_), ProbeKind::File(_) | ProbeKind::Sysfs(_)) => {
+            probe.spec.on_unreachable != Some(OnUnreachable::Error)
         }
-        ProbeError::Unreachable(_) | ProbeError::BadResponse(_) => Outcome::Fail(message),
-        ProbeError::CannotObserve(_) => Outcome::Error(message),
-    }
+        (ProbeError::BadResponse(_), _) => true,
+    };
+    let message = one_line(&error.to_string(), DETAIL_LIMIT);
+    if blames_node { Outcome::Fail(message) } else { Outcome::Error(message) }
 }
 
 /// The error says why `expect` has no answer.
@@ -132,12 +135,29 @@ mod tests {
             ),
             (json!({"expect": "true"}), Err(ProbeError::Unreachable("refused".into())), fail("refused")),
             (json!({"onUnreachable": "Error"}), Err(ProbeError::Unreachable("refused".into())), error("refused")),
-            (json!({"onUnreachable": "Error"}), Err(ProbeError::BadResponse("garbage".into())), fail("garbage")),
             (json!({}), Err(ProbeError::CannotObserve("denied".into())), error("denied")),
         ] {
             let policy =
                 policy("p", json!({"probes": [merged(json!({"name": "a", "file": {"path": "/"}}), fields.clone())]}));
             assert_eq!(evaluate(&policy.probes[0], &result, &mut Allowance::unlimited()), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_bad_response_blames_the_node_only_if_it_comes_from_what_the_probe_is_about() {
+        for (kind, expected) in [
+            (json!({"httpGet": {"port": 80}}), ["fail", "fail"]),
+            (json!({"file": {"path": "/"}}), ["fail", "error"]),
+            (json!({"sysfs": {"glob": "/sys/*", "attributes": ["a"]}}), ["fail", "error"]),
+            (json!({"metric": {"port": 80, "name": "up"}}), ["error", "error"]),
+        ] {
+            let found = ["Fail", "Error"].map(|on_unreachable| {
+                let probe =
+                    merged(json!({"name": "a", "expect": "true", "onUnreachable": on_unreachable}), kind.clone());
+                let policy = policy("p", json!({"probes": [probe]}));
+                of_error(&policy.probes[0], &ProbeError::BadResponse("garbage".into())).name()
+            });
+            assert_eq!(found, expected, "{kind}");
         }
     }
 }

@@ -32,6 +32,28 @@ fn check(name: &str, machine: &Machine) -> Finished {
     nodepulse(&["check", "-o", "json", "-f", &example(name), "--host-root", machine.root().to_str().unwrap()], "")
 }
 
+#[test]
+fn only_a_probe_that_checks_for_an_answer_blames_the_node_for_getting_none() {
+    let mut blaming = Vec::new();
+    for folder in ["examples", "examples/actions"] {
+        let files = std::fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+        for file in files.filter(|file| file.extension().is_some_and(|it| it == "yaml")) {
+            let policies: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(&file).unwrap()).unwrap();
+            let probes = policies.iter().filter_map(|policy| policy["spec"]["probes"].as_array()).flatten();
+            // These kinds wait for nothing, or report a source that does not answer as an Error by themselves.
+            let can_time_out =
+                |probe: &&Value| ["log", "node", "pod", "cloudNotice"].iter().all(|it| probe[it].is_null());
+            for probe in probes.filter(can_time_out).filter(|probe| probe["onUnreachable"] != "Error") {
+                blaming.push(format!("{}/{}", file.file_stem().unwrap().display(), probe["name"].as_str().unwrap()));
+            }
+        }
+    }
+    blaming.sort();
+    let expected =
+        "container-runtime/containerd dns/resolver hung-mount/kubelet kubelet-health/healthz local-disks/answers";
+    assert_eq!(blaming.join(" "), expected);
+}
+
 /// Checks a node of three small filesystems, after `fault` has run in its root.
 fn check_disks(name: &str, fault: &str) -> Vec<String> {
     let machine = Machine::new();

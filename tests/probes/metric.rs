@@ -56,9 +56,16 @@ fn a_single_run_takes_a_quantile_of_all_that_a_histogram_has_recorded() {
 }
 
 #[test]
-fn an_error_page_fails() {
-    let port = serve(|_| response(503, "", "up 1\n"));
-    probe(json!({"metric": {"port": port, "name": "up"}, "expect": "true"})).is("Fail", "answered 503");
+fn an_answer_that_is_not_the_metrics_is_an_error() {
+    for (answer, cause) in [
+        (response(503, "", "up 1\n"), "answered 503"),
+        (response(200, "", "<html>Exporter</html>"), "not in Prometheus's text format"),
+        (response(200, "", "up one\n"), "malformed"),
+        ("SSH-2.0-OpenSSH\r\n".into(), "not HTTP"),
+    ] {
+        let port = serve(move |_| answer.clone());
+        probe(json!({"metric": {"port": port, "name": "up"}, "expect": "true"})).is("Error", cause);
+    }
 }
 
 #[test]

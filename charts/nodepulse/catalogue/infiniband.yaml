@@ -25,6 +25,7 @@ spec:
     minTargets: 0
     reason: PortNotActive
     periodSeconds: 30
+    onUnreachable: Error
   # The limits are for one hour: adjust them to what your fabric's vendor allows.
   - name: errors
     sysfs:
@@ -46,6 +47,7 @@ spec:
     reason: PortErrors
     periodSeconds: 60
     failureThreshold: 1
+    onUnreachable: Error
   # A counter stops at its maximum, where it would hide further errors. "perfquery -R" resets it.
   - name: counters-full
     sysfs:
@@ -60,6 +62,7 @@ spec:
     reason: ErrorCounterFull
     periodSeconds: 60
     failureThreshold: 1
+    onUnreachable: Error
   conditions:
   - {type: InfiniBandPortDown, trueWhen: Failing, probes: [state]}
   - {type: InfiniBandErrors, trueWhen: Failing, probes: [errors, counters-full]}

@@ -17,6 +17,7 @@ spec:
     reason: UncorrectedErrors
     periodSeconds: 60
     failureThreshold: 1
+    onUnreachable: Error
   - name: corrected
     sysfs:
       glob: /sys/devices/system/edac/mc/mc*
@@ -27,6 +28,7 @@ spec:
     reason: ManyCorrectedErrors
     periodSeconds: 300
     failureThreshold: 1
+    onUnreachable: Error
   conditions:
   - {type: MemoryFault, trueWhen: Failing, probes: [uncorrected]}
   - {type: MemoryWearing, trueWhen: Failing, severity: Notice, probes: [corrected]}

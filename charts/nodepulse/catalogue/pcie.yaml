@@ -35,6 +35,7 @@ spec:
     periodSeconds: 120
     timeoutSeconds: 30
     failureThreshold: 2
+    onUnreachable: Error
   - name: fatal-errors
     sysfs:
       glob: /sys/bus/pci/devices/*
@@ -47,6 +48,7 @@ spec:
     periodSeconds: 120
     timeoutSeconds: 30
     failureThreshold: 1
+    onUnreachable: Error
   conditions:
   - {type: PCIeLinkDegraded, trueWhen: Failing, probes: [width]}
   - {type: PCIeErrors, trueWhen: Failing, probes: [fatal-errors]}

@@ -13,5 +13,6 @@ spec:
     expect: self.pids.usedPercent < 90
     reason: TooManyTasks
     successThreshold: 3
+    onUnreachable: Error
   conditions:
   - {type: PIDsLow, trueWhen: Failing, probes: [pids]}

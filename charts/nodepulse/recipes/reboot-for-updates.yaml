@@ -21,6 +21,7 @@ spec:
     periodSeconds: 60
     timeoutSeconds: 50
     failureThreshold: 1
+    onUnreachable: Error # A check that hangs asks for no reboot.
   conditions:
   # A notice does not make the node unhealthy, so a whole fleet can have it with no alert.
   - {type: RebootRequired, trueWhen: Failing, severity: Notice, probes: [sentinel]}

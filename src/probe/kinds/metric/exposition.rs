@@ -20,6 +20,8 @@ pub struct SeriesParser<'a> {
     body_bytes: usize,
     label_bytes: usize,
     series_count: usize,
+    /// Whether any line was a series, of whatever metric. `None` while there were only comments and empty lines.
+    is_metrics: Option<bool>,
     /// The matching series, each as a line without the name. As text they take a fraction of the memory, while the rest of the body
     /// is awaited.
     found: Vec<u8>,
@@ -35,6 +37,7 @@ impl<'a> SeriesParser<'a> {
             body_bytes: 0,
             label_bytes: 0,
             series_count: 0,
+            is_metrics: None,
             found: Vec::new(),
             memory,
         }
@@ -60,10 +63,19 @@ impl<'a> SeriesParser<'a> {
 
     pub fn finish(mut self) -> Result<Vec<Series>, ProbeError> {
         self.end_line()?;
+        // Otherwise a status page would read as "no such series", which `!has(self.series)` takes for healthy.
+        if self.is_metrics == Some(false) {
+            let cause = "the answer is not in Prometheus's text format: correct port or path";
+            return Err(ProbeError::BadResponse(cause.into()));
+        }
         Ok(String::from_utf8_lossy(&self.found).lines().filter_map(parse).collect())
     }
 
     fn end_line(&mut self) -> Result<(), ProbeError> {
+        let line = self.line.trim_ascii();
+        if self.is_metrics != Some(true) && !line.is_empty() && !line.starts_with(b"#") {
+            self.is_metrics = Some(is_series(&String::from_utf8_lossy(line)));
+        }
         let kept = self.read_line().and_then(|series| series.map_or(Ok(()), |series| self.keep(&series)));
         self.line.clear();
         kept
@@ -101,6 +113,11 @@ impl<'a> SeriesParser<'a> {
         // NaN stands for "no value yet".
         Ok((self.wanted.iter().all(has) && !series.value.is_nan()).then_some(series))
     }
+}
+
+fn is_series(line: &str) -> bool {
+    let rest = line.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | ':'));
+    rest.len() < line.len() && rest.starts_with(['{', ' ', '\t']) && parse(rest).is_some()
 }
 
 /// Reads what follows the name. A timestamp or an exemplar after the value is passed over.
@@ -173,7 +190,8 @@ mod tests {
             (r#"m{a="x,y} z",b="\"\\\n",c="é\d"} 1"#, json!([[{"a": "x,y} z", "b": "\"\\\n", "c": "é\\d"}, 1.0]])),
             ("m{} 7 1.5 # {trace_id=\"a\"} 9 1.5\n", json!([[{}, 7.0]])),
             ("m NaN\nm +Inf\nm -Inf\n", json!([[{}, f64::MAX], [{}, f64::MIN]])),
-            ("<html>\nother{ broken\n", json!([])),
+            ("other{ broken\nother 1\n", json!([])),
+            ("# TYPE m counter\n\n", json!([])),
         ] {
             for chunk_size in [1, 3, 1000] {
                 assert_eq!(scan(body, json!({}), chunk_size), Ok(expected.clone()), "{body}");
@@ -203,6 +221,14 @@ mod tests {
                 Err(ProbeError::BadResponse("a line of m is malformed".into())),
                 "{body}"
             );
+        }
+    }
+
+    #[test]
+    fn a_body_without_any_series_is_not_metrics() {
+        for body in ["<html>\n<a href=\"/metrics\">Metrics</a>\n", "ok", "ok-1", "{\"m\": 1}", "404 page not found\n"] {
+            let found = scan(body, json!({}), 1000);
+            assert!(matches!(&found, Err(error) if error.to_string().contains("text format")), "{body}: {found:?}");
         }
     }
 
