@@ -6,7 +6,7 @@ use crate::probe::memory::RunMemory;
 
 const BODY_LIMIT: usize = 64 << 20;
 const LINE_LIMIT: usize = 16 << 10;
-const SERIES_LIMIT: usize = 1000;
+pub const SERIES_LIMIT: usize = 1000;
 /// The most bytes for the labels of all matching series. Each label also costs `LABEL_OVERHEAD`.
 const LABELS_LIMIT: usize = 1 << 20;
 const LABEL_OVERHEAD: usize = 64;

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use super::exposition::SERIES_LIMIT;
 use super::histogram::Bucket;
 use crate::api::probe::metric::Series;
 use crate::probe::increase::{Increase, IncreaseWindow, growth};
 
 #[derive(Default)]
 pub struct MetricHistory {
-    /// The value of each series in the last answer, by a hash of its labels, which themselves could take megabytes.
-    previous: Option<BTreeMap<u64, f64>>,
+    /// The last value of each series, with a hash of its labels, which themselves could take megabytes. Those that the
+    /// last answer lacked come last, so that they are the first to be dropped.
+    previous: Option<Vec<(u64, f64)>>,
     total: Increase,
     /// For a histogram, by the bits of each bucket's bound.
     buckets: BTreeMap<u64, Increase>,
@@ -47,14 +49,18 @@ impl MetricHistory {
 
     /// Makes the next answer count from zero, that is, from the start of the server.
     pub fn start_from_zero(&mut self) {
-        self.previous = Some(BTreeMap::new());
+        self.previous = Some(Vec::new());
     }
 
-    /// What each series has grown by since the last answer. In the first answer none has.
+    /// What each series has grown by since it was last seen. In the first answer none has.
     fn growths<'a>(&mut self, series: &'a [Series]) -> Vec<(&'a Series, f64)> {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let now: BTreeMap<_, _> = series.iter().map(|series| (hasher.hash_one(&series.labels), series)).collect();
-        let before = self.previous.replace(now.iter().map(|(labels, series)| (*labels, series.value)).collect());
+        let before: Option<BTreeMap<_, _>> = self.previous.as_ref().map(|values| values.iter().copied().collect());
+        // An exporter leaves series out when a collector fails once. Their totals are no growth when they come back.
+        let missing = self.previous.take().into_iter().flatten().filter(|(labels, _)| !now.contains_key(labels));
+        let present = now.iter().map(|(labels, series)| (*labels, series.value));
+        self.previous = Some(present.chain(missing).take(SERIES_LIMIT).collect());
         let grown =
             |labels, value| before.as_ref().map_or(0.0, |it| growth(it.get(&labels).copied().unwrap_or(0.0), value));
         now.into_iter().map(|(labels, series)| (series, grown(labels, series.value))).collect()
@@ -93,6 +99,24 @@ mod tests {
             let found = [&[("a", "", 10.0), ("b", "", 100.0)], now].map(|it| history.increase(&series(it), window));
             assert_eq!(found.to_vec(), [0.0, expected], "{name}");
         }
+    }
+
+    #[test]
+    fn a_series_that_was_missing_grows_from_its_last_value() {
+        let (mut history, window) = (MetricHistory::default(), IncreaseWindow::since_previous_run());
+        let (a, b) = (|value| ("a", "", value), |value| ("b", "", value));
+        let answers = [vec![a(10.0), b(100.0)], vec![a(10.0)], vec![], vec![a(11.0), b(102.0)]];
+        assert_eq!(answers.map(|it| history.increase(&series(&it), window)).to_vec(), [0.0, 0.0, 0.0, 3.0]);
+    }
+
+    #[test]
+    fn series_that_come_and_go_take_bounded_memory_and_push_out_none_that_stays() {
+        let (mut history, window) = (MetricHistory::default(), IncreaseWindow::since_previous_run());
+        for id in 0..SERIES_LIMIT + 10 {
+            let answer = series(&[("steady", "", 50.0), (&id.to_string(), "", 0.0)]);
+            assert!(history.increase(&answer, window) < 1.0);
+        }
+        assert_eq!(history.previous.map(|values| values.len()), Some(SERIES_LIMIT));
     }
 
     #[test]
