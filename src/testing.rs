@@ -99,12 +99,13 @@ pub fn outcome(letter: char) -> Option<Outcome> {
 pub struct Fixed {
     pub outcomes: Vec<Option<Outcome>>,
     pub on_schedule: bool,
-    pub has_run: bool,
+    /// What the last runs of the pending probes gave.
+    pub provisional: Option<Outcome>,
 }
 
 impl Fixed {
     pub fn new(letters: &str) -> Self {
-        Self { outcomes: letters.chars().map(outcome).collect(), on_schedule: true, has_run: true }
+        Self { outcomes: letters.chars().map(outcome).collect(), on_schedule: true, provisional: None }
     }
 }
 
@@ -117,8 +118,8 @@ impl Verdicts for Fixed {
         self.on_schedule
     }
 
-    fn has_run(&self, _: &str, _: &str) -> bool {
-        self.has_run
+    fn provisional_verdict(&self, policy: &str, probe: &str) -> Option<&Outcome> {
+        self.verdict(policy, probe).or(self.provisional.as_ref())
     }
 }
 

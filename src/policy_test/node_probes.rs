@@ -85,8 +85,8 @@ impl Verdicts for NodeProbes {
         self.probes.on_schedule(policy, probe)
     }
 
-    fn has_run(&self, policy: &str, probe: &str) -> bool {
-        self.probes.has_run(policy, probe)
+    fn provisional_verdict(&self, policy: &str, probe: &str) -> Option<&Outcome> {
+        self.probes.provisional_verdict(policy, probe)
     }
 
     fn waits_for(&self, policy: &str, probe: &str) -> Option<String> {

@@ -42,7 +42,6 @@ struct RunningProbe {
     due: Option<Duration>,
     /// The outcome of the last run, for as long as the next would have the same. It is what makes a day quick.
     steady: Option<Outcome>,
-    has_run: bool,
 }
 
 impl TestProbes {
@@ -110,7 +109,10 @@ impl TestProbes {
 
     fn wake_logs(&mut self, uptime: Duration) {
         // One that has not run yet keeps its initial delay.
-        let logs = self.running.iter_mut().filter(|running| running.log.is_some() && running.has_run);
+        let logs = self
+            .running
+            .iter_mut()
+            .filter(|running| running.log.is_some() && running.counter.provisional_verdict().is_some());
         logs.for_each(|running| running.due = Some(uptime));
         self.next_due = Duration::ZERO;
     }
@@ -130,7 +132,7 @@ impl TestProbes {
             let Some((outcome, matches)) = ran else { continue };
             let probe = (&*running.policy, &*running.probe);
             let update = count_outcome(&mut running.counter, probe, outcome, matches.as_deref(), uptime);
-            changed |= update.changed | !std::mem::replace(&mut running.has_run, true);
+            changed |= update.changed;
             events.extend(update.events);
         }
         // A probe that is still due has no observation, and `give` wakes it.
@@ -147,7 +149,7 @@ impl TestProbes {
 impl RunningProbe {
     fn new(policy: Arc<Policy>, probe: Arc<Probe>, log: Option<GivenLog>, due: Duration) -> Self {
         let (prober, counter) = (GivenProber::default(), ThresholdCounter::default());
-        Self { policy, probe, log, prober, counter, due: Some(due), steady: None, has_run: false }
+        Self { policy, probe, log, prober, counter, due: Some(due), steady: None }
     }
 
     fn is(&self, policy: &str, probe: &str) -> bool {
@@ -201,8 +203,8 @@ impl Verdicts for TestProbes {
         self.find(policy, probe).is_some()
     }
 
-    fn has_run(&self, policy: &str, probe: &str) -> bool {
-        self.find(policy, probe).is_some_and(|running| running.has_run)
+    fn provisional_verdict(&self, policy: &str, probe: &str) -> Option<&Outcome> {
+        self.find(policy, probe)?.counter.provisional_verdict()
     }
 
     fn waits_for(&self, policy: &str, probe: &str) -> Option<String> {

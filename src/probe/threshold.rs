@@ -19,7 +19,8 @@ pub struct ThresholdCounter {
     non_passes: u32,
     errors: u32,
     has_passed: bool,
-    progress: Option<String>,
+    /// While there is no verdict: the last outcome, and why that is not enough.
+    progress: Option<(Outcome, String)>,
 }
 
 impl ThresholdCounter {
@@ -28,9 +29,14 @@ impl ThresholdCounter {
         self.verdict.as_ref()
     }
 
+    /// The verdict, or while the probe is pending its last outcome.
+    pub fn provisional_verdict(&self) -> Option<&Outcome> {
+        self.verdict().or(self.progress.as_ref().map(|(outcome, _)| outcome))
+    }
+
     /// Why the runs so far give no verdict. `None` before the first run, and once there is a verdict.
     pub fn progress(&self) -> Option<&str> {
-        self.progress.as_deref()
+        self.progress.as_ref().map(|(_, why)| why.as_str())
     }
 
     /// Counts one run. `starting_up` says that the node is within the policy's start-up grace.
@@ -51,7 +57,7 @@ impl ThresholdCounter {
         if reached {
             (self.verdict, self.progress) = (Some(outcome), None);
         } else if self.verdict.is_none() {
-            self.progress = Some(match outcome {
+            let why = match &outcome {
                 Outcome::Pass => format!("{} of {} passes in a row", self.passes, thresholds.success),
                 Outcome::Fail(cause) | Outcome::Error(cause) if starting_up => {
                     format!("failures do not count during startupGraceSeconds, last run: {cause}")
@@ -59,7 +65,8 @@ impl ThresholdCounter {
                 Outcome::Fail(cause) | Outcome::Error(cause) => {
                     format!("{} of {needed} failures in a row, last run: {cause}", self.non_passes)
                 }
-            });
+            };
+            self.progress = Some((outcome, why));
         }
     }
 }
@@ -126,6 +133,17 @@ mod tests {
             }
             assert_eq!(counter.progress(), expected, "{runs}");
         }
+    }
+
+    #[test]
+    fn the_provisional_verdict_is_the_last_outcome_only_while_there_is_no_verdict() {
+        let (mut counter, thresholds) = (ThresholdCounter::default(), Thresholds { failure: 3, error: 1, success: 1 });
+        assert_eq!(counter.provisional_verdict(), None);
+        let step = |run| {
+            counter.record(outcome(run).unwrap(), thresholds, false);
+            counter.provisional_verdict().unwrap().name().chars().next().unwrap()
+        };
+        assert_eq!("FEPFFF".chars().map(step).collect::<String>(), "fepppf");
     }
 
     proptest! {

@@ -150,7 +150,6 @@ impl Scheduler {
             probe: Arc::clone(probe),
             counter: ThresholdCounter::default(),
             report_due: task::report_due(probe, first_run),
-            has_run: false,
             is_delayed: !delay.is_zero(),
             slot,
             settles_at: delay.is_zero().then(|| first_run + FIRST_RESULT_WAIT),
@@ -198,7 +197,7 @@ impl Verdicts for Scheduler {
         self.find(policy, probe).map(ScheduledProbe::waits_for)
     }
 
-    fn has_run(&self, policy: &str, probe: &str) -> bool {
-        self.find(policy, probe).is_some_and(|scheduled| scheduled.has_run)
+    fn provisional_verdict(&self, policy: &str, probe: &str) -> Option<&Outcome> {
+        self.find(policy, probe)?.counter.provisional_verdict()
     }
 }

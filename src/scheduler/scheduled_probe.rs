@@ -20,7 +20,6 @@ pub struct ScheduledProbe {
     pub policy: Arc<Policy>,
     pub probe: Arc<Probe>,
     pub counter: ThresholdCounter,
-    pub has_run: bool,
     /// Whether the first run comes after `initialDelaySeconds`.
     pub is_delayed: bool,
     /// Decides when in each period it runs. No other probe with its period has the same.
@@ -62,9 +61,8 @@ impl ScheduledProbe {
         }
         let matches = matched.as_ref().map(|(_, messages)| messages.as_slice());
         let update = count_outcome(&mut self.counter, (policy, probe), outcome, matches, uptime);
-        let is_first = !self.has_run;
-        (self.has_run, self.settles_at) = (true, None);
-        ProbeUpdate { changed: is_first || was_overdue || update.changed, ..update }
+        self.settles_at = None;
+        ProbeUpdate { changed: was_overdue || update.changed, ..update }
     }
 
     /// Whether a condition waits for this probe to pass, and a run before its time could show that it does.

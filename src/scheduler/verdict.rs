@@ -12,7 +12,7 @@ use crate::telemetry::events::NodeEvent;
 /// What one report led to.
 #[derive(Default)]
 pub struct ProbeUpdate {
-    /// Whether a condition may have changed in more than its message.
+    /// Whether a condition may have changed in more than its message, or may now be due a heartbeat.
     pub changed: bool,
     /// The Events to record on the Node.
     pub events: Vec<NodeEvent>,
@@ -26,7 +26,9 @@ pub fn count_outcome(
     matches: Option<&[String]>,
     uptime: Duration,
 ) -> ProbeUpdate {
-    let before = counter.verdict().cloned();
+    let results =
+        |counter: &ThresholdCounter| [counter.verdict(), counter.provisional_verdict()].map(|it| it.map(discriminant));
+    let (before, results_before) = (counter.verdict().cloned(), results(counter));
     let thresholds = if matches.is_some() {
         Thresholds { failure: 1, error: 1, success: 1 }
     } else {
@@ -46,5 +48,5 @@ pub fn count_outcome(
         });
     }
     events.extend(matches.into_iter().flatten().map(|message| events::line_matched(&policy.name, probe, message)));
-    ProbeUpdate { changed: before.as_ref().map(discriminant) != after.map(discriminant), events }
+    ProbeUpdate { changed: results_before != results(counter), events }
 }

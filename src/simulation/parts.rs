@@ -72,8 +72,8 @@ impl Verdicts for FlagProbes {
         self.now <= self.ran_at + OVERDUE_AFTER
     }
 
-    fn has_run(&self, _: &str, _: &str) -> bool {
-        self.seen.is_some()
+    fn provisional_verdict(&self, policy: &str, probe: &str) -> Option<&Outcome> {
+        self.verdict(policy, probe)
     }
 }
 

@@ -26,8 +26,9 @@ pub trait Verdicts {
     fn verdict(&self, policy: &str, probe: &str) -> Option<&Outcome>;
     /// False when a result is overdue, so that the verdict says nothing about now.
     fn on_schedule(&self, policy: &str, probe: &str) -> bool;
-    /// Whether a run has ended since the agent started or the probe was edited.
-    fn has_run(&self, policy: &str, probe: &str) -> bool;
+    /// The verdict, or while the probe is pending the outcome of its last run. `None` if no run has ended since the agent
+    /// started or the probe was edited.
+    fn provisional_verdict(&self, policy: &str, probe: &str) -> Option<&Outcome>;
     /// Why a probe that is pending or overdue has no verdict, if that is known.
     fn waits_for(&self, _policy: &str, _probe: &str) -> Option<String> {
         None
@@ -243,9 +244,7 @@ impl UpdateInput<'_> {
             }
             let from_this_boot = record.boot_id == self.boot_id && record.owner_of(type_) == Some(&policy.name);
             if (last.is_stale() && undecided) || (from_this_boot && keeps_earlier_verdict(last, spec, &assessment)) {
-                // An agent that keeps dying before its probes end must not keep an old verdict fresh.
-                let have_run = spec.probes.iter().all(|probe| self.verdicts.has_run(&policy.name, probe));
-                let renews_heartbeat = on_schedule && have_run && !last.is_stale();
+                let renews_heartbeat = on_schedule && !last.is_stale() && self.is_confirmed(policy, spec, last);
                 let heartbeat = if renews_heartbeat { Some(self.now()) } else { last.heartbeat };
                 let failing =
                     self.last_written.conditions.get(type_).map(|last| last.failing.clone()).unwrap_or_default();
@@ -266,6 +265,13 @@ impl UpdateInput<'_> {
             renews_heartbeat,
             is_up_to_date: possible_health.iter().all(|possible| *possible == health),
         })
+    }
+
+    /// Whether the runs so far agree with an earlier verdict. An agent that keeps dying before its probes reach their
+    /// thresholds must not keep that verdict fresh against what they see.
+    fn is_confirmed(&self, policy: &Policy, spec: &ConditionSpec, earlier: &Condition) -> bool {
+        let so_far = assess(policy, spec, |probe| self.verdicts.provisional_verdict(&policy.name, probe), |_| None);
+        so_far.possible_health.is_empty() && so_far.health == Health::of(earlier.status, spec.true_when)
     }
 
     /// The names of the policy's latched probes. One that has no verdict yet stays as `earlier` has it.

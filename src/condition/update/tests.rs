@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::testing::{Fixed, adopting, at, condition, invalid, node, policies, policy, seeded};
+use crate::testing::{Fixed, adopting, at, condition, invalid, node, outcome, policies, policy, seeded};
 
 /// An agent and its Node. Each step takes ten seconds.
 struct Agent {
@@ -127,19 +127,26 @@ fn a_restart_keeps_what_the_pending_probes_may_confirm() {
         let mut agent = Agent::with_two_probes(min_passing);
         agent.write(before);
         agent.restart();
-        agent.write(after);
+        agent.write_with(&Fixed { provisional: before.chars().next_back().and_then(outcome), ..Fixed::new(after) });
         assert_eq!(agent.summary(), summary, "{before} then {after}");
     }
 }
 
 #[test]
-fn a_carried_over_verdict_gets_a_heartbeat_only_once_its_probes_have_run() {
-    let mut agent = Agent::with_one_probe();
-    agent.write("P");
-    agent.restart();
-    assert!(agent.plan(&Fixed { has_run: false, ..Fixed::new("-") }).heartbeats.is_empty());
-    agent.write_with(&Fixed { has_run: false, ..Fixed::new("-") });
-    assert_eq!(agent.summary(), "False ProbesPassing 10 10");
+fn a_carried_over_verdict_gets_a_heartbeat_only_while_the_runs_so_far_agree_with_it() {
+    for before in ['P', 'F', 'E'] {
+        for last_run in ['-', 'P', 'F', 'E'] {
+            let mut agent = Agent::with_one_probe();
+            agent.write(&before.to_string());
+            let written = agent.node.conditions[0].clone();
+            agent.restart();
+            let verdicts = Fixed { provisional: outcome(last_run), ..Fixed::new("-") };
+            assert_eq!(agent.plan(&verdicts).heartbeats.len(), usize::from(last_run == before), "{before} {last_run}");
+            agent.write_with(&verdicts);
+            let heartbeat = Some(at(if last_run == before { 20 } else { 10 }));
+            assert_eq!(agent.node.conditions[0], Condition { heartbeat, ..written }, "{before} {last_run}");
+        }
+    }
 }
 
 #[test]
@@ -157,7 +164,7 @@ fn an_edit_is_up_to_date_once_it_has_a_verdict() {
     let mut agent = Agent::with_one_probe();
     agent.write("P");
     agent.policies = policies([Policy { generation: 2, ..policy("p", json!({})) }]);
-    agent.write("-");
+    agent.write_with(&Fixed { provisional: Some(Outcome::Pass), ..Fixed::new("-") });
     assert_eq!((agent.summary().as_str(), agent.generation()), ("False ProbesPassing 10 20", 1));
     agent.write("P");
     assert_eq!((agent.summary().as_str(), agent.generation()), ("False ProbesPassing 10 30", 2));
