@@ -1,6 +1,7 @@
-# Reports an InfiniBand port that is not active, and one whose error counters grow. network-links covers RoCE ports.
-# A port that is down and has never lost a link is taken to be uncabled. To notice such a port or an adapter that is
-# gone, set the first probe's minTargets to the number of cabled ports that your nodes have.
+# Reports an InfiniBand port that is not active or has vanished, and one whose error counters grow. network-links covers
+# RoCE ports. After taking an adapter out on purpose, run `nodepulse ack NODE`.
+# A port that is down and has had no link in this boot is taken to be uncabled. To notice such a port, or an adapter that is
+# missing since the boot, set the first probe's minTargets to the number of cabled ports that your nodes have.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:
@@ -11,16 +12,19 @@ spec:
   startupGraceSeconds: 600 # Time for the subnet manager to bring the ports up.
   probes:
   # A virtual function has no counters. One that a virtual machine was given should be up. One on its host, where it has
-  # a physfn, may be waiting for a user.
+  # a physfn, may be waiting for a user. It comes and goes with Pods, so it is left out while it is active too, and is never
+  # remembered.
   - name: state
     sysfs:
       glob: /sys/class/infiniband/*/ports/*
       attributes: [state, phys_state, link_layer, counters/link_downed, ../../device/physfn/vendor]
+      rememberTargets: true
     where: >-
       self.text.link_layer == 'InfiniBand'
       && (!self.text.state.endsWith('DOWN')
         || ('counters/link_downed' in self.number ? self.number['counters/link_downed'] > 0
           : !('../../device/physfn/vendor' in self.text)))
+      && !('../../device/physfn/vendor' in self.text && self.text.state.contains('ACTIVE'))
     expect: self.text.state.contains('ACTIVE')
     minTargets: 0
     reason: PortNotActive

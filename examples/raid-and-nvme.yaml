@@ -1,5 +1,6 @@
-# Reports a software RAID (md) that has lost a disk, and a local NVMe controller that is not working.
-# To notice a disk that is gone, set the second probe's minTargets to the number of them that your nodes have.
+# Reports a software RAID (md) that has lost a disk or could not be started, and a local NVMe controller that is not working
+# or has vanished. After taking a disk out on purpose, run `nodepulse ack NODE`. To also notice one that is missing since
+# the boot, set the second probe's minTargets to the number of them that your nodes have.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:
@@ -8,23 +9,28 @@ spec:
   nodeSelector:
     matchLabels: {kubernetes.io/os: linux}
   probes:
-  # RAID 0 has no redundancy, and so no count of missing disks. An inactive array may be just a container for others.
+  # RAID 0 has no redundancy, and so no count of missing disks. The container of a firmware RAID only holds other arrays,
+  # and is always inactive.
   - name: raid
     sysfs:
       glob: /sys/block/md*/md
-      attributes: [array_state, degraded, level]
-    where: "!(self.text.array_state in ['clear', 'inactive'])"
-    expect: self.text.array_state != 'broken' && self.number.?degraded.orValue(0) == 0
+      attributes: [array_state, degraded, level, metadata_version]
+    where: self.text.array_state != 'clear' && !(self.text.?metadata_version.orValue('') in ['external:imsm', 'external:ddf'])
+    expect: >-
+      !(self.text.array_state in ['broken', 'inactive']) && self.number.?degraded.orValue(0) == 0
     minTargets: 0
     reason: DiskMissing
     periodSeconds: 30
     onUnreachable: Error
-  # A controller over the network, or one of Amazon's EBS, may be one Pod's volume.
+  # A controller over the network, a virtual function, or a cloud's block storage may be one Pod's volume.
   - name: nvme
     sysfs:
       glob: /sys/class/nvme/*
-      attributes: [state, transport, model]
-    where: self.text.transport == 'pcie' && self.text.?model.orValue('') != 'Amazon Elastic Block Store'
+      attributes: [state, transport, model, device/physfn/vendor]
+      rememberTargets: true
+    where: >-
+      self.text.transport == 'pcie' && !('device/physfn/vendor' in self.text)
+      && !self.text.?model.orValue('').contains('Elastic Block Stor')
     expect: self.text.state == 'live'
     minTargets: 0
     reason: ControllerNotLive

@@ -43,3 +43,25 @@ tests:
     expect: {conditions: {InfiniBandErrors: {status: "True", message: symbol_error grew by 121}}}
   - wait: 1h
     expect: {conditions: {InfiniBandErrors: "False"}}
+- name: an adapter that falls off the bus is reported until an ack, and a virtual function that goes to a Pod is not
+  steps:
+  - observe:
+      state:
+        targets:
+          /sys/class/infiniband/mlx5_0/ports/1: &active {text: {link_layer: InfiniBand, state: "4: ACTIVE"}}
+          /sys/class/infiniband/mlx5_1/ports/1:
+            text: {link_layer: InfiniBand, state: "4: ACTIVE", ../../device/physfn/vendor: "0x15b3"}
+    expect: {conditions: {InfiniBandPortDown: "False"}}
+  - observe: {state: {targets: {/sys/class/infiniband/mlx5_0/ports/1: *active}}}
+    wait: 5m
+    expect: {conditions: {InfiniBandPortDown: "False"}}
+  - observe: {state: {targets: {}}}
+    wait: 90s
+    expect: {conditions: {InfiniBandPortDown: {status: "True", message: mlx5_0/ports/1 is gone}}}
+  - do: stopAgent
+  - do: startAgent
+    wait: 5m
+    expect: {conditions: {InfiniBandPortDown: "True"}}
+  - do: ack
+    wait: 30s
+    expect: {conditions: {InfiniBandPortDown: "False"}}

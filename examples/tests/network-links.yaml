@@ -43,3 +43,38 @@ tests:
           /sys/class/net/eth1/bonding_slave: {text: {mii_status: down}}
     wait: 90s
     expect: {conditions: {BondDegraded: {status: "True", message: eth1}}}
+- name: a card that is switched off after it had a link is reported
+  steps:
+  - observe:
+      carrier:
+        targets:
+          /sys/class/net/eth0: {text: {device/uevent: DRIVER=ice, flags: "0x1003", operstate: up, carrier: "1"}}
+    expect: {conditions: {LinkDown: "False"}}
+  - observe:
+      carrier:
+        targets:
+          /sys/class/net/eth0: {text: {device/uevent: DRIVER=ice, flags: "0x1002", operstate: down}}
+    wait: 30s
+    expect: {conditions: {LinkDown: {status: "True", message: eth0 has operstate=down}}}
+- name: an interface that comes and goes with Pods may vanish, but not lose its link
+  steps:
+  - observe:
+      carrier:
+        targets:
+          /sys/class/net/ens6:
+            text: {device/uevent: "DRIVER=ena\nPCI_CLASS=20000", flags: "0x1003", operstate: up, carrier: "1"}
+          /sys/class/net/ens1f0v0:
+            text: {device/uevent: DRIVER=iavf, device/physfn/vendor: "0x8086", flags: "0x1003", operstate: up, carrier: "1"}
+          /sys/class/net/enP1s1:
+            text: {device/uevent: DRIVER=mlx5_core, master/device/uevent: DRIVER=hv_netvsc, flags: "0x1803", operstate: up, carrier: "1"}
+    expect: {conditions: {LinkDown: "False"}}
+  - observe: {carrier: {targets: {}}}
+    wait: 5m
+    expect: {conditions: {LinkDown: "False"}}
+  - observe:
+      carrier:
+        targets:
+          /sys/class/net/ens6:
+            text: {device/uevent: DRIVER=ena, flags: "0x1003", operstate: down, carrier: "0", carrier_up_count: "1"}
+    wait: 30s
+    expect: {conditions: {LinkDown: {status: "True", message: ens6 has lost its link}}}

@@ -13,10 +13,11 @@ use crate::cel::Allowance;
 use crate::condition::update::Verdicts;
 use crate::policy::{Policy, Probe};
 use crate::probe::given::{GivenFindings, GivenProber, changes_with_time, observe_node};
-use crate::probe::judge;
+use crate::probe::log::TargetMemory;
 use crate::probe::log::given::{GivenLines, GivenLog, PodSubjects};
 use crate::probe::outcome::{Outcome, evaluate};
 use crate::probe::threshold::ThresholdCounter;
+use crate::probe::{Judgement, judge};
 use crate::scheduler::count_outcome;
 use crate::telemetry::events::NodeEvent;
 
@@ -36,6 +37,7 @@ struct RunningProbe {
     policy: Arc<Policy>,
     probe: Arc<Probe>,
     log: Option<GivenLog>,
+    targets: Option<TargetMemory>,
     prober: GivenProber,
     counter: ThresholdCounter,
     /// `None` for a log probe that only a line can change.
@@ -60,7 +62,8 @@ impl TestProbes {
                     || {
                         let log = GivenLog::new(policy, probe).inspect(|log| log.update_node(&self.node));
                         let due = uptime + if is_delayed { probe.initial_delay() } else { Duration::ZERO };
-                        RunningProbe::new(Arc::clone(policy), Arc::clone(probe), log, due)
+                        let targets = TargetMemory::unsaved(policy, probe).inspect(|it| it.update_node(&self.node));
+                        RunningProbe::new(Arc::clone(policy), Arc::clone(probe), log, targets, due)
                     },
                     |index| earlier.swap_remove(index),
                 ));
@@ -69,10 +72,11 @@ impl TestProbes {
         self.next_due = Duration::ZERO;
     }
 
-    /// Drops the verdicts of the periodic probes, and runs them again at once. Latches stay.
+    /// Drops the verdicts of the periodic probes, and runs them again at once. Latches and remembered targets stay.
     pub fn start_afresh(&mut self, uptime: Duration) {
         for running in self.running.iter_mut().filter(|running| running.log.is_none()) {
-            *running = RunningProbe::new(Arc::clone(&running.policy), Arc::clone(&running.probe), None, uptime);
+            let (policy, probe) = (Arc::clone(&running.policy), Arc::clone(&running.probe));
+            *running = RunningProbe::new(policy, probe, None, running.targets.take(), uptime);
         }
         self.wake_logs(uptime);
     }
@@ -97,7 +101,10 @@ impl TestProbes {
     pub fn set_node(&mut self, node: Value, uptime: Duration) {
         for running in &mut self.running {
             running.log.iter().for_each(|log| log.update_node(&node));
-            running.steady.take_if(|_| matches!(running.probe.spec.kind, ProbeKind::Node(_)));
+            running.targets.iter().for_each(|targets| targets.update_node(&node));
+            running
+                .steady
+                .take_if(|_| running.targets.is_some() || matches!(running.probe.spec.kind, ProbeKind::Node(_)));
         }
         self.node = node;
         self.wake_logs(uptime);
@@ -147,9 +154,15 @@ impl TestProbes {
 }
 
 impl RunningProbe {
-    fn new(policy: Arc<Policy>, probe: Arc<Probe>, log: Option<GivenLog>, due: Duration) -> Self {
+    fn new(
+        policy: Arc<Policy>,
+        probe: Arc<Probe>,
+        log: Option<GivenLog>,
+        targets: Option<TargetMemory>,
+        due: Duration,
+    ) -> Self {
         let (prober, counter) = (GivenProber::default(), ThresholdCounter::default());
-        Self { policy, probe, log, prober, counter, due: Some(due), steady: None }
+        Self { policy, probe, log, targets, prober, counter, due: Some(due), steady: None }
     }
 
     fn is(&self, policy: &str, probe: &str) -> bool {
@@ -173,7 +186,12 @@ impl RunningProbe {
                 let given = given.get(&(self.policy.name.clone(), self.probe.spec.name.clone()))?;
                 self.prober.observe(&self.probe, given, epoch + uptime)
             };
-            let (outcome, _) = judge(&self.probe, &findings, &mut Allowance::unlimited());
+            let remembered = self.targets.as_ref().map(TargetMemory::recall).unwrap_or_default();
+            let Judgement { outcome, passing, .. } =
+                judge(&self.probe, &findings, &remembered, &mut Allowance::unlimited());
+            if let Some(targets) = &self.targets {
+                targets.remember(passing);
+            }
             self.steady = (!changes_with_time(&self.probe, &findings)).then(|| outcome.clone());
             outcome
         };

@@ -49,4 +49,4 @@ pub use observation::{Findings, Observation};
 pub use pods::{PodSnapshot, Pods};
 pub use prober::Prober;
 pub use steps::{StepError, StepObstacle};
-pub use targets::judge;
+pub use targets::{Judgement, judge};

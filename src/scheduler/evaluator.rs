@@ -6,6 +6,7 @@
 //!
 //! A run that finds no room for what it reads, or for its observation to wait in, waits for room and is repeated.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use tokio::time::Instant;
 
 use crate::cel::Allowance;
 use crate::policy::Probe;
+use crate::probe::log::TargetMemory;
 use crate::probe::memory::{MemoryClaim, MemoryPool, PolicyMemory, RunMemory, UNCOUNTED_BYTES};
 use crate::probe::outcome::{Outcome, evaluate};
-use crate::probe::{Findings, Observation, ProbeError, judge};
+use crate::probe::{Findings, Judgement, Observation, ProbeError, judge};
 
 /// The cost units that one run may spend on the main thread, and that one run of each probe of a policy may together.
 const MAIN_THREAD_UNITS_PER_RUN: usize = 20_000;
@@ -68,6 +70,7 @@ impl Reservation {
 
 pub struct Evaluator {
     probe: Arc<Probe>,
+    targets: Option<TargetMemory>,
     queue: EvaluationQueue,
     main_thread_units: usize,
     /// The memory that the last run needed.
@@ -77,9 +80,14 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    pub fn new(probe: Arc<Probe>, probes_in_policy: usize, queue: EvaluationQueue) -> Self {
+    pub fn new(
+        probe: Arc<Probe>,
+        targets: Option<TargetMemory>,
+        probes_in_policy: usize,
+        queue: EvaluationQueue,
+    ) -> Self {
         let main_thread_units = MAIN_THREAD_UNITS_PER_RUN.min(MAIN_THREAD_UNITS_PER_POLICY / probes_in_policy.max(1));
-        Self { probe, queue, main_thread_units, needed_bytes: 0, waited: Duration::ZERO }
+        Self { probe, targets, queue, main_thread_units, needed_bytes: 0, waited: Duration::ZERO }
     }
 
     /// Call it before each run. It waits for as much room as the last one needed, while the probe's patience lasts.
@@ -96,7 +104,7 @@ impl Evaluator {
     /// The outcome of a run. `None` if there was no room for it and the probe can still wait: it must then be repeated.
     pub async fn evaluate_run(&mut self, findings: Findings, Reservation(claim): Reservation) -> Option<Outcome> {
         let mut allowance = Allowance(self.main_thread_units);
-        let mut outcome = judge(&self.probe, &findings, &mut allowance).0;
+        let mut judgement = judge(&self.probe, &findings, &self.remembered(), &mut allowance);
         let queued_bytes = allowance.is_used_up().then(|| findings.observations().map(Observation::memory_bytes).sum());
         self.needed_bytes = match claim.refused_bytes() {
             Some(bytes) => bytes.max(REPEATED_READ_BYTES),
@@ -108,10 +116,17 @@ impl Evaluator {
         }
         if has_room && queued_bytes.is_some() {
             let finished = Box::pin(self.on_a_thread(vec![findings], Some(claim))).await;
-            outcome = finished.and_then(|mut outcomes| outcomes.pop()).unwrap_or(outcome);
+            judgement = finished.and_then(|mut judgements| judgements.pop()).unwrap_or(judgement);
         }
         self.waited = Duration::ZERO;
-        Some(outcome)
+        if let Some(targets) = &self.targets {
+            targets.remember(judgement.passing);
+        }
+        Some(judgement.outcome)
+    }
+
+    fn remembered(&self) -> BTreeSet<String> {
+        self.targets.as_ref().map(TargetMemory::recall).unwrap_or_default()
     }
 
     /// How much longer the probe may wait for memory and for its policy's thread.
@@ -130,18 +145,21 @@ impl Evaluator {
         }
         let all = events.into_iter().chain([result]).map(Findings::Single).collect();
         let finished = Box::pin(self.on_a_thread(all, None)).await;
-        finished.and_then(|mut finished| Some((finished.pop()?, finished))).unwrap_or(outcomes)
+        let mut finished: Vec<_> = finished.into_iter().flatten().map(|judgement| judgement.outcome).collect();
+        finished.pop().map_or(outcomes, |result| (result, finished))
     }
 
     /// `None` if the policy's thread stays busy for a whole period and a whole timeout of this probe. The outcome from the
     /// main thread then stands, and says so.
-    async fn on_a_thread(&self, runs: Vec<Findings>, claim: Option<Arc<MemoryClaim>>) -> Option<Vec<Outcome>> {
+    async fn on_a_thread(&self, runs: Vec<Findings>, claim: Option<Arc<MemoryClaim>>) -> Option<Vec<Judgement>> {
         let turn = tokio::time::timeout(self.patience(), Arc::clone(&self.queue.thread).lock_owned()).await.ok()?;
         // This wait is for other policies, for one turn each at most, and so is no reason for an Error of this one.
         let thread = Arc::clone(&self.queue.node_threads).acquire_owned().await.ok()?;
         let (probe, (sender, outcomes)) = (Arc::clone(&self.probe), oneshot::channel());
+        let remembered = self.remembered();
         let work = move || {
-            let outcomes = runs.into_iter().map(|run| judge(&probe, &run, &mut Allowance::unlimited()).0).collect();
+            let outcomes =
+                runs.into_iter().map(|run| judge(&probe, &run, &remembered, &mut Allowance::unlimited())).collect();
             // The thread keeps these until here even if an edit of the policy stops the probe.
             drop((claim, thread, turn));
             _ = sender.send(outcomes);
@@ -169,7 +187,7 @@ mod tests {
 
     fn evaluator(fields: Value, queue: &EvaluationQueue) -> Evaluator {
         let policy = policy("p", json!({"probes": [merged(json!({"name": "a", "file": {"path": "/"}}), fields)]}));
-        Evaluator::new(Arc::clone(&policy.probes[0]), 1, queue.clone())
+        Evaluator::new(Arc::clone(&policy.probes[0]), None, 1, queue.clone())
     }
 
     #[expect(clippy::unnecessary_wraps, reason = "the type of a run's result")]

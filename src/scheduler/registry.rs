@@ -126,7 +126,8 @@ impl Scheduler {
             (self.logs.subscribe(policy, probe), self.last_task_id, self.sender.clone());
         let queue = self.evaluation_queues.entry(policy.name.clone());
         let queue = queue.or_insert_with(|| EvaluationQueue::new(&self.capacity)).clone();
-        let evaluator = Evaluator::new(Arc::clone(probe), policy.probes.len(), queue);
+        let evaluator =
+            Evaluator::new(Arc::clone(probe), self.logs.target_memory(policy, probe), policy.probes.len(), queue);
         let runs_early = watch::Sender::new(false);
         let task = match subscription.clone() {
             Some(subscription) => {

@@ -36,12 +36,11 @@ pub struct ScheduledProbe {
 }
 
 impl ScheduledProbe {
-    /// Whether this task can keep running for `probe`. A log probe's state also depends on its policy's UID, and on
-    /// whether a condition references it.
+    /// Whether this task can keep running for `probe`. Stored state belongs to its policy's UID, and that of a log
+    /// probe also depends on whether a condition references it.
     pub fn can_be_reused_for(&self, policy: &Policy, probe: &Probe) -> bool {
-        let same_role = self.policy.uid == policy.uid
-            && self.policy.references_probe(&probe.spec.name) == policy.references_probe(&probe.spec.name);
-        self.probe.spec == probe.spec && (self.subscription.is_none() || same_role)
+        let same_role = self.policy.references_probe(&probe.spec.name) == policy.references_probe(&probe.spec.name);
+        self.probe.spec == probe.spec && self.policy.uid == policy.uid && (self.subscription.is_none() || same_role)
     }
 
     /// Updates the metrics and the verdict with one report.

@@ -1,5 +1,6 @@
 //! The task that runs one probe.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,5 +133,6 @@ pub async fn follow_log(
 /// Runs `probe` once, without its initial delay. Returns the outcome, with a summary if it passed or else the cause.
 pub async fn run_once(host: Arc<Host>, probe: Arc<Probe>) -> (Outcome, String) {
     let findings = Prober::new(host, Arc::clone(&probe)).observe_once().await;
-    judge(&probe, &findings, &mut Allowance::unlimited())
+    let judgement = judge(&probe, &findings, &BTreeSet::new(), &mut Allowance::unlimited());
+    (judgement.outcome, judgement.message)
 }

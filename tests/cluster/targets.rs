@@ -109,6 +109,25 @@ fn the_hardware_examples_report_counters_that_grow_and_not_those_that_are_high()
     }
 }
 
+#[test]
+fn hardware_that_vanishes_while_no_agent_runs_is_reported_until_an_ack() {
+    let (cluster, machine) = (Cluster::new(), server());
+    cluster.add_node("n");
+    cluster.apply(&hurried("raid-and-nvme"));
+    let mut agent = cluster.agent("n", &machine);
+    cluster.wait_for_state("n", "NVMeControllerDown", "False/ProbesPassing");
+    let state_file = machine.state_dir().join("n.logs.json");
+    wait_until(|| std::fs::read_to_string(&state_file).is_ok_and(|state| state.contains("nvme0")));
+    agent.kill();
+    machine.remove("sys/class/nvme/nvme0");
+    let _agent = cluster.agent("n", &machine);
+    wait_for_message(&cluster, "NVMeControllerDown", "1 of 1 target fails: /sys/class/nvme/nvme0 is gone");
+    assert_eq!(cluster.condition("n", "NVMeControllerDown")["status"], "True");
+    let ack = json!({"metadata": {"annotations": {"nodepulse.io/ack": "1"}}});
+    cluster.call("PATCH", "/api/v1/nodes/n", "application/merge-patch+json", &ack).unwrap();
+    cluster.wait_for_state("n", "NVMeControllerDown", "False/ProbesPassing");
+}
+
 /// A running Pod on the node `n` with an address of its own on loopback, and a listener at its port 9400.
 fn add_serving_pod(cluster: &Cluster, name: &str, app: &str) -> TcpListener {
     let address = format!("127.{}.{}.{}", fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));

@@ -70,7 +70,12 @@ fn each_fault_sets_its_own_condition_and_names_its_device() {
         (MEMORY, vec![("ue_count", "2")], "MemoryFault=True mc0 has ue_count=2"),
         (RAID, vec![("degraded", "1")], "RAIDDegraded=True /sys/block/md0/md has array_state=clean, degraded=1"),
         (RAID, vec![("array_state", "broken")], "RAIDDegraded=True array_state=broken"),
-        (RAID, vec![("array_state", "inactive"), ("degraded", "1")], ""),
+        (
+            RAID,
+            vec![("array_state", "inactive"), ("metadata_version", "1.2")],
+            "RAIDDegraded=True array_state=inactive",
+        ),
+        (RAID, vec![("array_state", "inactive"), ("metadata_version", "external:imsm")], ""),
         (NVME, vec![("state", "dead")], "NVMeControllerDown=True /sys/class/nvme/nvme0 has state=dead"),
         (NVME, vec![("state", "connecting"), ("transport", "tcp")], ""),
         (NVME, vec![("state", "resetting"), ("model", "Amazon Elastic Block Store              ")], ""),

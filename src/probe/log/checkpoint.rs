@@ -1,9 +1,9 @@
-//! The content of the state file: what log probes remember across restarts, and what resets it.
+//! The content of the state file: what probes remember across restarts, and what resets it.
 //!
 //! A probe's position in its source and its matches change together, so no line is counted twice, whichever version of
 //! the file a restart finds. The serialized names are a released format and must not change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,6 +23,17 @@ pub struct LogCheckpoint {
     ack: Option<String>,
     /// Keyed by [`key`].
     pub probes: BTreeMap<String, ProbeCheckpoint>,
+    /// For the probes that have `rememberTargets`, by the same key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub targets: BTreeMap<String, SeenTargets>,
+}
+
+/// The targets that one probe has seen pass.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenTargets {
+    /// The probe's `glob`, `exclude` and `where` at that time.
+    pub selection: Value,
+    pub names: BTreeSet<String>,
 }
 
 /// One probe's position in its source, and its matches up to that position.
@@ -84,10 +95,11 @@ impl LogCheckpoint {
         serde_json::to_string(&File { version: VERSION, checkpoint: self })
     }
 
-    /// Records the boot ID. A new one clears every match, and makes every line logged since the boot count.
+    /// Records the boot ID. A new one clears every match and target, and makes every line logged since the boot count.
     pub fn update_boot_id(&mut self, boot_id: &str) {
         if self.boot_id != boot_id {
             boot_id.clone_into(&mut self.boot_id);
+            self.targets.clear();
             for entry in self.probes.values_mut() {
                 entry.matches.clear();
                 entry.position.take_if(|position| !matches!(position, Position::File { .. }));
@@ -96,13 +108,14 @@ impl LogCheckpoint {
         }
     }
 
-    /// Records the Node's UID and ack annotation. A new value of either clears every match, and returns true. Positions
-    /// are kept, or the same lines would latch again.
+    /// Records the Node's UID and ack annotation. A new value of either clears every match and target, and returns true.
+    /// Positions are kept, or the same lines would latch again.
     pub fn update_node(&mut self, uid: &str, ack: Option<&str>) -> bool {
         let clears = self.node_uid != uid || ack.is_some_and(|ack| self.ack.as_deref() != Some(ack));
         if clears {
             (self.node_uid, self.ack) = (uid.to_owned(), ack.map(str::to_owned));
             self.probes.values_mut().for_each(|entry| entry.matches.clear());
+            self.targets.clear();
         }
         clears
     }

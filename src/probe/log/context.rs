@@ -13,7 +13,7 @@ pub struct LogContext {
     pub host: Arc<Host>,
     pub boot_id: String,
     pub clock: LogClock,
-    pub store: CheckpointStore,
+    pub store: Arc<CheckpointStore>,
     /// Called with the number of lines that a source lost before they were read.
     pub on_loss: fn(source: &str, lines: u64),
 }
@@ -27,13 +27,7 @@ pub enum LogClock {
 
 impl LogContext {
     pub fn new(host: Arc<Host>, boot_id: String, uptime: Duration, on_loss: fn(&str, u64)) -> Self {
-        Self {
-            host,
-            boot_id,
-            clock: LogClock::Host(Instant::now(), uptime),
-            store: CheckpointStore::default(),
-            on_loss,
-        }
+        Self { host, boot_id, clock: LogClock::Host(Instant::now(), uptime), store: Arc::default(), on_loss }
     }
 
     /// The current time, in milliseconds since boot.

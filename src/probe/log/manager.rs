@@ -15,6 +15,7 @@ use super::lookback::lookback;
 use super::reader::ReaderThread;
 use super::share::TimeShare;
 use super::subscription::LogSubscription;
+use super::targets::TargetMemory;
 use crate::api::ProbeKind;
 use crate::api::probe::log::LogSource;
 use crate::policy::{Policies, Policy, Probe};
@@ -50,13 +51,9 @@ impl LogManager {
         self.context.store.close().await;
     }
 
-    /// Clears every latch if the Node has a new ack annotation or a new UID.
+    /// Clears every latch and remembered target if the Node has a new ack annotation or a new UID.
     pub fn update_node(&self, node: &Value) {
-        let metadata = &node["metadata"];
-        let (uid, ack) =
-            (metadata["uid"].as_str().unwrap_or_default(), &metadata["annotations"][crate::api::annotations::ACK]);
-        if self.context.store.checkpoint().update_node(uid, ack.as_str()) {
-            self.context.store.save_soon();
+        if self.context.store.update_node(node) {
             self.subscriptions.iter().for_each(|subscription| subscription.notify());
         }
     }
@@ -82,7 +79,9 @@ impl LogManager {
             .map(|policy| checkpoint::key(&policy.uid, ""))
             .collect();
         let is_kept = |key: &String| existing.contains(key) || invalid.iter().any(|prefix| key.starts_with(prefix));
-        self.context.store.checkpoint().probes.retain(|key, _| is_kept(key));
+        let mut checkpoint = self.context.store.checkpoint();
+        checkpoint.probes.retain(|key, _| is_kept(key));
+        checkpoint.targets.retain(|key, _| is_kept(key));
     }
 
     /// Restores the latches that the Node's conditions show and the state file lacks. The file cannot be relied on
@@ -91,6 +90,11 @@ impl LogManager {
         for (probe, message) in latched {
             self.context.store.checkpoint().restore_latch(checkpoint::key(&policy.uid, &probe.spec.name), message);
         }
+    }
+
+    /// Returns `None` for a probe that remembers no targets.
+    pub fn target_memory(&self, policy: &Policy, probe: &Probe) -> Option<TargetMemory> {
+        TargetMemory::new(Arc::clone(&self.context.store), policy, probe)
     }
 
     /// Returns `None` for a probe of another kind. The subscription gets no updates until it is passed to

@@ -8,7 +8,8 @@
 //!
 //! `admission` bounds the memory of all policies' patterns, and `share` the time that one policy can take from others.
 //!
-//! [`latch`] says what a latch is, and lists where one is set, held, cleared and restored.
+//! [`latch`] says what a latch is, and lists where one is set, held, cleared and restored. The checkpoint also holds the
+//! `targets` that `sysfs` probes remember.
 
 mod admission;
 mod batch;
@@ -40,9 +41,11 @@ mod share;
 mod store;
 mod subject;
 mod subscription;
+mod targets;
 mod timestamp;
 mod watcher;
 
 pub(super) use lookback::read_lookback;
 pub use manager::LogManager;
 pub use subscription::{HEARTBEAT_INTERVAL, LogSubscription};
+pub use targets::TargetMemory;

@@ -8,10 +8,12 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::checkpoint::LogCheckpoint;
 use super::mutex::lock;
+use crate::api::annotations::ACK;
 
 /// How long a change of position alone may go unsaved. After a crash those lines are read again, which is harmless
 /// because they matched nothing.
@@ -31,7 +33,7 @@ pub struct CheckpointStore {
 enum WriterState {
     #[default]
     Off,
-    /// An agent with no log probe needs no thread and no file.
+    /// An agent with nothing to remember needs no thread and no file.
     NotStarted(PathBuf),
     Running(SyncSender<()>, oneshot::Receiver<()>),
 }
@@ -60,9 +62,22 @@ impl CheckpointStore {
         }
     }
 
+    /// Passes the Node's UID and ack annotation on to the checkpoint, and returns whether that has cleared it.
+    pub fn update_node(&self, node: &Value) -> bool {
+        let metadata = &node["metadata"];
+        let (uid, ack) = (metadata["uid"].as_str().unwrap_or_default(), metadata["annotations"][ACK].as_str());
+        let has_cleared = self.checkpoint().update_node(uid, ack);
+        if has_cleared {
+            self.save_soon();
+        }
+        has_cleared
+    }
+
     /// Asks for a write without waiting for it, and starts the writer thread on first use.
     pub fn save_soon(&self) {
-        let is_empty = self.checkpoint().probes.is_empty();
+        let checkpoint = self.checkpoint();
+        let is_empty = checkpoint.probes.is_empty() && checkpoint.targets.is_empty();
+        drop(checkpoint);
         let mut writer = lock(&self.writer);
         if let (WriterState::NotStarted(path), false) = (&*writer, is_empty) {
             let ((request, requests), (done, is_done)) = (sync_channel(1), oneshot::channel::<()>());

@@ -1,10 +1,13 @@
 //! Decides the outcome of a run from what it saw of each target, and words its message.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::api::MAX_TARGETS;
 use crate::cel::Allowance;
 use crate::policy::Probe;
+use crate::probe::error::ProbeError;
 use crate::probe::observation::{Findings, Observation, Target};
 use crate::probe::outcome::{Outcome, evaluate, expectation, explain, failure_message, of_error, passes};
 use crate::text::{DETAIL_LIMIT, one_line, some_of};
@@ -15,8 +18,22 @@ const UNITS_PER_RUN: usize = 5_000_000;
 /// A message tells what was read of as many targets as fit in this many bytes, and only names the next ones.
 const DETAILS_BYTES: usize = 240;
 
-/// The outcome of a run, and for a person its message or, if it passed, what it saw.
-pub fn judge(probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> (Outcome, String) {
+pub struct Judgement {
+    pub outcome: Outcome,
+    /// For a person: the outcome's message or, if the run passed, what it saw.
+    pub message: String,
+    /// The names of the targets that passed.
+    pub passing: Vec<String>,
+}
+
+/// Each of the `remembered` targets fails if it is gone, or if `where` leaves it out.
+pub fn judge(
+    probe: &Probe,
+    findings: &Findings,
+    remembered: &BTreeSet<String>,
+    allowance: &mut Allowance,
+) -> Judgement {
+    let mut passing = Vec::new();
     let (outcome, summary) = match findings {
         Findings::Single(result) => {
             (evaluate(probe, result, allowance), result.as_ref().map(|seen| seen.summary.clone()).unwrap_or_default())
@@ -24,7 +41,11 @@ pub fn judge(probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> (
         Findings::Many(targets) => {
             let units = allowance.0.min(UNITS_PER_RUN);
             let mut left = Allowance(units);
-            let tally = TargetTally::of(probe, targets, &mut left);
+            let mut tally = TargetTally::of(probe, targets, &mut left);
+            let lost = lost_targets(remembered, targets, &tally.left_out);
+            tally.failing.extend(&lost);
+            tally.lost = lost.len();
+            passing.extend(tally.passing.iter().map(|target| target.name.clone()));
             let outcome = if left.is_used_up() && units == UNITS_PER_RUN {
                 let remedy = "simplify them, or narrow the targets";
                 Outcome::Error(format!("the expressions are too costly for {}: {remedy}", counted(targets.len())))
@@ -39,7 +60,28 @@ pub fn judge(probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> (
         Outcome::Pass => one_line(&summary, DETAIL_LIMIT),
         Outcome::Fail(message) | Outcome::Error(message) => message.clone(),
     };
-    (outcome, message)
+    Judgement { outcome, message, passing }
+}
+
+/// The remembered targets that no longer count, each with what has become of it.
+fn lost_targets(remembered: &BTreeSet<String>, found: &[Target], left_out: &[&Target]) -> Vec<Target> {
+    let mut gone: BTreeSet<_> = remembered.iter().collect();
+    for target in found {
+        gone.remove(&target.name);
+    }
+    // They may all be in a folder that could not be listed.
+    if found.iter().any(|target| target.is_unlisted) {
+        gone.clear();
+    }
+    let changed =
+        left_out.iter().filter(|target| remembered.contains(&target.name)).map(|Target { name, result, .. }| {
+            (name, result.as_ref().map_or_else(ToString::to_string, |observation| observation.summary.clone()))
+        });
+    let lost = |(name, now): (&String, String)| {
+        let cause = format!("{now}, after it had passed in this boot: if that is meant, run nodepulse ack");
+        Target { name: name.clone(), result: Err(ProbeError::BadResponse(cause)), is_unlisted: false }
+    };
+    gone.into_iter().map(|name| (name, format!("{name} is gone"))).chain(changed).map(lost).collect()
 }
 
 /// The targets of one run, by their results.
@@ -51,7 +93,9 @@ struct TargetTally<'a> {
     unknown: Vec<(&'a Target, String)>,
     /// How many of `unknown` may turn out not to count.
     uncounted: usize,
-    left_out: usize,
+    /// How many of `failing` are only remembered, and so do not count towards `minTargets`.
+    lost: usize,
+    left_out: Vec<&'a Target>,
 }
 
 impl<'a> TargetTally<'a> {
@@ -60,7 +104,7 @@ impl<'a> TargetTally<'a> {
         for target in targets {
             match is_selected(probe, target, allowance) {
                 Ok(true) => tally.add(probe, target, allowance),
-                Ok(false) => tally.left_out += 1,
+                Ok(false) => tally.left_out.push(target),
                 Err(cause) => {
                     tally.unknown.push((target, cause));
                     tally.uncounted += 1;
@@ -93,7 +137,8 @@ impl<'a> TargetTally<'a> {
         let (tolerated, needed) = (probe.spec.max_failing_targets.unwrap_or(0), probe.spec.min_targets);
         let hides_targets = self.failing.iter().chain(self.unknown.iter().map(|(it, _)| it)).any(|it| it.is_unlisted);
         let hidden = if hides_targets { MAX_TARGETS } else { 0 };
-        let (most, least) = (self.total() + hidden, self.total() - self.uncounted);
+        let found = self.total() - self.lost;
+        let (most, least) = (found + hidden, found - self.uncounted);
         let line = |message: String| one_line(&message, DETAIL_LIMIT);
         let too_few = needed.filter(|needed| most < *needed);
         if self.failing.len() > tolerated {
@@ -102,12 +147,14 @@ impl<'a> TargetTally<'a> {
         } else if let Some(needed) = too_few {
             Outcome::Fail(line(format!("found {}, but minTargets is {needed}{}", counted(most), self.names())))
         } else if self.total() == 0 && needed.is_none() {
-            let cause = match self.left_out {
+            let cause = match self.left_out.len() {
                 0 => "found no target: correct the probe".to_owned(),
                 count => format!("where leaves out all of the {}: correct it", counted(count)),
             };
             Outcome::Error(format!("{cause}, or set minTargets: 0 if a node may have none"))
-        } else if self.failing.len() + self.unknown.len() + hidden > tolerated || least < needed.unwrap_or(1) {
+        } else if self.failing.len() + self.unknown.len() + hidden > tolerated
+            || least < needed.unwrap_or(usize::from(self.lost == 0))
+        {
             Outcome::Error(line(self.doubts(probe, allowance)))
         } else {
             Outcome::Pass
@@ -193,12 +240,16 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::probe::error::ProbeError;
     use crate::testing::{merged, policy, seeded};
 
     /// A letter for each target: it Passes, Fails, is eXcluded by `where`, gives an Error in `expect` or in `Where`, has
     /// Timed out, or stands for a folder that could not be Listed.
     fn judged(letters: &str, fields: Value) -> (Outcome, String) {
+        let Judgement { outcome, message, .. } = judged_after(&[], letters, fields);
+        (outcome, message)
+    }
+
+    fn judged_after(remembered: &[&str], letters: &str, fields: Value) -> Judgement {
         let target = |(index, letter): (usize, char)| {
             let name = format!("/t{index}");
             let fields = match letter {
@@ -216,7 +267,8 @@ mod tests {
         let probe = json!({"name": "a", "file": {"glob": "/*"}, "where": "self.exists", "expect": "self.number == 1"});
         let policy = policy("p", json!({"probes": [merged(probe, fields)]}));
         let findings = Findings::Many(letters.chars().enumerate().map(target).collect());
-        judge(&policy.probes[0], &findings, &mut Allowance::unlimited())
+        let remembered = remembered.iter().map(ToString::to_string).collect();
+        judge(&policy.probes[0], &findings, &remembered, &mut Allowance::unlimited())
     }
 
     #[test]
@@ -252,6 +304,25 @@ mod tests {
             let (outcome, found) = judged(letters, fields.clone());
             assert!(outcome.name() == result && found.contains(message), "{letters} {fields}: {outcome:?} {found}");
         }
+    }
+
+    #[test]
+    fn a_remembered_target_fails_once_it_is_known_not_to_count() {
+        let (none, tolerant) = (json!({"minTargets": 0}), json!({"maxFailingTargets": 1}));
+        for (letters, fields, result, message) in [
+            ("PPX", &none, "pass", "2 of 2 targets pass"),
+            ("P", &none, "fail", "1 of 2 targets fails: /t1 is gone, after it had passed in this boot"),
+            ("", &none, "fail", "2 of 2 targets fail: /t0 is gone"),
+            ("PX", &none, "fail", "1 of 2 targets fails: /t1: saw X, after it had passed"),
+            ("PW", &none, "error", "cannot evaluate where"),
+            ("L", &none, "error", "denied"),
+            ("P", &tolerant, "pass", "1 of 2 targets passes"),
+            ("P", &merged(tolerant.clone(), json!({"minTargets": 2})), "fail", "found 1 target, but minTargets is 2"),
+        ] {
+            let found = judged_after(&["/t0", "/t1"], letters, fields.clone());
+            assert!(found.outcome.name() == result && found.message.contains(message), "{letters}: {}", found.message);
+        }
+        assert_eq!(judged_after(&[], "FPXEP", none).passing, ["/t1", "/t4"]);
     }
 
     #[test]

@@ -8,4 +8,4 @@ mod decide;
 pub mod glob;
 pub mod pods;
 
-pub use decide::judge;
+pub use decide::{Judgement, judge};
