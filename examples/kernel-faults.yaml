@@ -186,7 +186,8 @@ spec:
       pattern: "^NETDEV WATCHDOG: \\S+ \\([\\w-]*\\): transmit queue \\d+ timed out\
         |^[\\w-]+ [\\w:.-]+ [\\w.-]+: NETDEV WATCHDOG: CPU: \\d+: transmit queue \\d+ timed out\
         |^mlx5_core [0-9a-f]{4,}:\\w\\w:\\w\\w\\.\\d: .*(?:health compromised|unrecoverable hardware error\
-        |timeout\\. Will cause a leak of a command resource|Cable error, High Temperature)"
+        |timeout\\. Will cause a leak of a command resource|Cable error, High Temperature\
+        |Detected insufficient power on the PCIe slot)"
     reason: NetworkAdapterError
   - name: conntrack-full
     log:

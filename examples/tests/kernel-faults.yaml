@@ -305,6 +305,8 @@ tests:
     expect: {events: [NetworkAdapterError]}
   - log: 'mlx5_core 0000:5e:00.0: poll_health:778:(pid 0): device''s health compromised - reached miss count'
     expect: {events: [NetworkAdapterError]}
+  - log: 'mlx5_core 0000:5e:00.0: mlx5_pcie_event:301:(pid 12): Detected insufficient power on the PCIe slot (27W).'
+    expect: {events: [NetworkAdapterError]}
   - log: 'mlx5_core 0000:5e:00.0: wait_func:1155:(pid 812): CREATE_MKEY(0x200) timeout. Will cause a leak of a command resource'
     expect: {events: [NetworkAdapterError]}
   - log: 'nf_conntrack: nf_conntrack: table full in netns 4026532315, dropping packet'

@@ -51,3 +51,21 @@ fn what_cannot_be_read_is_absent_and_says_why() {
     asked("self.text.missing == ''").is("Error", "there is no such file");
     asked("self.text.secret == ''").is("Error", "it is outside /sys");
 }
+
+#[test]
+fn a_suspended_device_is_not_asked_for_its_link() {
+    let machine = Machine::new();
+    let attributes = [("class", "0x030200"), ("current_link_width", "16"), ("../max_link_width", "16")];
+    machine.write_attributes("sys/devices/slot/card", &attributes);
+    for (card, slot, read) in [
+        ("active", "active", "../max_link_width class current_link_width"),
+        ("suspended", "active", "../max_link_width class"),
+        ("suspended", "suspended", "class"),
+    ] {
+        machine.write("sys/devices/slot/card/power/runtime_status", format!("{card}\n"));
+        machine.write("sys/devices/slot/power/runtime_status", format!("{slot}\n"));
+        let sysfs = json!({"glob": "/sys/devices/slot/card", "attributes": attributes.map(|(name, _)| name)});
+        let expect = format!("self.text.map(name, name).sort().join(' ') == '{read}'");
+        probe_on(&machine, json!({"sysfs": sysfs, "expect": expect})).passes();
+    }
+}

@@ -3,35 +3,38 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::attribute::AttributeReader;
 use crate::api::probe::sysfs::{SysfsObservation, SysfsProbe};
 use crate::probe::error::ProbeError;
 use crate::probe::increase::{Increase, IncreaseWindow, growth};
 use crate::probe::observation::{Observation, Target};
-use crate::probe::root::{HostRoot, ResolvedPath, is_absent};
+use crate::probe::root::{HostRoot, is_absent};
 use crate::probe::run::RunContext;
 use crate::probe::targets::calls::{self, CallResult};
 use crate::probe::targets::glob;
 use crate::text::one_line;
 
-/// An attribute that is text holds one page at most.
-const ATTRIBUTE_LIMIT: u64 = 4096;
 /// The bytes of one value that a message quotes.
 const QUOTED_LIMIT: usize = 40;
 
-/// The last number of each attribute, and its recent growth, by target and attribute.
 #[derive(Default)]
-pub struct SysfsHistory(BTreeMap<String, BTreeMap<String, (f64, Increase)>>);
+pub struct SysfsHistory {
+    /// The last number of each attribute, and its recent growth, by target and attribute.
+    numbers: BTreeMap<String, BTreeMap<String, (f64, Increase)>>,
+    reader: Arc<AttributeReader>,
+}
 
 pub async fn observe_all(
     settings: &SysfsProbe,
     run: &RunContext,
     history: &mut SysfsHistory,
 ) -> Result<Vec<Target>, ProbeError> {
-    let attributes = settings.attributes.clone();
-    let look = Box::new(move |root: &HostRoot, path: &Path| read_folder(root, path, &attributes));
+    let (attributes, reader) = (settings.attributes.clone(), Arc::clone(&history.reader));
+    let look = Box::new(move |root: &HostRoot, path: &Path| read_folder(root, path, &attributes, &reader));
     let operation = format!("sysfs {:?}", settings.attributes);
     let mut targets = calls::observe_all(glob::search(&settings.glob, &settings.exclude, operation, look), run).await?;
     // Otherwise `minTargets: 0` would call the node healthy without having seen it.
@@ -54,7 +57,7 @@ pub fn complete(
     window: Option<IncreaseWindow>,
     history: &mut SysfsHistory,
 ) {
-    let mut earlier = std::mem::take(&mut history.0);
+    let mut earlier = std::mem::take(&mut history.numbers);
     for Target { name, result, .. } in targets {
         let mut counters = earlier.remove(name).unwrap_or_default();
         if let Ok(observation) = result {
@@ -64,12 +67,17 @@ pub fn complete(
             observation.summary = format!("{name} has {}", quote(&observation.fields, &settings.attributes));
         }
         if window.is_some() {
-            history.0.insert(name.clone(), counters);
+            history.numbers.insert(name.clone(), counters);
         }
     }
 }
 
-fn read_folder(root: &HostRoot, path: &Path, attributes: &[String]) -> Result<CallResult, ProbeError> {
+fn read_folder(
+    root: &HostRoot,
+    path: &Path,
+    attributes: &[String],
+    reader: &AttributeReader,
+) -> Result<CallResult, ProbeError> {
     let folder = match root.resolve(path) {
         Ok(folder) if folder.local.is_dir() => folder,
         Err(error) if !is_absent(&error) => {
@@ -77,7 +85,7 @@ fn read_folder(root: &HostRoot, path: &Path, attributes: &[String]) -> Result<Ca
         }
         _ => return Ok(CallResult::Gone),
     };
-    let observation = describe(attributes, &|attribute| read_attribute(root, &folder, attribute));
+    let observation = describe(attributes, &|attribute| reader.read(root, &folder, attribute));
     // A device that was removed during the reads would seem to lack its attributes.
     if observation.fields.text.len() < attributes.len() && !folder.local.is_dir() {
         return Ok(CallResult::Gone);
@@ -105,15 +113,6 @@ pub fn describe(attributes: &[String], read: &dyn Fn(&str) -> io::Result<String>
         }
     }
     Observation { fields, passes: true, summary: String::new(), absent }
-}
-
-fn read_attribute(root: &HostRoot, folder: &ResolvedPath, attribute: &str) -> io::Result<String> {
-    let file = root.resolve_from(folder, attribute)?;
-    // Messages quote the values, which they must not do with a file that may hold a secret.
-    if !file.on_host.starts_with("/sys") {
-        return Err(io::Error::other("it is outside /sys, so use a file probe"));
-    }
-    Ok(String::from_utf8_lossy(&file.read(ATTRIBUTE_LIMIT)?).trim().to_owned())
 }
 
 /// Reads `7`, `0x10de`, `16.0 GT/s` and `4: ACTIVE`, and the total that ends a list of PCIe errors. A row of several
