@@ -78,7 +78,7 @@ fn measure() {
 
 /// Gives the node what the catalogue looks at and the test cluster lacks.
 fn complete_the_node(machine: &Machine) -> (Systemd, Process) {
-    cluster::run("kubectl", &["label", "node", NODE, "nvidia.com/gpu.present=true", "k8s.io/cloud-provider-aws=1"]);
+    cluster::run("kubectl", &["label", "node", NODE, "nvidia.com/gpu.present=true", "topology.k8s.aws/zone-id=1"]);
     let sleeps = "ExecStart=sleep infinity";
     let systemd = Systemd::start(machine, &[("kubelet", sleeps), ("containerd", sleeps)]).unwrap();
     for unit in ["kubelet.service", "containerd.service"] {

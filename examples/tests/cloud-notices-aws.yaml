@@ -2,7 +2,7 @@ apiVersion: test.nodepulse.io/v1alpha1
 kind: PolicyTest
 policies: [../cloud-notices-aws.yaml]
 nodes:
-- labels: {k8s.io/cloud-provider-aws: a1b2}
+- labels: {topology.k8s.aws/zone-id: use1-az1}
 setup:
 - observe: {termination: {notices: []}, maintenance: {notices: []}}
   expect: {conditions: {TerminationNotice: "False", MaintenanceNotice: "False"}}

@@ -2,7 +2,7 @@ apiVersion: test.nodepulse.io/v1alpha1
 kind: PolicyTest
 policies: [../actions/drain-on-termination.yaml, ../cloud-notices-aws.yaml]
 nodes:
-- {name: a, labels: &aws {k8s.io/cloud-provider-aws: a1b2}}
+- {name: a, labels: &aws {topology.k8s.aws/zone-id: use1-az1}}
 - {name: b, labels: *aws}
 tests:
 - name: every node with a notice is drained at once, whatever the budget

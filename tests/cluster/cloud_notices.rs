@@ -31,7 +31,7 @@ fn agent(cluster: &Cluster, machine: &Machine, mock: &MetadataMock, label: &str)
 #[test]
 fn a_spot_notice_drains_the_node_although_the_token_has_expired() {
     let (cluster, machine, mock) = (Cluster::new(), Machine::new(), MetadataMock::start("AWS"));
-    let (agent, _controller) = (agent(&cluster, &machine, &mock, "k8s.io/cloud-provider-aws"), start(&cluster));
+    let (agent, _controller) = (agent(&cluster, &machine, &mock, "topology.k8s.aws/zone-id"), start(&cluster));
     apply(&cluster, "actions/drain-on-termination");
     let precious =
         json!({"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}, "ownerReferences": []});

@@ -29,7 +29,10 @@ fn each_providers_answers() {
     let azure = |type_, machine, seconds| azure_events(&[(type_, machine, seconds)]);
     for (provider, path, body, settings, message) in [
         ("AWS", AWS_LIFECYCLE, "InService".into(), &default, quiet),
-        ("AWS", AWS_LIFECYCLE, "Warmed:Stopped".into(), &default, quiet),
+        ("AWS", AWS_LIFECYCLE, "Warmed:Running".into(), &default, quiet),
+        ("AWS", AWS_LIFECYCLE, "Warmed:Stopped".into(), &default, "Termination (Warmed:Stopped) is due"),
+        ("AWS", AWS_LIFECYCLE, "Warmed:Hibernated".into(), &default, "Termination (Warmed:Hibernated) is due"),
+        ("AWS", AWS_LIFECYCLE, "Warmed:Terminated".into(), &default, "Termination (Warmed:Terminated) is due"),
         ("AWS", AWS_LIFECYCLE, "Terminated".into(), &default, "Termination (Terminated) is due"),
         ("AWS", AWS_SPOT, aws_spot("terminate"), &soon, "Termination (terminate) in "),
         ("AWS", AWS_SPOT, aws_spot("hibernate"), &json!({"kinds": ["Maintenance"]}), quiet),

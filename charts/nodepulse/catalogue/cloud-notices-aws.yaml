@@ -9,8 +9,8 @@ metadata:
   name: cloud-notices-aws
 spec:
   nodeSelector:
-    # EKS sets this label. In another cluster, select your nodes in AWS by one of your own.
-    matchExpressions: [{key: k8s.io/cloud-provider-aws, operator: Exists}]
+    # AWS's cloud controller manager sets this label since 1.30, also outside EKS. Without it, use a label of your own.
+    matchExpressions: [{key: topology.k8s.aws/zone-id, operator: Exists}]
   probes:
   - name: termination
     cloudNotice: {provider: AWS, kinds: [Termination], withinSeconds: 900}

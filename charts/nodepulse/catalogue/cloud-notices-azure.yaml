@@ -3,6 +3,8 @@
 # TerminationNotice is True within seconds of the notice of a Spot eviction or a scale set's deletion.
 # actions/drain-on-termination.yaml drains the node then. MaintenanceNotice is True for a reboot, a move or a
 # termination, however far ahead.
+#
+# The first request switches Azure's Scheduled Events on, also for the other machines of the same group.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:

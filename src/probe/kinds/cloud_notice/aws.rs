@@ -69,8 +69,9 @@ fn spot_interruption(body: &str, now: Timestamp) -> Option<Vec<CloudNotice>> {
 /// The state that the machine's Auto Scaling group is taking it to.
 fn scale_in(body: &str, now: Timestamp) -> Option<Vec<CloudNotice>> {
     let is_state = !body.is_empty() && body.chars().all(|letter| letter.is_ascii_alphabetic() || letter == ':');
-    is_state
-        .then(|| (body == "Terminated").then(|| notice(NoticeKind::Termination, body, None, now)).into_iter().collect())
+    // A group that reuses its machines stops them, and puts them back into its warm pool.
+    let ends_pods = matches!(body, "Terminated" | "Warmed:Stopped" | "Warmed:Hibernated" | "Warmed:Terminated");
+    is_state.then(|| ends_pods.then(|| notice(NoticeKind::Termination, body, None, now)).into_iter().collect())
 }
 
 #[derive(Deserialize)]
