@@ -1,7 +1,7 @@
-# Reports KubeletCertificateExpiring when the kubelet's client certificate has less than a week left.
-# The kubelet renews it with 10% to 30% of its life to go, so with the usual year this means that renewal is failing.
-# For certificates that live less than 70 days, lower the limit to under a tenth of their life.
-# Where the kubelet does not rotate a client certificate, the file is missing and the condition is Unknown.
+# Reports KubeletCertificateExpiring when the kubelet's client certificate has less than a week and less than 5% of its life
+# left. The kubelet renews it with 10% to 30% to go, so this means that renewal is failing.
+# A kubelet that rotates no client certificate, as on EKS, lacks the file and is healthy. k3s and RKE2 keep theirs in
+# /var/lib/rancher/k3s/agent/client-kubelet.crt, with rke2 in place of k3s for the latter: correct the path there.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:
@@ -12,7 +12,9 @@ spec:
   probes:
   - name: client
     file: {path: /var/lib/kubelet/pki/kubelet-client-current.pem}
-    expect: self.certificateExpiresInSeconds > 7 * 86400
+    expect: >-
+      !self.exists || self.certificateExpiresInSeconds > 7 * 86400
+      || (has(self.certificateLifetimeSeconds) && self.certificateExpiresInSeconds > self.certificateLifetimeSeconds / 20)
     messageExpression: >-
       self.certificateExpiresInSeconds <= 0 ? 'the client certificate has expired' :
       'the client certificate expires in ' + string(math.ceil(self.certificateExpiresInSeconds / 3600)) + ' hours'

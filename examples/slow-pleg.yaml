@@ -23,18 +23,17 @@ spec:
     periodSeconds: 60
     timeoutSeconds: 20
     onUnreachable: Error # kubelet-health reports a kubelet that does not answer.
-  # The kubelet records a listing when it ends, so one that hangs shows only as none. It lists every second, except under
-  # the feature gate EventedPLEG: remove this probe there.
+  # The durations above miss a listing that hangs, and include one that fails. This time moves only with one that succeeds.
+  # The kubelet lists every second, except under the feature gate EventedPLEG: remove this probe there.
   - name: progress
     metric:
       host: $(NODE_IP)
       port: 10250
       scheme: HTTPS
       serviceAccountToken: true
-      name: kubelet_pleg_relist_duration_seconds
-      quantile: 1
+      name: kubelet_pleg_last_seen_seconds
     expect: self.increase > 0
-    messageExpression: "'the kubelet has finished no listing of its containers since the last check'"
+    messageExpression: "'no listing of containers by the kubelet has succeeded since the last check'"
     reason: RelistStuck
     periodSeconds: 30
     timeoutSeconds: 20

@@ -7,15 +7,15 @@ tests:
   - observe: {synchronized: {clock: {synchronized: true}}}
     expect: {conditions: {ClockUnsynchronized: "False"}}
   - observe: {synchronized: {clock: {synchronized: false}}}
-    wait: 2m
+    wait: 1m
     expect: {conditions: {ClockUnsynchronized: "False"}}
-  - wait: 1m
+  - wait: 30s
     expect: {conditions: {ClockUnsynchronized: {status: "True", reason: NoTimeSource}}}
-- name: a node that has just booted gets ten minutes to synchronise
+- name: a node that has just booted gets three minutes to synchronise
   nodes: [{uptime: 0s}]
   steps:
   - observe: {synchronized: {clock: {synchronized: false}}}
-    wait: 9m
+    wait: 3m
     expect: {conditions: {ClockUnsynchronized: {status: Unknown, reason: Pending}}}
-  - wait: 3m
+  - wait: 1m
     expect: {conditions: {ClockUnsynchronized: "True"}}

@@ -9,8 +9,15 @@ tests:
   - observe: {client: {certificateExpiresInSeconds: 86400}}
     wait: 10m
     expect: {conditions: {KubeletCertificateExpiring: {status: "True", message: expires in 24 hours}}}
-- name: a missing certificate is Unknown
+- name: a certificate of 30 days is not reported while it may still be renewed as usual
+  steps:
+  - observe: {client: {certificateExpiresInSeconds: 259200, certificateLifetimeSeconds: 2592000}}
+    wait: 10m
+    expect: {conditions: {KubeletCertificateExpiring: "False"}}
+  - observe: {client: {certificateExpiresInSeconds: 86400, certificateLifetimeSeconds: 2592000}}
+    wait: 10m
+    expect: {conditions: {KubeletCertificateExpiring: "True"}}
+- name: a kubelet without a certificate has none that could expire
   steps:
   - observe: {client: {exists: false}}
-    wait: 10m
-    expect: {conditions: {KubeletCertificateExpiring: {status: Unknown, reason: ProbeError}}}
+    expect: {conditions: {KubeletCertificateExpiring: "False"}}

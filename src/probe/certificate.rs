@@ -1,17 +1,26 @@
-//! Reads when an X.509 certificate expires.
+//! Reads for how long an X.509 certificate is valid.
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-/// The seconds until a DER certificate expires; negative once it has.
-pub fn seconds_left(der: &[u8]) -> Option<i64> {
-    let not_after = Certificate::from_der(der).ok()?.tbs_certificate().validity().not_after.to_unix_duration();
-    Some(i64::try_from(not_after.as_secs()).ok()? - chrono::Utc::now().timestamp())
+#[derive(Clone, Copy)]
+pub struct Validity {
+    /// Negative once it has expired.
+    pub seconds_left: i64,
+    pub lifetime_seconds: i64,
 }
 
-/// The seconds until the first certificate in a PEM or DER file expires. Keys in the same file are skipped.
-pub fn seconds_left_in_file(bytes: &[u8]) -> Option<i64> {
-    CertificateDer::from_pem_slice(bytes).map_or_else(|_| seconds_left(bytes), |der| seconds_left(&der))
+pub fn validity(der: &[u8]) -> Option<Validity> {
+    let certificate = Certificate::from_der(der).ok()?;
+    let validity = certificate.tbs_certificate().validity();
+    let [start, end] =
+        [validity.not_before, validity.not_after].map(|time| i64::try_from(time.to_unix_duration().as_secs()).ok());
+    Some(Validity { seconds_left: end? - chrono::Utc::now().timestamp(), lifetime_seconds: end? - start? })
+}
+
+/// That of the first certificate in a PEM or DER file. Keys in the same file are skipped.
+pub fn validity_in_file(bytes: &[u8]) -> Option<Validity> {
+    CertificateDer::from_pem_slice(bytes).map_or_else(|_| validity(bytes), |der| validity(&der))
 }

@@ -157,18 +157,19 @@ fn container_runtime() {
 #[test]
 fn kubelet_certificate() {
     let (machine, key) = (Machine::new(), rcgen::KeyPair::generate().unwrap());
-    assert_eq!(states(&check("kubelet-certificate", &machine)), ["Unknown/ProbeError"]);
+    assert_eq!(states(&check("kubelet-certificate", &machine)), [HEALTHY]);
     machine.write("var/lib/kubelet/pki/kubelet-client-1.pem", "");
     let current = machine.path("var/lib/kubelet/pki/kubelet-client-current.pem");
     std::os::unix::fs::symlink("/var/lib/kubelet/pki/kubelet-client-1.pem", current).unwrap();
-    for (end, state, message) in [
-        (Utc::now() + Days::new(9), HEALTHY, ""),
-        (Utc::now() + Days::new(6), "True/ClientCertificateExpiring", "expires in 1"),
-        (Utc::now() - Days::new(1), "True/ClientCertificateExpiring", "has expired"),
+    for (end, days_of_life, state, message) in [
+        (Utc::now() + Days::new(9), 365, HEALTHY, ""),
+        (Utc::now() + Days::new(3), 30, HEALTHY, ""),
+        (Utc::now() + Days::new(6), 365, "True/ClientCertificateExpiring", "expires in 1"),
+        (Utc::now() - Days::new(1), 30, "True/ClientCertificateExpiring", "has expired"),
     ] {
         let mut certificate = rcgen::CertificateParams::default();
-        certificate.not_after =
-            rcgen::date_time_ymd(end.year(), end.month().try_into().unwrap(), end.day().try_into().unwrap());
+        [certificate.not_before, certificate.not_after] = [end - Days::new(days_of_life), end]
+            .map(|it| rcgen::date_time_ymd(it.year(), it.month().try_into().unwrap(), it.day().try_into().unwrap()));
         let pem = certificate.self_signed(&key).unwrap().pem() + &key.serialize_pem();
         machine.write("var/lib/kubelet/pki/kubelet-client-1.pem", pem);
         let found = conditions(&check("kubelet-certificate", &machine)).remove(0);

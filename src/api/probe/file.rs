@@ -46,4 +46,6 @@ pub struct FileObservation {
     pub json: Option<Value>,
     /// Seconds until the file's first certificate, PEM or DER, expires; negative once it has.
     pub certificate_expires_in_seconds: Option<i64>,
+    /// Seconds from the start of that certificate's validity to its end.
+    pub certificate_lifetime_seconds: Option<i64>,
 }

@@ -17,7 +17,8 @@ use crate::probe::targets::calls::{self, CallResult};
 use crate::probe::targets::glob;
 
 const FROM_METADATA: [&str; 3] = ["kind", "bytes", "ageSeconds"];
-const FROM_CONTENT: [&str; 5] = ["content", "truncated", "number", "json", "certificateExpiresInSeconds"];
+const FROM_CONTENT: [&str; 6] =
+    ["content", "truncated", "number", "json", "certificateExpiresInSeconds", "certificateLifetimeSeconds"];
 
 pub async fn observe(settings: &FileProbe, run: &RunContext) -> Result<Observation, ProbeError> {
     let (path, reader) = (settings.path.clone().unwrap_or_default(), FileReader::new(run));
@@ -87,10 +88,13 @@ fn interpret(name: &str, content: &Content, fields: &mut FileObservation) -> Abs
     let absent = vec![
         ("number".into(), format!("{name} does not hold just one number")),
         ("certificateExpiresInSeconds".into(), format!("{name} holds no certificate")),
+        ("certificateLifetimeSeconds".into(), format!("{name} holds no certificate")),
     ];
     let text = content.text();
     fields.number = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
-    fields.certificate_expires_in_seconds = certificate::seconds_left_in_file(content.bytes());
+    let validity = certificate::validity_in_file(content.bytes());
+    fields.certificate_expires_in_seconds = validity.map(|validity| validity.seconds_left);
+    fields.certificate_lifetime_seconds = validity.map(|validity| validity.lifetime_seconds);
     (fields.content, fields.truncated) = (Some(text), Some(content.truncated));
     absent
 }

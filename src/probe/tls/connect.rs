@@ -54,7 +54,7 @@ pub async fn connect(target: &HttpTarget, run: &RunContext) -> Result<(Box<dyn S
         }
     };
     let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let seconds_left = leaf.and_then(|leaf| certificate::seconds_left(leaf));
+    let seconds_left = leaf.and_then(|leaf| certificate::validity(leaf)).map(|validity| validity.seconds_left);
     Ok((Box::new(stream), seconds_left))
 }
 
