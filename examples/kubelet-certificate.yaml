@@ -19,7 +19,7 @@ spec:
       self.certificateExpiresInSeconds <= 0 ? 'the client certificate has expired' :
       'the client certificate expires in ' + string(math.ceil(self.certificateExpiresInSeconds / 3600)) + ' hours'
     reason: ClientCertificateExpiring
-    periodSeconds: 300
+    periodSeconds: 60
     failureThreshold: 2
     onUnreachable: Error
   conditions:

@@ -1,5 +1,6 @@
 # Reports a network card that has lost its link, keeps losing it or has vanished, and a bond that has lost a member. After
-# switching a port off on purpose, run `nodepulse ack NODE`. Exclude the cards that you move into Pods.
+# switching a port off on purpose, run `nodepulse ack NODE`. Exclude the cards that you move into Pods, and the
+# Mellanox virtual functions that you move in a virtual machine, where they look like cards.
 # A port that has had no link in this boot is taken to be unused. To notice such a port, or a card that is missing since the
 # boot, set the first probe's minTargets to the number of physical links that your nodes have.
 apiVersion: nodepulse.io/v1alpha1
@@ -13,21 +14,24 @@ spec:
   probes:
   # Only an interface with hardware behind it has a device. Leaving out Pods' interfaces by name just saves work.
   # The lowest bit of flags says that the interface is switched on.
-  # Some interfaces come and go on a sound node: virtual functions, what clouds attach for Pods, Azure's accelerated ones
-  # (whose master has a device), and those on USB. They count only while they have no link, and so are never remembered.
+  # Some interfaces come and go on a sound node: virtual functions and their representors, what clouds attach for Pods,
+  # Azure's accelerated ones (whose master has a device), and those on USB. They count only while they have no link, and so
+  # are never remembered.
   - name: carrier
     sysfs:
       glob: /sys/class/net/*
       exclude: ["**/{lo,veth*,cali*,lxc*,eni*,azv*,gke*}"]
-      attributes: [operstate, carrier, carrier_up_count, flags, device/uevent, device/physfn/vendor, master/device/uevent]
+      attributes: [operstate, carrier, carrier_up_count, flags, device/uevent, device/physfn/vendor, master/device/uevent,
+        phys_port_name]
       rememberTargets: true
     where: >-
       'device/uevent' in self.text && int(self.number.flags) % 2 == 1
       && (!(self.text.operstate in ['down', 'lowerlayerdown']) || self.number.carrier_up_count > 0)
       && (self.number.?carrier.orValue(0) == 0
         || !('device/physfn/vendor' in self.text || 'master/device/uevent' in self.text
-          || ['ena', 'ixgbevf', 'vif', 'virtio_net', 'cdc_ether', 'cdc_ncm', 'rndis_host'].exists(driver,
-            'DRIVER=' + driver in self.text['device/uevent'].split('\n'))))
+          || ['vf', 'sf'].exists(kind, self.text.?phys_port_name.orValue('').contains(kind))
+          || ['ena', 'gve', 'hv_netvsc', 'vif', 'virtio_net', 'iavf', 'igbvf', 'ixgbevf', 'cdc_ether', 'cdc_ncm', 'rndis_host']
+            .exists(driver, 'DRIVER=' + driver in self.text['device/uevent'].split('\n'))))
     expect: self.number.carrier == 1
     messageExpression: self.target + ' has lost its link'
     minTargets: 0

@@ -65,6 +65,8 @@ tests:
             text: {device/uevent: "DRIVER=ena\nPCI_CLASS=20000", flags: "0x1003", operstate: up, carrier: "1"}
           /sys/class/net/ens1f0v0:
             text: {device/uevent: DRIVER=iavf, device/physfn/vendor: "0x8086", flags: "0x1003", operstate: up, carrier: "1"}
+          /sys/class/net/ens1f0r0:
+            text: {device/uevent: DRIVER=mlx5_core, phys_port_name: pf0vf0, flags: "0x1003", operstate: up, carrier: "1"}
           /sys/class/net/enP1s1:
             text: {device/uevent: DRIVER=mlx5_core, master/device/uevent: DRIVER=hv_netvsc, flags: "0x1803", operstate: up, carrier: "1"}
     expect: {conditions: {LinkDown: "False"}}

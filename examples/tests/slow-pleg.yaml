@@ -21,3 +21,10 @@ tests:
   - observe: {relist: {increase: 0}, progress: {increase: 0}}
     wait: 90s
     expect: {conditions: {PLEGSlow: {status: "True", reason: RelistStuck}}}
+- name: a kubelet whose relists all fail is stuck too
+  steps:
+  - observe: {relist: {increase: 300, quantile: 0.005}, progress: {increase: 30, quantile: 1.75}}
+    expect: {conditions: {PLEGSlow: "False"}}
+  - observe: {progress: {increase: 30, quantile: 10}}
+    wait: 90s
+    expect: {conditions: {PLEGSlow: {status: "True", reason: RelistStuck}}}

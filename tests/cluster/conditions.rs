@@ -205,7 +205,7 @@ fn a_change_does_not_wait_for_the_heartbeat_and_a_new_number_does() {
 #[test]
 fn an_edit_takes_effect_and_keeps_the_status_until_there_is_a_verdict() {
     let cluster = Cluster::new();
-    let (machine, _agent) = healthy_node(&cluster, json!({}));
+    let (machine, agent) = healthy_node(&cluster, json!({}));
     let _controller = cluster.controller();
     machine.write("other", "");
     let history = cluster.record();
@@ -215,7 +215,7 @@ fn an_edit_takes_effect_and_keeps_the_status_until_there_is_a_verdict() {
     };
     cluster.apply(&flag_policy("p", "C", edit(1000)));
     cluster.wait_for_policy_state("p", "Healthy", "Unknown/Updating");
-    cluster.wait_for_heartbeats("n", "C", 2);
+    wait_until(|| agent.metric(r#"probe_runs_total{policy="p",probe="flag",result="fail"}"#) >= 2.0);
     cluster.apply(&flag_policy("p", "C", edit(1)));
     cluster.wait_for_state("n", "C", UNHEALTHY);
     assert_eq!(history.states(&cluster, "n", "C"), [HEALTHY, UNHEALTHY]);

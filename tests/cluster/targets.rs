@@ -202,16 +202,24 @@ fn the_dcgm_example_names_the_gpu_whose_row_remapping_failed() {
 #[test]
 fn the_pleg_example_goes_by_recent_listings_and_not_by_those_since_the_start() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
-    // The fast listings, the slow ones, by how much each request moves the time of the last success, and that time.
-    let counts = Arc::new([0, 5000, 10, 0].map(AtomicU32::new));
+    // The fast listings, the slow ones, how many of each request's ten new ones fail, and how many have in all.
+    let counts = Arc::new([0, 5000, 0, 0].map(AtomicU32::new));
     let served = Arc::clone(&counts);
     let port = serve(move |_| {
         let (fast, slow) = (served[0].fetch_add(10, SeqCst), served[1].load(SeqCst));
-        let bucket =
-            |(bound, count)| format!("kubelet_pleg_relist_duration_seconds_bucket{{le=\"{bound}\"}} {count}\n");
-        let buckets = [("0.1", fast), ("5", fast), ("10", fast + slow), ("+Inf", fast + slow)].map(bucket).concat();
-        let last_seen = served[3].fetch_add(served[2].load(SeqCst), SeqCst);
-        response(200, "", &format!("{buckets}kubelet_pleg_last_seen_seconds {last_seen}\n"))
+        let failed = served[3].fetch_add(served[2].load(SeqCst), SeqCst);
+        let buckets = [
+            ("duration", "0.1", fast),
+            ("duration", "5", fast),
+            ("duration", "10", fast + slow),
+            ("duration", "+Inf", fast + slow),
+            ("interval", "2.5", fast - failed),
+            ("interval", "10", fast - failed),
+            ("interval", "+Inf", fast),
+        ];
+        let line =
+            |(name, bound, count)| format!("kubelet_pleg_relist_{name}_seconds_bucket{{le=\"{bound}\"}} {count}\n");
+        response(200, "", &buckets.map(line).concat())
     });
     cluster.add_node("n");
     let mut example = hurried("slow-pleg");
@@ -225,10 +233,9 @@ fn the_pleg_example_goes_by_recent_listings_and_not_by_those_since_the_start() {
     let _agent = cluster.agent("n", &machine);
     wait_until(|| counts[0].load(SeqCst) >= 60);
     assert!(!history.states(&cluster, "n", "PLEGSlow").iter().any(|state| state.starts_with("True")));
-    // Listings go on, and are timed, but they fail.
-    counts[2].store(0, SeqCst);
-    cluster.wait_for_state("n", "PLEGSlow", "True/RelistStuck");
     counts[2].store(10, SeqCst);
+    cluster.wait_for_state("n", "PLEGSlow", "True/RelistStuck");
+    counts[2].store(0, SeqCst);
     cluster.wait_for_state("n", "PLEGSlow", "False/ProbesPassing");
     counts[1].fetch_add(1000, SeqCst);
     wait_for_message(&cluster, "PLEGSlow", "the 0.9 quantile of kubelet_pleg_relist_duration_seconds is 9.");

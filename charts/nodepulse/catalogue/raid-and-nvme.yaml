@@ -1,6 +1,7 @@
 # Reports a software RAID (md) that has lost a disk or could not be started, and a local NVMe controller that is not working
 # or has vanished. After taking a disk out on purpose, run `nodepulse ack NODE`. To also notice one that is missing since
 # the boot, set the second probe's minTargets to the number of them that your nodes have.
+# Where disks are handed to vfio-pci after the boot, as for SPDK or a virtual machine, set rememberTargets: false.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:

@@ -23,17 +23,19 @@ spec:
     periodSeconds: 60
     timeoutSeconds: 20
     onUnreachable: Error # kubelet-health reports a kubelet that does not answer.
-  # The durations above miss a listing that hangs, and include one that fails. This time moves only with one that succeeds.
-  # The kubelet lists every second, except under the feature gate EventedPLEG: remove this probe there.
+  # The durations above miss a listing that hangs, and include one that fails. As each listing begins, the kubelet also
+  # records the time since the last that succeeded, up to 10 seconds. It lists every second, except under the feature gate
+  # EventedPLEG: remove this probe there.
   - name: progress
     metric:
       host: $(NODE_IP)
       port: 10250
       scheme: HTTPS
       serviceAccountToken: true
-      name: kubelet_pleg_last_seen_seconds
-    expect: self.increase > 0
-    messageExpression: "'no listing of containers by the kubelet has succeeded since the last check'"
+      name: kubelet_pleg_relist_interval_seconds
+      quantile: 0.5
+    expect: self.increase > 0 && self.?quantile.orValue(0) < 10
+    messageExpression: "'the kubelet has been unable to list its containers since the last check'"
     reason: RelistStuck
     periodSeconds: 30
     timeoutSeconds: 20

@@ -20,7 +20,9 @@ const WAKING: [&str; 7] = [
     "subordinate_bus_number",
     "vpd",
 ];
-/// The pause after a counter has refused a read. It doubles each time.
+/// A counter gets a pause once it has refused this many reads in a row, so that one glitch does not hide it for several
+/// runs. The pause doubles each time.
+const REFUSALS_BEFORE_A_PAUSE: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
@@ -32,8 +34,15 @@ pub struct AttributeReader {
 #[derive(Clone)]
 struct RefusedRead {
     time: Instant,
-    pause: Duration,
+    in_a_row: u32,
     cause: String,
+}
+
+impl RefusedRead {
+    fn pause(&self) -> Duration {
+        let doublings = self.in_a_row.checked_sub(REFUSALS_BEFORE_A_PAUSE);
+        doublings.map_or(Duration::ZERO, |times| LONGEST_PAUSE.min(FIRST_PAUSE * 2_u32.saturating_pow(times)))
+    }
 }
 
 impl AttributeReader {
@@ -61,7 +70,7 @@ impl AttributeReader {
     ) -> io::Result<Vec<u8>> {
         let refusals = || self.refusals.lock().unwrap_or_else(PoisonError::into_inner);
         let last = refusals().get(path).cloned();
-        if let Some(last) = last.as_ref().filter(|last| now < last.time + last.pause) {
+        if let Some(last) = last.as_ref().filter(|last| now < last.time + last.pause()) {
             return Err(io::Error::other(last.cause.clone()));
         }
         let result = read();
@@ -69,8 +78,8 @@ impl AttributeReader {
         // What has not been tried for this long belongs to a device that is gone.
         refusals.retain(|other, refusal| other != path && now < refusal.time + 2 * LONGEST_PAUSE);
         if let Err(error) = &result {
-            let pause = last.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(2 * last.pause));
-            refusals.insert(path.into(), RefusedRead { time: now, pause, cause: error.to_string() });
+            let in_a_row = last.map_or(1, |last| last.in_a_row.saturating_add(1));
+            refusals.insert(path.into(), RefusedRead { time: now, in_a_row, cause: error.to_string() });
         }
         result
     }
@@ -94,14 +103,14 @@ mod tests {
     #[test]
     fn a_counter_that_refuses_is_read_ever_more_rarely_until_it_answers() {
         let (reader, start, mut tried) = (AttributeReader::default(), Instant::now(), Vec::new());
-        for minute in 0..=185 {
+        for minute in 0..=187 {
             let result = reader.with_backoff("/sys/a/counters/b".as_ref(), start + FIRST_PAUSE * minute, || {
                 tried.push(minute);
                 if minute < 180 { Err(io::Error::other("refused")) } else { Ok(Vec::new()) }
             });
-            assert_eq!(result.err().map(|error| error.to_string()), (minute < 183).then(|| "refused".into()));
+            assert_eq!(result.err().map(|error| error.to_string()), (minute < 185).then(|| "refused".into()));
         }
-        assert_eq!(tried, [0, 1, 3, 7, 15, 31, 63, 123, 183, 184, 185]);
+        assert_eq!(tried, [0, 1, 2, 3, 5, 9, 17, 33, 65, 125, 185, 186, 187]);
     }
 
     #[test]
