@@ -1767,7 +1767,7 @@ spec:
                       description: "Looks at this node's own Node object. Write it as `node: {}`. It has no default verdict, so it needs expect."
                       type: object
                     onUnreachable:
-                      description: "What a timeout, a stuck run or a refused connection counts as: Fail (the default), or Error, which makes the condition Unknown instead of unhealthy."
+                      description: "What a timeout, a stuck run, a refused connection or a failed read of file or sysfs counts as: Fail (the default), or Error, which makes the condition Unknown instead of unhealthy."
                       enum:
                       - Fail
                       - Error
@@ -1903,6 +1903,11 @@ spec:
                           maxLength: 512
                           pattern: ^/sys/[^\x00]*$
                           type: string
+                        rememberTargets:
+                          description: >-
+                            Also fail for a target that has passed in this boot, and is now gone or left
+                            out by where. A reboot or `nodepulse ack` forgets it. Default false.
+                          type: boolean
                         windowSeconds:
                           description: "The seconds over which self.increase is taken. Default: since the previous run."
                           maximum: 2592000
