@@ -303,8 +303,14 @@ fn assert_refused(state: &str, cause: &str, spoil: impl FnOnce(&mut SickNode)) {
     std::fs::create_dir_all(sick.node.machine.state_dir()).unwrap();
     spoil(&mut sick);
     sick.node.restart_agent();
+    let steps = [sick.failing("never"), reboot()];
+    // A step is held only if the agent has said what it cannot do before the controller decides. Otherwise it is ordered.
+    if state == "Running/Held" {
+        sick.repair_by(&steps);
+        wait_until(|| cluster.node("n")["metadata"]["annotations"]["nodepulse.io/repair"].is_string());
+    }
     let _controller = controller(&cluster.kubeconfig());
-    sick.repair_by(&[sick.failing("never"), reboot()]);
+    sick.repair_by(&steps);
     let repair = wait_for_repair_message(&cluster, "n", cause);
     assert_eq!(repair_state(&repair), state);
     assert_eq!((steps_run(&sick.node.machine).len(), sick.node.reboot_calls()), (0, 0));
