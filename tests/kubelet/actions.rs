@@ -94,8 +94,9 @@ pub fn a_drain_heeds_budgets_spares_daemons_and_takes_the_controller_last() {
     assert!(blocked[1..] == before[1..] && controller_runs());
     drop(budget);
     until(controller_runs, |runs| !runs);
-    let on_the_node =
-        list(&["pods", "--selector=app in (free,guarded)", &format!("--field-selector=spec.nodeName={NODE}")]);
+    // A Pod whose containers have ended holds no drain up, though the kubelet has yet to delete it.
+    let unfinished = format!("--field-selector=spec.nodeName={NODE},status.phase!=Failed,status.phase!=Succeeded");
+    let on_the_node = list(&["pods", "--selector=app in (free,guarded)", &unfinished]);
     assert!(on_the_node.is_empty(), "the others had gone first: {on_the_node:?}");
     assert_eq!(apps()[2..], before[2..]);
 
