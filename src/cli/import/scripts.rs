@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::sources::{ImportSources, is_configuration, nearest_by_path};
 use crate::cli::input::{self, Diagnostics};
-use crate::import::npd::{ConfigMapFiles, DetectorPod, PodFile};
+use crate::import::npd::{ConfigMapFiles, DetectorPod, NOT_FOUND, PodFile};
 
 /// A script's text, or why it is not available, as the rest of a sentence about it.
 type FoundScript = Result<String, &'static str>;
@@ -47,7 +47,7 @@ impl ScriptFinder<'_> {
             .or_else(|| self.below(self.folder?, path, 1).map(|(_, text)| Ok(text)))
             .or_else(in_input)
             .or_else(|| self.in_other_folders(path))
-            .unwrap_or(Err("was not found among the files"))
+            .unwrap_or(Err(NOT_FOUND))
     }
 
     /// The best of some files, given as their origins and texts.

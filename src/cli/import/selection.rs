@@ -113,7 +113,11 @@ impl<'a> MonitorSelection<'a> {
                     self.used.extend(rest.iter().map(|other| other.origin()));
                     files.push(*first);
                 }
-                _ => notes.push(format!("{path} is not imported: it could be any of several files, so give only one")),
+                _ if detector.may_run_more => {}
+                several => {
+                    self.used.extend(several.iter().map(|file| file.origin()));
+                    notes.push(format!("{path} is not imported: it could be any of several files, so give only one"));
+                }
             }
         }
         for file in detector.stats.iter().flat_map(|path| self.candidates(path, detector)).collect::<Vec<_>>() {

@@ -51,7 +51,10 @@ pub fn convert(origin: &str, name: &str, config: &Value, context: MonitorContext
     let mut lost_a_rule = BTreeSet::new();
     for mut rule in config.objects("rules")? {
         let condition = valid_type(rule.text("condition")?);
+        let notes_before = draft.notes.len();
+        // Nothing that was noted about a rule still holds if it is left out.
         let added = add_rule(&mut rule, &condition, &monitor, context, &mut draft);
+        let added = added.inspect_err(|_| draft.notes.truncate(notes_before));
         match unless_flawed(added, "a rule", &mut draft)? {
             Some(()) => unused.extend(rule.unread_paths()),
             None => _ = lost_a_rule.insert(condition),
@@ -108,6 +111,9 @@ fn add_rule(
         ));
     }
     let raises_only_events = type_ == "temporary" || is_reserved(condition);
+    if !raises_only_events && draft.conditions.iter().all(|declared| declared.type_ != condition) {
+        return Err(rule.flaw("condition", format!("\"{condition}\" is not under conditions")));
+    }
     let probes = match monitor {
         Monitor::Log(monitor) => vec![monitor.probe(rule, reason.clone(), draft)?],
         Monitor::Plugin(monitor) => {
@@ -115,9 +121,8 @@ fn add_rule(
         }
     };
     match draft.conditions.iter_mut().find(|declared| declared.type_ == condition) {
-        _ if raises_only_events => draft.event_only_probes.extend(probes),
-        Some(declared) => declared.probes.extend(probes),
-        None => draft.note(format!("rule {reason} is left out: its condition \"{condition}\" is not under conditions")),
+        Some(declared) if !raises_only_events => declared.probes.extend(probes),
+        _ => draft.event_only_probes.extend(probes),
     }
     Ok(())
 }

@@ -18,6 +18,6 @@ mod reliance;
 
 pub use convert::convert;
 pub use fields::ConfigError;
-pub use plugin::MonitorContext;
+pub use plugin::{MonitorContext, NOT_FOUND};
 pub use pod::{ConfigMapFiles, DetectorPod, PodFile};
 pub use reconcile::reconcile;

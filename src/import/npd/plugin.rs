@@ -12,6 +12,8 @@ use crate::import::ordered_map::OrderedMap;
 
 /// The longest entry of `exec.command`.
 const SCRIPT_LIMIT: usize = 65536;
+/// Why a script is not available, if the input has no file by its name.
+pub const NOT_FOUND: &str = "was not found among the files";
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 
 /// A script with one of these refers to its own file. Inline it has none, so it would skip its work, or fail on a
@@ -116,7 +118,7 @@ fn exec(path: &str, call: &PluginCall, context: MonitorContext, draft: &mut Draf
     let script = (context.scripts)(file);
     let command =
         script.as_deref().map_err(|why| *why).and_then(|text| inline(shell, file, text)).unwrap_or_else(|why| {
-            let on_node = not_inline(file, why, script.is_err(), call.pod, draft);
+            let on_node = not_inline(file, why, call.pod, draft);
             shell.map(str::to_owned).into_iter().chain([on_node]).collect()
         });
     let command: Vec<_> = command.into_iter().chain(args.iter().map(|arg| (*arg).to_owned())).collect();
@@ -130,8 +132,7 @@ fn exec(path: &str, call: &PluginCall, context: MonitorContext, draft: &mut Draf
     if start.len() < whole.len() {
         draft.note(format!("only the start of {file} was searched for what it expects of the Pod: check the rest"));
     }
-    let text = [start, &args.join(" ")].join("\n");
-    let found = reliance::on_pod(&text, call.pod);
+    let found = reliance::on_pod(start, &args.join(" "), call.pod);
     found.notes.iter().for_each(|note| draft.note(format!("{file} {note}")));
     let env: Vec<_> = found.env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
     let env = Some(env).filter(|env| !env.is_empty());
@@ -141,7 +142,7 @@ fn exec(path: &str, call: &PluginCall, context: MonitorContext, draft: &mut Draf
 }
 
 /// Notes why `file` is not carried inline, and gives the path at which the node must have it.
-fn not_inline(file: &str, why: &str, is_missing: bool, pod: Option<&DetectorPod>, draft: &mut Draft) -> String {
+fn not_inline(file: &str, why: &str, pod: Option<&DetectorPod>, draft: &mut Draft) -> String {
     let place = pod.map(|pod| pod.mounts.locate(file));
     if let Some(PodFile::OnNode(on_node)) = place {
         draft.note(format!(
@@ -149,14 +150,14 @@ fn not_inline(file: &str, why: &str, is_missing: bool, pod: Option<&DetectorPod>
         ));
         return on_node;
     }
+    // Anything else is most likely compiled, so a copy of it in the input would not help.
+    let is_script = matches!(place, Some(PodFile::InAbsentConfigMap(_) | PodFile::Hidden))
+        || [".sh", ".bash", ".py", ".pl", ".rb"].iter().any(|extension| file.ends_with(extension));
     let from = if file.starts_with('/') { "" } else { ", counted from /" };
-    // What the image has in a bin folder is most likely compiled, so a copy of it would not help.
-    let is_program = matches!(place, Some(PodFile::InImage)) && (file.contains("bin/") || !file.contains('/'));
-    let remedy = pod.filter(|_| is_missing && !is_program).map(|pod| format!(". It {}", pod.how_to_get(file)));
-    draft.note(format!(
-        "{file} {why}, so it is not carried inline: it must exist on each node at that path{from}{}",
-        remedy.unwrap_or_default()
-    ));
+    draft.note(match pod.filter(|_| why == NOT_FOUND && is_script) {
+        Some(pod) => format!("{file} {why}, so its probe cannot run yet. It {}", pod.how_to_get(file)),
+        None => format!("{file} {why}, so it is not carried inline: it must exist on each node at that path{from}"),
+    });
     file.to_owned()
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::duration::{NOT_A_DURATION, seconds};
 use super::log::{MAX_BUFFER_LINES, journal};
 use super::pattern;
-use super::plugin_call::{NEEDS_EXEC, PluginCall};
+use super::plugin_call::PluginCall;
 use super::pod::PodFile;
 use crate::import::draft::{ChartValue, Draft, DraftProbe, unique_name};
 use crate::import::ordered_map::OrderedMap;
@@ -141,15 +141,17 @@ fn health_checker(mut call: PluginCall, draft: &mut Draft) -> Result<Vec<DraftPr
         "docker" => (http(json!({"path": "/containers/json?limit=1", "socketPath": "/var/run/docker.sock"})), &[]),
         "cri" => {
             call.timeout = call.timeout.min(flags.seconds("--cri-timeout")?.unwrap_or(2)).max(1);
-            let on_node = |path: &str| match call.pod.map(|pod| pod.mounts.locate(path)) {
-                Some(PodFile::OnNode(path)) => path,
-                _ => path.to_owned(),
+            let socket = flags.take("--cri-socket-path").unwrap_or(CONTAINERD).trim_start_matches("unix://");
+            if !socket.starts_with('/') {
+                return Err("--cri-socket-path must name a Unix socket".into());
+            }
+            let socket = match call.pod.map(|pod| pod.mounts.locate(socket)) {
+                Some(PodFile::OnNode(on_node)) => on_node,
+                _ => socket.to_owned(),
             };
-            let endpoint = flags.take("--cri-socket-path").unwrap_or(CONTAINERD);
-            let socket = endpoint.strip_prefix("unix://");
-            let endpoint = socket.map_or_else(|| on_node(endpoint), |socket| format!("unix://{}", on_node(socket)));
-            let crictl = on_node(flags.take("--crictl-path").unwrap_or("/usr/bin/crictl"));
-            container_runtime_probe(&endpoint, &crictl, call.timeout, draft)
+            flags.take("--crictl-path");
+            draft.note("the container runtime is asked for its status, and not by listing Pods with crictl".into());
+            (OrderedMap::default().with("grpc", json!({"api": "CRI", "socketPath": socket})), &[])
         }
         _ => return Err("--component must be one of kubelet, kube-proxy, docker, cri".into()),
     };
@@ -185,22 +187,4 @@ fn repair_note(call: &PluginCall, service: &str) -> String {
          nodeSelector and this action: {}",
         serde_json::to_string(&action).unwrap_or_default()
     )
-}
-
-/// The probe for a container runtime. Only containerd is known to serve gRPC health checks on its socket, so any other
-/// is asked with `crictl`.
-fn container_runtime_probe(
-    endpoint: &str,
-    crictl: &str,
-    timeout: u32,
-    draft: &mut Draft,
-) -> (OrderedMap, &'static [ChartValue]) {
-    let socket = endpoint.trim_start_matches("unix://");
-    if socket.starts_with('/') && socket.ends_with("containerd.sock") {
-        draft.note("containerd is asked through its gRPC health service, and not by listing Pods with crictl".into());
-        return (OrderedMap::default().with("grpc", json!({"socketPath": socket})), &[]);
-    }
-    let command =
-        [crictl, &format!("--timeout={timeout}s"), &format!("--runtime-endpoint={endpoint}"), "pods", "--latest"];
-    (OrderedMap::default().with("exec", json!({"command": command})), NEEDS_EXEC)
 }

@@ -20,7 +20,7 @@ pub fn reconcile(drafts: &mut [Draft]) {
                     earlier.iter().find(|rival| declares_it(rival) && rival.nodes.overlaps(&draft.nodes))
                 {
                     draft.note(format!(
-                        "{type_} is also in the policy made from {}, for other nodes: on a node that both select, only \
+                        "{type_} is also in the policy made from {}, with another nodeSelector: on a node that both select, only \
                          one of them sets it, so keep their nodeSelectors apart",
                         rival.origin
                     ));

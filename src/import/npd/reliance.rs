@@ -19,6 +19,8 @@ const SCRATCH_FOLDERS: [&str; 4] = ["/tmp", "/var/tmp", "/run", "/dev/shm"];
 const SERVICE_ACCOUNT_SIGNS: [&str; 3] = ["secrets/kubernetes.io", "load_incluster_config", "kubectl"];
 const CLUSTER_DNS_SIGNS: [&str; 3] = ["kubernetes.default", ".svc.cluster.local", ".svc:"];
 const BUNDLED_PROGRAMS: [&str; 2] = ["/home/kubernetes/bin/log-counter", "/home/kubernetes/bin/health-checker"];
+/// Paths outside the folders that every node has, and the programs that images install for their scripts.
+const FROM_THE_IMAGE: &str = r#"(?:^|[\s"'=(`|;])(/(?:app|config|home|opt|root|scripts|usr/local)/[\w./${}-]*)|(?:^\s*|[|;&!(`]\s*|\b(?:if|then|do|while|sudo|timeout \S+) )(aws\S*|az|bc|crictl|curl|dcgmi|dig|ethtool|gcloud|ib[sv]\w+|ipmitool|jq|kubectl|lspci|nc|nslookup|nvidia-smi|nvme|perl|ping|python\d?|rocm-smi|smartctl|uv|wget|xmllint|yq)\b"#;
 
 /// The variables that a shell or awk sets by itself, and `PATH`, which a probe has.
 const PROVIDED_VARIABLES: &str = "EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME HOSTNAME HOSTTYPE IFS LINENO NF NR OLDPWD \
@@ -46,21 +48,24 @@ pub struct PodReliance {
     pub notes: Vec<String>,
 }
 
-/// `text` is the script and its arguments.
-pub fn on_pod(text: &str, pod: Option<&DetectorPod>) -> PodReliance {
-    let mut found = variables(text, pod.map(|pod| &pod.environment));
+/// `script` is empty if the input lacks it, or if it is a compiled program.
+pub fn on_pod(script: &str, arguments: &str, pod: Option<&DetectorPod>) -> PodReliance {
+    let text = [script, arguments].join("\n");
+    let mut found = variables(&text, pod.map(|pod| &pod.environment));
     // A path may reach the script through a variable.
-    let text = found.env.values().fold(text.to_owned(), |text, value| text + "\n" + value);
+    let mut text = found.env.values().fold(text, |text, value| text + "\n" + value);
     let mut gone = |what: &str, remedy: &str| {
         found.notes.push(format!("uses {what}, which will not be there on the node: {remedy}"));
     };
-    for (path, remedy) in moved_paths(pod) {
+    // The longest first, since the innermost mount decides where a path leads.
+    for (path, remedy) in moved_paths(pod).into_iter().rev() {
         if mentions_path(&text, &path) {
-            gone(&path, &remedy);
+            remedy.inspect(|remedy| gone(&path, remedy));
+            text = text.replace(&path, "");
         }
     }
     let has_any = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
-    if has_any(&SERVICE_ACCOUNT_SIGNS) {
+    if has_any(&SERVICE_ACCOUNT_SIGNS) && !text.contains("--kubeconfig") {
         gone("the Pod's service account", "use a pod or node probe instead, or a kubeconfig that the node has");
     }
     if has_any(&CLUSTER_DNS_SIGNS) {
@@ -69,34 +74,36 @@ pub fn on_pod(text: &str, pod: Option<&DetectorPod>) -> PodReliance {
     if has_any(&BUNDLED_PROGRAMS) {
         gone("a program from the image", "run it straight from a rule, and the import makes a built-in probe of it");
     }
+    let signs = regex::Regex::new(FROM_THE_IMAGE).into_iter().collect::<Vec<_>>();
+    let code = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#') && !BUNDLED_PROGRAMS.iter().any(|it| line.contains(it)));
+    let matches = code.flat_map(|line| signs.iter().flat_map(move |signs| signs.captures_iter(line)));
+    let needs: BTreeSet<_> = matches.filter_map(|groups| Some(groups.get(1).or(groups.get(2))?.as_str())).collect();
+    if !needs.is_empty() {
+        let needs = Vec::from_iter(needs).join(", ");
+        found.notes.push(format!("needs {needs}, which the image may have brought: make sure that each node has them"));
+    }
     if text.contains("$${") {
         found.notes.push("has $${, which only Flux's substitution turns into ${: import what the cluster holds".into());
     }
     found
 }
 
-/// The paths that mean something else on the node than in the Pod, each with its remedy.
-fn moved_paths(pod: Option<&DetectorPod>) -> Vec<(String, String)> {
-    const DROP_PREFIX: &str = "the script now runs in the node's root, so drop the prefix and any chroot";
-    let Some(pod) = pod else { return USUAL_ROOT_MOUNTS.map(|path| (path.into(), DROP_PREFIX.into())).into() };
-    let moved = |path: &str| {
-        let remedy = match pod.mounts.locate(path) {
-            // On a node, /var/run is a link to /run.
-            PodFile::OnNode(on_node)
-                if on_node.replacen("/var/run", "/run", 1) == path.replacen("/var/run", "/run", 1) =>
-            {
-                return None;
-            }
-            PodFile::OnNode(on_node) if on_node == "/" => DROP_PREFIX.into(),
-            PodFile::OnNode(on_node) => format!("write {on_node}, which the Pod mounted there"),
-            _ if SCRATCH_FOLDERS.contains(&path) => return None,
-            _ => {
-                "it was a volume of the Pod, so put what the script needs from it in the script or on each node".into()
-            }
-        };
-        Some((path.to_owned(), remedy))
+/// The Pod's mount points, each with the remedy if it means something else on the node.
+fn moved_paths(pod: Option<&DetectorPod>) -> BTreeMap<String, Option<String>> {
+    const DROP_PREFIX: &str = "it now runs in the node's root, so drop the prefix and any chroot";
+    let Some(pod) = pod else { return USUAL_ROOT_MOUNTS.map(|path| (path.into(), Some(DROP_PREFIX.into()))).into() };
+    // On a node, /var/run is a link to /run.
+    let real = |path: &str| path.replacen("/var/run", "/run", 1);
+    let remedy = |path: &str| match pod.mounts.locate(path) {
+        PodFile::OnNode(on_node) if real(&on_node) == real(path) => None,
+        PodFile::OnNode(on_node) if on_node == "/" => Some(DROP_PREFIX.into()),
+        PodFile::OnNode(on_node) => Some(format!("write {on_node}, which the Pod mounted there")),
+        _ if SCRATCH_FOLDERS.contains(&path) => None,
+        _ => Some("it was a volume of the Pod, so put the files that are needed there on each node".into()),
     };
-    pod.mounts.paths().filter_map(moved).collect()
+    pod.mounts.paths().map(|path| (path.to_owned(), remedy(path))).collect()
 }
 
 /// Whether `path`, or a path below it, is in `text`. `/host` is not in `/etc/hosts` or `http://host`.
@@ -208,7 +215,7 @@ mod tests {
             ("readonly OK=0; for I in 1; do read -r LINE; exit $OK $I $LINE; done", None),
             ("echo $1 $? $lower $PATH $RANDOM ${BASH_REMATCH[1]} $NODE_NAME | awk '{print $NF}'", None),
         ] {
-            let notes = on_pod(text, None).notes;
+            let notes = on_pod(text, "", None).notes;
             let named = notes.first().map(|note| note["uses ".len()..].split(" of the").next().unwrap());
             assert_eq!(named, expected, "{text}");
         }

@@ -189,14 +189,14 @@ fn the_bundled_programs_become_built_in_probes() {
         (
             "health-checker",
             "--component=cri",
-            json!({"grpc": {"socketPath": "/var/run/containerd/containerd.sock"}, "timeoutSeconds": 2}),
-            "gRPC health service",
+            json!({"grpc": {"api": "CRI", "socketPath": "/var/run/containerd/containerd.sock"}, "timeoutSeconds": 2}),
+            "asked for its status",
         ),
         (
             "health-checker",
             "--component=cri --cri-socket-path=unix:///crio.sock",
-            json!({"exec": {"command": ["/usr/bin/crictl", "--timeout=2s", "--runtime-endpoint=unix:///crio.sock", "pods", "--latest"]}}),
-            "agent.allowExec=true",
+            json!({"grpc": {"api": "CRI", "socketPath": "/crio.sock"}}),
+            "asked for its status",
         ),
         (
             "health-checker",
@@ -253,7 +253,7 @@ fn what_does_not_fit_is_named() {
     let kernel = |fields, rule| monitor("kmsg", fields, [merged(json!({"pattern": "x"}), rule)]);
     for (config, note) in [
         (kernel(json!({}), json!({"reason": "it broke\n---"})), "is now \"itBroke\""),
-        (kernel(json!({}), json!({"condition": "Other"})), "its condition \"Other\" is not under conditions"),
+        (kernel(json!({}), json!({"condition": "Other"})), "condition: \"Other\" is not under conditions"),
         (kernel(json!({}), json!({"type": "temporary"})), "no rule sets Broken, so it is always False"),
         (kernel(json!({}), json!({"patern": "y"})), "rules[0].patern"),
         (kernel(json!({}), json!({"pattern": "^x"})), "may now match more"),

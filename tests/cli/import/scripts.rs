@@ -51,7 +51,7 @@ fn with_no_daemon_set_the_usual_signs_of_a_pod_are_named() {
 fn with_a_daemon_set_its_own_mounts_decide() {
     let root = json!([{"name": "ROOT", "value": "/node"}]);
     for (rule, script, note) in [
-        (json!({}), "ls /node/etc", Some("uses /node, which will not be there on the node: the script now runs in")),
+        (json!({}), "ls /node/etc", Some("uses /node, which will not be there on the node: it now runs in")),
         (json!({}), "ls $ROOT/etc", Some("uses /node")),
         (json!({"args": ["/k/pods"]}), "ls $1", Some("write /var/lib/kubelet, which the Pod mounted there")),
         (json!({}), ". /c/lib.sh", Some("uses /c, which")),
@@ -61,6 +61,28 @@ fn with_a_daemon_set_its_own_mounts_decide() {
         let imported = in_pod(rule, script, root.clone());
         assert_eq!(imported.stderr.matches("will not be there").count(), usize::from(note.is_some()), "{imported:#?}");
         note.inspect(|note| assert_noted(&imported, note));
+    }
+}
+
+#[test]
+fn what_a_script_may_need_of_its_image_is_named() {
+    let script =
+        "# curl is slow\n. /config/lib.sh\nif ! dig +short a | jq .; then echo ping failed; /opt/tools/check; fi";
+    assert_noted(&in_pod(json!({}), script, json!([])), "a.sh needs /config/lib.sh, /opt/tools/check, dig, jq, which");
+    assert!(!in_pod(json!({}), "grep -q curl /etc/hosts", json!([])).stderr.contains("a.sh needs"));
+}
+
+#[test]
+fn one_thing_gets_one_piece_of_advice() {
+    let (fetch, install) = ("add this file", "must exist on each node");
+    for (rule, script, said, not_said) in [
+        (json!({"path": "/opt/tool/check"}), "", install, fetch),
+        (json!({"path": "/usr/local/bin/check.sh"}), "", fetch, install),
+        (json!({"condition": "Undeclared"}), "ls /node", "is not under conditions", "uses /node"),
+        (json!({}), "kubectl --kubeconfig /etc/k.conf get node", "needs kubectl", "service account"),
+    ] {
+        let imported = in_pod(rule, script, json!([]));
+        assert!(imported.stderr.contains(said) && !imported.stderr.contains(not_said), "{imported:#?}");
     }
 }
 
