@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from cluster import Cluster
 from report import report
-from scenarios import faults_of_the_node, lifecycle, maintenance, outages
+from scenarios import faults_of_the_node, hardware, kernel, kubernetes, lifecycle, maintenance, outages
 
 SCENARIOS: list[Callable[[Cluster], None]] = [
     maintenance.patch_night,
@@ -27,6 +27,11 @@ SCENARIOS: list[Callable[[Cluster], None]] = [
     outages.cut_off_from_the_api_server,
     outages.cut_off_with_a_reboot_ordered,
     outages.dead_node_goes_to_a_remediator,
+    kubernetes.ordinary_day,
+    kubernetes.kubernetes_faults,
+    hardware.disk_faults,
+    hardware.network_faults,
+    kernel.kernel_faults,
     lifecycle.upgrade_with_a_dead_node,
     lifecycle.uninstall,
     lifecycle.upgrade_from_a_release_during_a_repair,

@@ -68,7 +68,8 @@ class Cluster:
 
         def is_healthy(policy: Object) -> bool:
             is_current = policy["status"]["observedGeneration"] == policy["metadata"]["generation"]
-            return is_current and condition(policy, "Healthy").get("reason") in ("NodesHealthy", "NoConditions")
+            reason = condition(policy, "Healthy").get("reason")
+            return is_current and reason in ("NodesHealthy", "NoConditions", "NoNodes")
 
         # Not from a watch, which may not have brought the policies that were just applied.
         wait_for("every policy is healthy", lambda: all(map(is_healthy, list_objects("ncp"))), pause_seconds=1)

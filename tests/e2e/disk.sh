@@ -7,7 +7,7 @@ here=$(realpath "$(dirname "$0")")
 cache=$(realpath -m "${CARGO_TARGET_DIR:-$here/../../target}/e2e")
 kubelet=$(type -P kubelet)
 packages=linux-image-amd64,systemd,systemd-sysv,udev,dbus,apparmor,containerd,runc,crun,containernetworking-plugins
-packages+=,iptables,iproute2,procps,kmod,curl,busybox-static,e2fsprogs,xfsprogs,dmsetup,mdadm
+packages+=,iptables,iproute2,procps,kmod,curl,busybox-static,e2fsprogs,xfsprogs,dmsetup,mdadm,systemd-timesyncd
 
 # Debian's own initrd runs udev, which takes an emulated machine longer than the rest of its boot.
 write_initrd() {
@@ -45,6 +45,8 @@ build() {
   cp --recursive --remove-destination "$here"/guest/* "$root"
   cp "$kubelet" "$root/usr/local/bin"
   chroot "$root" systemctl --quiet enable join.service kubelet.service shell.socket
+  # The scenarios that need a time daemon switch it on.
+  chroot "$root" systemctl --quiet disable systemd-timesyncd.service
   # These would only take the emulator's time. containerd loads its AppArmor profile by itself.
   for unit in {fstrim,e2scrub_all,apt-daily,apt-daily-upgrade,dpkg-db-backup}.timer \
     {apparmor,e2scrub_reap,getty-static,getty@tty1,serial-getty@ttyS0,modprobe@}.service \

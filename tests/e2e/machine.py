@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from waiting import check, run
 
@@ -66,7 +68,29 @@ class Machine:
         self._qmp("system_reset")
         self._qmp("cont")
 
-    def _qmp(self, command: str, **arguments: str) -> dict[str, object]:
+    def monitor(self, command: str) -> None:
+        answer = self._qmp("human-monitor-command", **{"command-line": command})
+        check(answer == "" or answer.startswith("OK"), f"QEMU carries out {command!r}, but it said {answer!r}")
+
+    def swap_memory(self, address: int, data: bytes) -> bytes:
+        """Writes to the kernel's memory as a debugger does, and returns what was there."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(60)
+            connection.connect(str(cluster_file(f"{self.name}.gdb")))
+
+            def ask(packet: str, answer: str) -> str:
+                connection.sendall(f"${packet}#{sum(packet.encode()) % 256:02x}".encode())
+                received = ""
+                while not (found := re.search(rf"\$({answer})#", received)):
+                    received += connection.recv(4096).decode()
+                return found[1]
+
+            original = ask(f"m{address:x},{len(data):x}", "[0-9a-f]+")
+            ask(f"M{address:x},{len(data):x}:{data.hex()}", "OK")
+            ask("D;1", "OK")
+        return bytes.fromhex(original)
+
+    def _qmp(self, command: str, **arguments: str) -> Any:  # noqa: ANN401 (any JSON)
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(60)
             connection.connect(str(cluster_file(f"{self.name}.qmp")))
@@ -75,7 +99,7 @@ class Machine:
                 connection.sendall(json.dumps(request).encode())
                 answer = next(message for message in messages if "return" in message or "error" in message)
                 check("return" in answer, f"QEMU carries out {request}, but it said {answer}")
-        return dict(answer["return"])
+        return answer["return"]
 
 
 MACHINES = [Machine(f"n{number}") for number in (1, 2, 3)]

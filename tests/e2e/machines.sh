@@ -9,9 +9,9 @@
 #   machines.sh load IMAGE.tar         on every node; test.invalid/busybox:1 is there already
 #   machines.sh down
 #
-# The network has no way out, no kube-proxy and no DNS. Node N is 192.0.2.1N, and its Pods are in 10.201.N.0/24. The
-# control plane runs beside the machines. Each node has two spare disks of 1 GiB, /dev/vdc and /dev/nvme0n1. Its /usr
-# is read-only.
+# The network has no way out, no kube-proxy and no cluster DNS. Node N is 192.0.2.1N, and its Pods are in 10.201.N.0/24. The
+# control plane runs beside the machines. Each node has two spare disks of 1 GiB, /dev/vdc and /dev/nvme0n1, and two
+# empty PCIe slots, slot2 and slot3. Its /usr is read-only.
 set -euo pipefail
 self=$(realpath "$0")
 repository=$(realpath "${self%/*}/../..")
@@ -81,10 +81,12 @@ start_machine() {
     -m 2G,maxmem=4G -nodefaults -display none -no-shutdown -kernel "$base/kernel" -initrd "$base/initrd" \
     -append "console=ttyS0 quiet net.ifnames=0 systemd.hostname=$name $faster" \
     -serial "file:$name.console" -monitor "unix:$name.monitor,server,nowait" -qmp "unix:$name.qmp,server,nowait" \
+    -chardev "socket,id=gdb,path=$name.gdb,server=on,wait=off" -gdb chardev:gdb \
     -object "memory-backend-file,id=usr,mem-path=$base/usr,size=1G,share=off" -device virtio-pmem-pci,memdev=usr \
     -drive "file=$name.qcow2,if=virtio,cache=unsafe" -drive "file=$name.tar,if=virtio,format=raw,readonly=on" \
     -drive "file=$name.spare,if=virtio,format=raw" -drive "file=$name.nvme,if=none,id=nvme,format=raw" \
     -device pcie-root-port,id=slot1,chassis=1 -device nvme,id=ssd,bus=slot1,drive=nvme,serial=1 -device virtio-rng-pci \
+    -device pcie-root-port,id=slot2,chassis=2 -device pcie-root-port,id=slot3,chassis=3 \
     -netdev "tap,id=net,ifname=tap$number,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=net,mac=02:00:00:00:00:0$number"
 }
@@ -103,7 +105,7 @@ start_cluster() {
   cd "$CLUSTER_DIR"
   make_network
   for number in "${numbers[@]}"; do add_user "n$number" "system:node:n$number" system:nodes "https://$api_address"; done
-  start_control_plane_for_kubelets "$api_address"
+  start_control_plane_for_kubelets "$api_address" --client-ca-file kubelet-client.crt
   for number in "${numbers[@]}"; do start_machine "$base" "$number"; done
   start kube-scheduler kube-scheduler "${alone[@]}"
   start kube-controller-manager kube-controller-manager "${alone[@]}" --flex-volume-plugin-dir "$CLUSTER_DIR/plugins" \
