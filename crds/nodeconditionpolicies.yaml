@@ -1113,7 +1113,7 @@ spec:
                           maxItems: 32
                           type: array
                         exitCodes:
-                          description: "How to read the exit code. Kubelet (the default): anything but 0 fails. NodeProblemDetector: 1 fails, and anything above is an error, which makes the condition Unknown."
+                          description: "How to read the exit code. Kubelet (the default): anything but 0 fails. NodeProblemDetector: 1 fails, and anything above is an error, which makes the condition Unknown. A program that is missing is an error under both."
                           enum:
                           - Kubelet
                           - NodeProblemDetector
@@ -1215,10 +1215,17 @@ spec:
                       - message: "set either path or mounts, and not both; `mounts: {}` is all local disks"
                         rule: has(self.path) != has(self.mounts)
                     grpc:
-                      description: >-
-                        Calls the standard gRPC health service without TLS, as a Pod's probe does.
-                        Passes by default when the status is SERVING.
+                      description: "Asks a gRPC server without TLS for its health: through the standard health service, as a Pod's probe does, or through the Container Runtime Interface. Passes by default when the status is SERVING."
                       properties:
+                        api:
+                          description: >-
+                            Health (the default) calls the standard health service. CRI asks a container
+                            runtime whether it is ready, and without socketPath finds the socket of containerd,
+                            CRI-O, cri-dockerd, k3s, RKE2 or k0s.
+                          enum:
+                          - Health
+                          - CRI
+                          type: string
                         host:
                           description: >-
                             The host name or address to connect to. $(NODE_NAME) and $(NODE_IP) are
@@ -1292,7 +1299,7 @@ spec:
                           minimum: 1
                           type: integer
                         service:
-                          description: "The service to ask about. Default: the server as a whole."
+                          description: "The service to ask the health service about. Default: the server as a whole."
                           maxLength: 1024
                           type: string
                         socketPath:
@@ -1303,7 +1310,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: set either port or socketPath, and not both
-                        rule: has(self.port) != has(self.socketPath)
+                        rule: >-
+                          has(self.port) != has(self.socketPath) || (!has(self.port) && !has(self.host)
+                          && !has(self.pods) && has(self.api) && self.api == 'CRI')
                       - message: "pods are reached at their own addresses: remove host and socketPath, and set port"
                         rule: "!has(self.pods) || !(has(self.host) || has(self.socketPath))"
                     httpGet:
@@ -1767,7 +1776,7 @@ spec:
                       description: "Looks at this node's own Node object. Write it as `node: {}`. It has no default verdict, so it needs expect."
                       type: object
                     onUnreachable:
-                      description: "What a timeout, a stuck run, a refused connection or a failed read of file or sysfs counts as: Fail (the default), or Error, which makes the condition Unknown instead of unhealthy."
+                      description: "What a timeout, a stuck run, a refused connection or a failed read counts as: Fail, or Error, which makes the condition Unknown instead of unhealthy. Default Fail, but Error for metric and systemd."
                       enum:
                       - Fail
                       - Error

@@ -1,7 +1,6 @@
-# Reports ContainerRuntimeProblem when containerd does not answer on its socket for 30 seconds.
-# For k3s and RKE2 the socket is /run/k3s/containerd/containerd.sock. For CRI-O, replace the grpc line with:
-#
-#   httpGet: {socketPath: /run/crio/crio.sock, path: /info}
+# Reports ContainerRuntimeProblem when the container runtime does not answer for 30 seconds, or says that it is not ready.
+# It asks as the kubelet does, and finds the socket of containerd, CRI-O, cri-dockerd, k3s, RKE2 and k0s. If yours is
+# elsewhere, add socketPath beside api.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:
@@ -12,7 +11,7 @@ spec:
   startupGraceSeconds: 300
   probes:
   - name: containerd
-    grpc: {socketPath: /run/containerd/containerd.sock}
+    grpc: {api: CRI}
     reason: RuntimeNotServing
   conditions:
   - {type: ContainerRuntimeProblem, trueWhen: Failing, probes: [containerd]}

@@ -76,43 +76,14 @@ spec:
       pattern: '^(?:NVRM: |nvidia-nvswitch\d+: S)Xid \((?:PCI:)?[0-9a-f]{4,}:[\w :.-]+\): \d+,'
     reason: Xid
 
-  # Expects at least one GPU, and as many as either count label says, times the replicas of time slicing or MPS.
-  # nvidia.com/gpu.count is GPU Feature Discovery's, which counts only the GPUs that the driver finds, so set
-  # example.com/gpu-count on your node pools. Under the single MIG strategy, both count MIG devices.
-  # GPUs for virtual machines are offered as pgpu, or under their model's name in capitals. Those that a DRA driver
-  # hands out are not in the Node at all: remove this probe and its condition there.
-  #
-  # The three parts are:
-  # 1. Whole GPUs. Under the mixed MIG strategy, no label says how many are left whole, but replicas is 0 if none is.
-  # 2. Each MIG profile of the mixed strategy.
-  # 3. No device that the plugin has marked unhealthy. A resource that it has stopped offering keeps its capacity for
-  #    five minutes, so one with nothing allocatable is left to the other parts.
+  # It counts what the device plugin or the DRA driver offers, and knows of time slicing, MPS and MIG. A GPU that the
+  # driver never found is in none of NVIDIA's own figures, so label your node pools with how many they have.
   - name: advertised
     node: {}
     expect: >-
-      [self.metadata.labels].all(labels, [self.allocatable].all(offered,
-        [{
-          'whole': offered.filter(name, name.matches('^nvidia[.]com/(p?gpu$|gpu[.]shared$|[A-Z])'))
-            .map(name, offered[name]).sum(),
-          'wanted': double(labels[?'example.com/gpu-count'].orValue('0')),
-          'found': double(labels[?'nvidia.com/gpu.count'].orValue('0')),
-          'replicas': double(labels[?'nvidia.com/gpu.replicas'].orValue('0'))
-        }].all(gpus,
-          labels.exists(label, label.startsWith('nvidia.com/mig-') && label.endsWith('.count'))
-            ? gpus.found >= gpus.wanted && gpus.whole >= gpus.replicas
-            : gpus.whole >= [gpus.wanted, gpus.found, 1].max() * [gpus.replicas, 1].max())
-        && labels.filter(label, label.startsWith('nvidia.com/mig-') && label.endsWith('.count'))
-          .map(label, label.replace('.count', '')).all(name,
-            offered[?name].orValue(0) + offered[?name + '.shared'].orValue(0)
-              >= double(labels[name + '.count']) * double(labels[?name + '.replicas'].orValue('1')))
-        && offered.filter(name, name.matches('^nvidia[.]com/(p?gpu$|gpu[.]shared$|mig-|[A-Z])')).all(name,
-          offered[name] == 0 || offered[name] >= self.capacity[?name].orValue(0))))
+      self.nvidiaGPUs.missing == 0
+      && self.nvidiaGPUs.count >= int(self.metadata.labels[?'example.com/gpu-count'].orValue('1'))
     reason: TooFewGPUs
-    messageExpression: >-
-      'allocatable: [' + self.allocatable.filter(name, name.startsWith('nvidia.com/')).sort().map(name,
-        '%d of %d %s'.format([self.allocatable[name], self.capacity[?name].orValue(0), name])).join(', ')
-      + '], labels: [' + self.metadata.labels.filter(label, label.matches('/(gpu|mig-.+)[.-](count|replicas)$')).sort()
-        .map(label, label + '=' + self.metadata.labels[label]).join(', ') + ']'
     periodSeconds: 30
     failureThreshold: 10 # The count is 0 for a moment whenever the kubelet or the device plugin restarts.
   conditions:

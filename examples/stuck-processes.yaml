@@ -1,6 +1,6 @@
 # Reports ProcessesStuck when one of the node's own processes has been in uninterruptible sleep (state D) for 5 minutes
 # without waking, or when they have left 1,000 zombies. Pods' processes do not count, since a Pod can do both at will.
-# A Pod's hung network volume can still block the kubelet, so let this condition alert you, and start no repair with it.
+# While a Pod's network volume hangs, which blocks the kubelet too, the condition is Unknown and names that volume.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:

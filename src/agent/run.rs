@@ -65,6 +65,7 @@ struct Agent {
 pub async fn run(options: AgentOptions) -> Result<(), String> {
     let Started { client, mut health_checks, mut shutdown } = options.role.start(Role::Agent).await?;
     let host = Arc::new(options.host.open(&options.node_name)?);
+    host.client.get_or_init(|| client.clone());
     let unreadable = |error| format!("cannot read the boot ID and uptime: {error}; mount /proc");
     let (boot_id, uptime) = (host.boot_id().map_err(unreadable)?, host.uptime().map_err(unreadable)?);
     let dry_run = options.role.dry_run;

@@ -10,6 +10,7 @@ mod oidc;
 mod policies;
 mod proxy;
 mod repairs;
+mod resource_slices;
 mod transport;
 mod watch;
 
@@ -19,4 +20,5 @@ pub use location::Location;
 pub use objects::{NodeAs, TrimmedPod, get_node, list_nodes, list_selected_nodes};
 pub use policies::{PolicyCache, watch_policies};
 pub use repairs::RepairApi;
+pub use resource_slices::list_resource_slices;
 pub use watch::{Change, Watch, WatchStep};

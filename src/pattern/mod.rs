@@ -6,6 +6,7 @@
 
 mod class;
 mod compact;
+mod cost;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod go;
@@ -20,6 +21,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::hir::{Hir, Look};
 
 pub use class::class_contains;
+pub use cost::parsing_cost;
 pub use go::group_openings;
 pub use parsed::Pattern;
 pub use searcher::Searcher;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::compiled::{Policy, Probe, Selection};
+use super::log_rules::PatternCheck;
 use super::problem::{Problem, ProblemKind};
 use super::warnings::warnings;
 use super::window::TimeZones;
@@ -19,13 +20,14 @@ use crate::api::{
     UncheckedPolicy, observation_schema,
 };
 use crate::cel::{Allowance, CompileError, Expression, Yields};
+use crate::pattern::{Pattern, parsing_cost};
 use crate::time::seconds;
 
 pub fn compile(unchecked: &UncheckedPolicy) -> Policy {
     compile_within(unchecked, Allowance::unlimited())
 }
 
-/// Checks the patterns in expressions only as far as `patterns` pays for compiling them.
+/// Checks regular expressions, those within expressions too, only as far as `patterns` pays for parsing them.
 pub fn compile_within(unchecked: &UncheckedPolicy, mut patterns: Allowance) -> Policy {
     let mut spec = if unchecked.spec.is_null() { json!({}) } else { unchecked.spec.clone() };
     let mut problems = schema_check::check(&mut spec, &POLICY_SPEC_SCHEMA, "spec");
@@ -36,10 +38,13 @@ pub fn compile_within(unchecked: &UncheckedPolicy, mut patterns: Allowance) -> P
     problems.extend(decoded.iter().flat_map(rules::action_problems));
 
     // Every probe is checked, also where the spec breaks the schema, so that one fault does not hide the others.
-    let mut expressions = Vec::new();
+    let mut probes = Vec::new();
     for (index, raw) in spec["probes"].as_array().into_iter().flatten().take(MAX_PROBES).enumerate() {
         let kind = decoded.as_ref().and_then(|spec| spec.probes.get(index)).map(|probe| &probe.kind);
-        expressions.push(check_probe(raw, kind, &format!("spec.probes[{index}]"), &mut patterns, &mut problems));
+        let mut conditions = decoded.iter().flat_map(|spec| &spec.conditions);
+        let sets_condition = conditions.any(|condition| condition.probes.iter().any(|name| raw["name"] == **name));
+        let path = format!("spec.probes[{index}]");
+        probes.push(check_probe(raw, kind, &path, sets_condition, &mut patterns, &mut problems));
     }
     let selection = match &decoded {
         Some(spec) => spec.node_selector.clone().map_or(Selection::All, Selection::Labels),
@@ -47,7 +52,7 @@ pub fn compile_within(unchecked: &UncheckedPolicy, mut patterns: Allowance) -> P
     };
     let resource =
         NodeConditionPolicy { metadata: unchecked.metadata.clone(), spec: decoded.unwrap_or_default(), status: None };
-    with_defaults(resource, selection, expressions, problems)
+    with_defaults(resource, selection, probes, problems)
 }
 
 /// Whether the policy has the pause annotation. Any value but "false" pauses: whoever set it in an emergency meant it,
@@ -57,26 +62,30 @@ pub fn is_paused(metadata: &ObjectMeta) -> bool {
     value.is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
 }
 
-/// A probe's `where`, `expect` and `messageExpression`.
+/// A probe's `where`, `expect` and `messageExpression`, and what is known of its log patterns.
 #[derive(Default)]
-struct ProbeExpressions {
+struct ProbeParts {
     filter: Option<Expression>,
     expect: Option<Expression>,
     message: Option<Expression>,
+    pattern_memory: Option<usize>,
+    warnings: Vec<Problem>,
 }
 
 fn with_defaults(
     resource: NodeConditionPolicy,
     selection: Selection,
-    expressions: Vec<ProbeExpressions>,
+    parts: Vec<ProbeParts>,
     problems: Vec<Problem>,
 ) -> Policy {
     let (name, uid) = (resource.name_any(), resource.uid().unwrap_or_default());
     let NodeConditionPolicy { metadata, spec, .. } = resource;
-    let warnings = [warnings(&spec), log_rules::warnings(&spec)].concat();
-    let probe = |(spec, ProbeExpressions { filter, expect, message }): (ProbeSpec, _)| {
+    let mut warnings = warnings(&spec);
+    warnings.extend(parts.iter().flat_map(|probe| probe.warnings.clone()));
+    warnings.extend(log_rules::memory_warning(parts.iter().filter_map(|probe| probe.pattern_memory).sum()));
+    let probe = |(spec, ProbeParts { filter, expect, message, pattern_memory, .. }): (ProbeSpec, _)| {
         let reason = spec.reason.clone().unwrap_or_else(|| format!("{}Failed", camel_case(&spec.name)));
-        Arc::new(Probe { spec, reason, filter, expect, message })
+        Arc::new(Probe { spec, reason, filter, expect, message, pattern_memory })
     };
     let named = spec.actions.iter().flat_map(|action| action.when.terms()).map(|term| &term.type_);
     let foreign_types: BTreeSet<_> =
@@ -91,7 +100,7 @@ fn with_defaults(
         heartbeat: seconds(heartbeat),
         stale_after: seconds(spec.stale_after_seconds.unwrap_or(3 * heartbeat + 30)),
         startup_grace: seconds(spec.startup_grace_seconds.unwrap_or(0)),
-        probes: spec.probes.into_iter().zip(expressions).filter(|_| problems.is_empty()).map(probe).collect(),
+        probes: spec.probes.into_iter().zip(parts).filter(|_| problems.is_empty()).map(probe).collect(),
         conditions: spec.conditions,
         mode: spec.mode,
         paused: is_paused(&metadata),
@@ -116,26 +125,24 @@ fn check_probe(
     raw: &Value,
     decoded: Option<&ProbeKind>,
     path: &str,
+    sets_condition: bool,
     patterns: &mut Allowance,
     problems: &mut Vec<Problem>,
-) -> ProbeExpressions {
+) -> ProbeParts {
     let Some(kind) = PROBE_KINDS.iter().copied().find(|kind| raw.get(kind).is_some()) else {
-        return ProbeExpressions::default();
+        return ProbeParts::default();
     };
     let has_no_problem = |problems: &[Problem], field: &str| {
         !problems.iter().any(|problem| problem.path.starts_with(&format!("{path}.{field}")))
     };
-    let settings_problems = match decoded {
-        Some(decoded) => rules::probe_problems(decoded),
-        None if has_no_problem(problems, kind) => {
-            decode_kind(raw, kind).iter().flat_map(rules::probe_problems).collect()
-        }
-        None => Vec::new(),
+    let by_itself = (decoded.is_none() && has_no_problem(problems, kind)).then(|| decode_kind(raw, kind)).flatten();
+    let settings = decoded.or(by_itself.as_ref());
+    let checked = settings.and_then(|settings| check_patterns(settings, sets_condition, patterns));
+    let with_path = |problem: &Problem| {
+        Problem::new(format!("{path}.{kind}.{}", problem.path).trim_end_matches('.'), problem.message.clone())
     };
-    for problem in settings_problems {
-        let path = format!("{path}.{kind}.{}", problem.path);
-        problems.push(Problem::new(path.trim_end_matches('.'), problem.message));
-    }
+    problems.extend(settings.map(rules::probe_problems).iter().flatten().map(with_path));
+    problems.extend(checked.iter().flat_map(|checked| &checked.problems).map(with_path));
     let mut expression = |field: &str, yields| {
         let source = raw[field].as_str().filter(|_| has_no_problem(problems, field))?;
         let compiled = Expression::compile(source, observation_schema(kind), yields, patterns);
@@ -145,11 +152,35 @@ fn check_probe(
         };
         compiled.map_err(report).ok()
     };
-    ProbeExpressions {
+    ProbeParts {
+        pattern_memory: checked.as_ref().map(|checked| checked.memory),
+        warnings: checked.iter().flat_map(|checked| &checked.warnings).map(with_path).collect(),
         filter: expression("where", Yields::Bool),
         expect: expression("expect", Yields::Bool),
         message: expression("messageExpression", Yields::Text),
     }
+}
+
+/// Parses the regular expressions in a probe's settings. `None` if it has none, or `allowance` does not pay for them.
+fn check_patterns(kind: &ProbeKind, sets_condition: bool, allowance: &mut Allowance) -> Option<PatternCheck> {
+    let mut pay_for = |pattern: &str| {
+        let (parsing, case_folding) = parsing_cost(pattern);
+        allowance.0.checked_sub(parsing + case_folding).map(|left| allowance.0 = left)
+    };
+    let checked = match kind {
+        ProbeKind::Log(log) => {
+            log_rules::patterns(log).try_for_each(|(_, pattern)| pay_for(pattern))?;
+            log_rules::check(log, sets_condition)
+        }
+        ProbeKind::Process(process) => {
+            let pattern = process.command_pattern.as_deref()?;
+            pay_for(pattern)?;
+            let problem = Pattern::parse(pattern).err().map(|cause| Problem::new("commandPattern", cause));
+            PatternCheck { problems: problem.into_iter().collect(), ..PatternCheck::default() }
+        }
+        _ => return None,
+    };
+    Some(checked)
 }
 
 /// Decodes only the settings of a probe's kind, since its other fields may be broken.

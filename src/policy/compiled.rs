@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::problem::Problem;
 use super::selector;
 use super::window::TimeZones;
-use crate::api::{ActionSpec, Budget, ConditionSpec, LabelSelector, Mode, ProbeKind, ProbeSpec};
+use crate::api::{ActionSpec, Budget, ConditionSpec, LabelSelector, Mode, OnUnreachable, ProbeKind, ProbeSpec};
 use crate::cel::Expression;
 use crate::snapshot::NodeSnapshot;
 use crate::text::{MESSAGE_LIMIT, one_line};
@@ -68,6 +68,9 @@ pub struct Probe {
     pub filter: Option<Expression>,
     pub expect: Option<Expression>,
     pub message: Option<Expression>,
+    /// For a log probe, the most bytes that its patterns can come to take. `None` if they were too costly to parse when
+    /// the policy was loaded.
+    pub pattern_memory: Option<usize>,
 }
 
 impl Policy {
@@ -172,7 +175,15 @@ impl Probe {
             success_threshold: None,
             kind,
         };
-        Self { spec, reason: String::new(), filter: None, expect: None, message: None }
+        Self { spec, reason: String::new(), filter: None, expect: None, message: None, pattern_memory: None }
+    }
+
+    pub fn on_unreachable(&self) -> OnUnreachable {
+        self.spec.on_unreachable.unwrap_or(match self.spec.kind {
+            // These ask one program about another, so a missing answer says nothing of what the probe is about.
+            ProbeKind::Metric(_) | ProbeKind::Systemd(_) => OnUnreachable::Error,
+            _ => OnUnreachable::Fail,
+        })
     }
 
     pub fn initial_delay(&self) -> Duration {

@@ -6,8 +6,7 @@ use regex_syntax::hir::{Hir, Look};
 use super::forgery::can_match_a_crash;
 use super::problem::Problem;
 use crate::api::probe::log::{DEVICE_GROUP, LogProbe, LogSource, PID_GROUP, VERIFIED_IDENTIFIERS};
-use crate::api::{PolicySpec, ProbeKind};
-use crate::pattern::{Pattern, Searcher, parse_pattern};
+use crate::pattern::{Pattern, Searcher};
 
 /// The memory that the patterns of all log probes on a node may come to take together, in bytes.
 pub const PATTERN_MEMORY_LIMIT: usize = 24 << 20;
@@ -16,44 +15,67 @@ const MEMORY_PER_GROUP: usize = 16 << 10;
 /// What a probe holds for the lines that one match may span.
 const MEMORY_PER_LINE_BUFFER: usize = 128 << 10;
 
+/// What one pass over a probe's patterns has found. Paths are relative to the field of its kind.
+#[derive(Default)]
+pub struct PatternCheck {
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// The most bytes that the patterns can come to take.
+    pub memory: usize,
+}
+
 /// Each pattern that is set, with the name of its field.
-fn patterns(log: &LogProbe) -> impl Iterator<Item = (&'static str, Result<Pattern, String>)> {
+pub fn patterns(log: &LogProbe) -> impl Iterator<Item = (&'static str, &str)> {
     let fields = [
         ("pattern", Some(&log.pattern)),
         ("excludePattern", log.exclude_pattern.as_ref()),
         ("messagePattern", log.message_pattern.as_ref()),
         ("clearPattern", log.clear_pattern.as_ref()),
     ];
-    fields.into_iter().filter_map(|(field, source)| Some((field, Pattern::parse(source?))))
+    fields.into_iter().filter_map(|(field, source)| Some((field, source?.as_str())))
 }
 
-/// Paths are relative to the field `log`.
-pub fn problems(log: &LogProbe) -> Vec<Problem> {
-    let names_nothing =
-        |pattern: &Pattern| [DEVICE_GROUP, PID_GROUP].iter().all(|name| pattern.groups_named(name).is_empty());
-    let problem = |(field, parsed): (_, Result<Pattern, String>)| match parsed {
-        Err(cause) => Some(Problem::new(field, cause)),
-        Ok(pattern) if field == "pattern" && log.node_only && names_nothing(&pattern) => {
+/// A forged match raises only an Event unless the probe `sets_condition`, and so draws no warning.
+pub fn check(log: &LogProbe, sets_condition: bool) -> PatternCheck {
+    let (mut found, mut parsed) = (PatternCheck::default(), Vec::new());
+    for (field, source) in patterns(log) {
+        match Pattern::parse(source) {
+            Ok(pattern) => parsed.push((field, pattern)),
+            Err(cause) => found.problems.push(Problem::new(field, cause)),
+        }
+    }
+    let message = parsed.iter().find(|(field, _)| *field == "messagePattern").map(|(_, pattern)| &pattern.tree);
+    for (field, pattern) in &parsed {
+        let names_nothing = || [DEVICE_GROUP, PID_GROUP].iter().all(|name| pattern.groups_named(name).is_empty());
+        if *field == "pattern" && log.node_only && names_nothing() {
             let remedy = r"add a group such as (?P<device>\w+) or (?P<pid>\d+)";
-            Some(Problem::new(field, format!("captures nothing for nodeOnly to look up: {remedy}")))
+            found.problems.push(Problem::new(field, format!("captures nothing for nodeOnly to look up: {remedy}")));
         }
-        Ok(_) => None,
-    };
-    patterns(log).filter_map(problem).collect()
+        let mut warn = |message: String| found.warnings.push(Problem::new(field, message));
+        if let Some(cause) = &pattern.not_go {
+            warn(format!("keeps the meaning that release 0.1 gave it, since in Go's syntax it {cause}"));
+        }
+        if sets_condition && let Some(remedy) = anchoring_remedy(log, field, &pattern.tree, message) {
+            warn(format!("can match text that a Pod chooses, such as a file's name: {remedy}"));
+        }
+        found.memory += memory(log, field, pattern);
+    }
+    if sets_condition && has_forgeable_origin(log) {
+        let message = "any process that can reach the journal can send an entry that this probe selects: \
+            set units, or set identifiers to kernel or systemd, which are verified";
+        found.warnings.push(Problem::new(if log.identifiers.is_some() { "identifiers" } else { "source" }, message));
+    }
+    found
 }
 
-/// The most bytes that a probe's patterns can come to take.
-pub fn pattern_memory(log: &LogProbe) -> usize {
-    let memory = |(field, pattern): (_, Pattern)| match field {
-        "pattern" => {
-            let has_buffer = log.buffer_lines.is_some_and(|lines| lines > 1) && pattern.can_match_newline();
-            Searcher::memory_bound(&pattern, true)
-                + pattern.group_count() * MEMORY_PER_GROUP
-                + usize::from(has_buffer) * MEMORY_PER_LINE_BUFFER
-        }
-        _ => Searcher::memory_bound(&pattern, field == "messagePattern"),
-    };
-    patterns(log).filter_map(|(field, parsed)| Some((field, parsed.ok()?))).map(memory).sum()
+fn memory(log: &LogProbe, field: &str, pattern: &Pattern) -> usize {
+    if field != "pattern" {
+        return Searcher::memory_bound(pattern, field == "messagePattern");
+    }
+    let has_buffer = log.buffer_lines.is_some_and(|lines| lines > 1) && pattern.can_match_newline();
+    Searcher::memory_bound(pattern, true)
+        + pattern.group_count() * MEMORY_PER_GROUP
+        + usize::from(has_buffer) * MEMORY_PER_LINE_BUFFER
 }
 
 /// Why a policy whose patterns can take `memory` bytes does not run its log probes, when other policies take `others`.
@@ -65,36 +87,10 @@ pub fn too_much_memory(memory: usize, others: usize) -> String {
     )
 }
 
-/// The warnings about all log probes of a policy, with their full paths.
-pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
-    let (mut warnings, mut memory) = (Vec::new(), 0);
-    for (index, probe) in spec.probes.iter().enumerate() {
-        let ProbeKind::Log(log) = &probe.kind else { continue };
-        let mut warn = |field: &str, message: String| {
-            warnings.push(Problem::new(&format!("spec.probes[{index}].log.{field}"), message))
-        };
-        // A forged match of any other probe raises only an Event.
-        let sets_condition = spec.conditions.iter().any(|condition| condition.probes.contains(&probe.name));
-        let parsed: Vec<_> = patterns(log).filter_map(|(field, parsed)| Some((field, parsed.ok()?))).collect();
-        for (field, pattern) in &parsed {
-            if let Some(cause) = &pattern.not_go {
-                warn(field, format!("keeps the meaning that release 0.1 gave it, since in Go's syntax it {cause}"));
-            }
-            if let Some(remedy) = anchoring_remedy(log, field, &pattern.tree).filter(|_| sets_condition) {
-                warn(field, format!("can match text that a Pod chooses, such as a file's name: {remedy}"));
-            }
-        }
-        if sets_condition && has_forgeable_origin(log) {
-            let message = "any process that can reach the journal can send an entry that this probe selects: \
-                set units, or set identifiers to kernel or systemd, which are verified";
-            warn(if log.identifiers.is_some() { "identifiers" } else { "source" }, message.into());
-        }
-        memory += pattern_memory(log);
-    }
-    if memory > PATTERN_MEMORY_LIMIT {
-        warnings.push(Problem::new("spec.probes", format!("no log probe will run: {}", too_much_memory(memory, 0))));
-    }
-    warnings
+/// For a policy whose log patterns together can take `memory` bytes.
+pub fn memory_warning(memory: usize) -> Option<Problem> {
+    (memory > PATTERN_MEMORY_LIMIT)
+        .then(|| Problem::new("spec.probes", format!("no log probe will run: {}", too_much_memory(memory, 0))))
 }
 
 fn has_forgeable_origin(log: &LogProbe) -> bool {
@@ -103,7 +99,7 @@ fn has_forgeable_origin(log: &LogProbe) -> bool {
 }
 
 /// What to change so that a pattern matches only from the start of a record, if anything.
-fn anchoring_remedy(log: &LogProbe, field: &str, tree: &Hir) -> Option<&'static str> {
+fn anchoring_remedy(log: &LogProbe, field: &str, tree: &Hir, message: Option<&Hir>) -> Option<&'static str> {
     if log.source == LogSource::File || field == "excludePattern" {
         return None;
     }
@@ -124,8 +120,7 @@ fn anchoring_remedy(log: &LogProbe, field: &str, tree: &Hir) -> Option<&'static 
     // The other patterns see only what `messagePattern` takes from a record. Unless it is anchored, it has the warning.
     let passes_crashes =
         |message: &Hir| message.properties().look_set_prefix().contains(Look::Start) && can_match_a_crash(message);
-    let message = log.message_pattern.as_deref().and_then(parse_pattern);
-    let sees_crashes = selects_kernel && field != "messagePattern" && message.as_ref().is_none_or(passes_crashes);
+    let sees_crashes = selects_kernel && field != "messagePattern" && message.is_none_or(passes_crashes);
     (sees_crashes && can_match_a_crash(tree))
         .then_some("a record can start with a process's name, so spell out more than its first 15 bytes, before any .*")
 }

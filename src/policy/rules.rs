@@ -2,7 +2,6 @@
 
 use http::HeaderValue;
 
-use super::log_rules;
 use super::problem::{Problem, ProblemKind};
 use super::window::time_zone;
 use crate::api::probe::dns::{BAD_DNS_NAME, BAD_DNS_SERVER, DnsProbe, host_and_port, query_name};
@@ -12,7 +11,6 @@ use crate::api::probe::process::ProcessProbe;
 use crate::api::probe::sysfs::SysfsProbe;
 use crate::api::{LabelSelector, PolicySpec, ProbeKind};
 use crate::glob::{Exclusions, PathGlob};
-use crate::pattern::Pattern;
 
 /// What is wrong with the policy's actions.
 pub fn action_problems(spec: &PolicySpec) -> Vec<Problem> {
@@ -43,7 +41,7 @@ pub fn action_problems(spec: &PolicySpec) -> Vec<Problem> {
     problems
 }
 
-/// What is wrong with a probe's settings. Paths are relative to the field of its kind.
+/// What is wrong with a probe's settings, other than its regular expressions. Paths are relative to the field of its kind.
 pub fn probe_problems(kind: &ProbeKind) -> Vec<Problem> {
     match kind {
         ProbeKind::Dns(dns) => dns_problems(dns),
@@ -56,7 +54,6 @@ pub fn probe_problems(kind: &ProbeKind) -> Vec<Problem> {
         ProbeKind::Sysfs(sysfs) => sysfs_problems(sysfs),
         ProbeKind::HttpGet(http_get) => http_problems(&http_get.target),
         ProbeKind::Metric(metric) => http_problems(&metric.target),
-        ProbeKind::Log(log) => log_rules::problems(log),
         _ => Vec::new(),
     }
 }
@@ -100,10 +97,11 @@ fn sysfs_problems(sysfs: &SysfsProbe) -> Vec<Problem> {
 }
 
 fn process_problems(process: &ProcessProbe) -> Vec<Problem> {
-    let of_pattern = process.command_pattern.as_deref().and_then(|pattern| Pattern::parse(pattern).err());
     let of_name = process.name.as_ref().filter(|name| name.starts_with('/'));
-    let of_name = of_name.map(|_| Problem::new("name", "is a path: leave out the folder, or use commandPattern"));
-    of_name.into_iter().chain(of_pattern.map(|message| Problem::new("commandPattern", message))).collect()
+    of_name
+        .map(|_| Problem::new("name", "is a path: leave out the folder, or use commandPattern"))
+        .into_iter()
+        .collect()
 }
 
 fn credential_problems(target: &HttpTarget) -> Vec<Problem> {

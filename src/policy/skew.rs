@@ -19,8 +19,8 @@ use crate::cel::Allowance;
 /// The fields of the spec that only the controller's actions depend on.
 const ACTION_FIELDS: [&str; 3] = ["actions", "budget", "mode"];
 
-/// The units that checking the patterns in one policy's expressions may cost. Both roles do that on their main thread,
-/// where every other policy waits for it.
+/// The units that checking one policy's regular expressions may cost. Both roles do that on their main thread, where
+/// every other policy waits for it. An agent parses the rest on other threads, once it needs them.
 const PATTERN_CHECK_UNITS: usize = 500_000;
 
 /// Compiles a policy that the API server has accepted.
@@ -80,7 +80,14 @@ pub fn compile_stored(stored: &UncheckedPolicy) -> Policy {
         if let Some(probe) = policy.probes.get_mut(index) {
             let cause = format!("this agent cannot read the probe: upgrade nodepulse, or correct {problem}");
             let spec = ProbeSpec { kind: ProbeKind::Unreadable(cause), ..probe.spec.clone() };
-            *probe = Arc::new(Probe { spec, reason: probe.reason.clone(), filter: None, expect: None, message: None });
+            *probe = Arc::new(Probe {
+                spec,
+                reason: probe.reason.clone(),
+                filter: None,
+                expect: None,
+                message: None,
+                pattern_memory: None,
+            });
         }
     }
     if !unreadable.is_empty() {
@@ -132,6 +139,17 @@ mod tests {
             ((parent, field), false) => spec.pointer_mut(parent).unwrap()[field] = value,
         }
         json!({"spec": spec}).into()
+    }
+
+    #[test]
+    fn costly_patterns_are_left_unparsed_and_the_cheap_ones_after_them_are_not() {
+        let log = |name: &str, pattern: &str| json!({"name": name, "log": {"source": "Kernel", "pattern": pattern}});
+        let costly = format!(r"(?i)[{}](", r"\pL".repeat(600));
+        let process = json!({"name": "c", "process": {"commandPattern": costly}});
+        let stored = json!({"spec": {"probes": [log("a", &costly), log("b", "cheap"), process]}}).into();
+        let is_parsed = compile_stored(&stored).probes.iter().map(|it| it.pattern_memory.is_some()).collect::<Vec<_>>();
+        assert_eq!(is_parsed, [false, true, false]);
+        assert_eq!(compile(&stored).problems.len(), 2);
     }
 
     #[test]

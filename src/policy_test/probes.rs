@@ -17,7 +17,6 @@ use crate::probe::log::TargetMemory;
 use crate::probe::log::given::{GivenLines, GivenLog, PodSubjects};
 use crate::probe::outcome::{Outcome, evaluate};
 use crate::probe::threshold::ThresholdCounter;
-use crate::probe::{Judgement, judge};
 use crate::scheduler::count_outcome;
 use crate::telemetry::events::NodeEvent;
 
@@ -181,17 +180,13 @@ impl RunningProbe {
             steady.clone()
         } else {
             let findings = if matches!(self.probe.spec.kind, ProbeKind::Node(_)) {
-                observe_node(node)
+                observe_node(&self.probe, node)
             } else {
                 let given = given.get(&(self.policy.name.clone(), self.probe.spec.name.clone()))?;
                 self.prober.observe(&self.probe, given, epoch + uptime)
             };
-            let remembered = self.targets.as_ref().map(TargetMemory::recall).unwrap_or_default();
-            let Judgement { outcome, passing, .. } =
-                judge(&self.probe, &findings, &remembered, &mut Allowance::unlimited());
-            if let Some(targets) = &self.targets {
-                targets.remember(passing);
-            }
+            let outcome =
+                TargetMemory::judge(self.targets.as_ref(), &self.probe, &findings, &mut Allowance::unlimited()).outcome;
             self.steady = (!changes_with_time(&self.probe, &findings)).then(|| outcome.clone());
             outcome
         };

@@ -3,20 +3,17 @@
 use std::fs;
 
 use http::HeaderValue;
-use serde_json::Value;
 
 use super::error::{NEEDS_PRIVILEGE, ProbeError};
 use super::observation::Observation;
 use super::root::HostRoot;
 use super::run::RunContext;
+use super::token_mask::TokenMask;
 use crate::api::probe::http_target::HttpTarget;
 
 /// Where the kubelet puts the token of the agent's own Pod, and renews it.
 const OWN_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 const FILE_LIMIT: u64 = 64 * 1024;
-/// Masking a shorter token would garble ordinary words and numbers.
-const SHORTEST_MASKED: usize = 6;
-const MASK: &str = "[token]";
 
 /// It has no `Debug`, so that no log line can show it.
 pub struct BearerToken(Option<String>);
@@ -58,26 +55,17 @@ impl BearerToken {
 
     /// A server may echo the request in its answer or in a redirect, and a `messageExpression` may quote that.
     pub fn mask(&self, mut result: Result<Observation, ProbeError>) -> Result<Observation, ProbeError> {
-        let Some(token) = self.0.as_ref().filter(|token| token.len() >= SHORTEST_MASKED) else { return result };
+        let Some(mask) = self.0.as_deref().and_then(TokenMask::new) else { return result };
         match &mut result {
-            Ok(observation) => mask_value(&mut observation.fields, token),
+            Ok(observation) => {
+                mask.apply_to_value(&mut observation.fields);
+                mask.apply(&mut observation.summary);
+            }
             Err(ProbeError::Unreachable(text) | ProbeError::BadResponse(text) | ProbeError::CannotObserve(text)) => {
-                *text = text.replace(token, MASK);
+                mask.apply(text);
             }
         }
         result
-    }
-}
-
-fn mask_value(value: &mut Value, token: &str) {
-    match value {
-        Value::String(text) if text.contains(token) => *text = text.replace(token, MASK),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, token)),
-        Value::Object(fields) => {
-            fields.retain(|name, _| !name.contains(token));
-            fields.values_mut().for_each(|field| mask_value(field, token));
-        }
-        _ => {}
     }
 }
 

@@ -48,8 +48,8 @@ impl GivenProber {
 }
 
 /// What a `node` probe finds on this Node.
-pub fn observe_node(object: &Value) -> Findings {
-    let mut result = node::describe(object, |_| true).into_json();
+pub fn observe_node(probe: &Probe, object: &Value) -> Findings {
+    let mut result = node::describe(object, &[], |field| probe.reads(field)).into_json();
     if let Ok(observation) = &mut result {
         observation.complete(None, std::time::Duration::ZERO);
     }
@@ -74,7 +74,14 @@ fn observation(probe: &Probe, fields: &Value) -> Result<Observation, ProbeError>
             let read = |attribute: &str| text(attribute).ok_or_else(|| io::Error::from(rustix::io::Errno::NOENT));
             sysfs::describe(&settings.attributes, &read).into_json()?
         }
-        ProbeKind::Exec(settings) if exec::cannot_tell(settings, probe, fields["exitCode"].as_i64().unwrap_or(0)) => {
+        ProbeKind::Exec(settings)
+            if exec::cannot_tell(
+                settings,
+                probe,
+                fields["exitCode"].as_i64().unwrap_or(0),
+                fields["stderr"].as_str().unwrap_or_default(),
+            ) =>
+        {
             return Err(ProbeError::CannotObserve(summary));
         }
         ProbeKind::HttpGet(settings) if http_get::cannot_tell(settings, fields["status"].as_i64().unwrap_or(0)) => {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -27,6 +27,8 @@ pub struct Host {
     node_name: String,
     node: watch::Sender<Option<Arc<Value>>>,
     pub pods: PodCache,
+    /// Only an agent has one.
+    pub client: OnceLock<kube::Client>,
     blocking_locks: Mutex<HashMap<String, Weak<BlockingLock>>>,
     /// The calls of probes that have many targets.
     pub(super) in_flight: InFlight,
@@ -43,6 +45,7 @@ impl Host {
             node_name: node_name.to_owned(),
             node: watch::Sender::new(None),
             pods: PodCache::default(),
+            client: OnceLock::new(),
             blocking_locks: Mutex::default(),
             in_flight: InFlight::default(),
             commands: Arc::default(),

@@ -38,6 +38,7 @@ pub mod steps;
 mod targets;
 pub mod threshold;
 mod tls;
+mod token_mask;
 
 pub use error::ProbeError;
 pub use host::Host;

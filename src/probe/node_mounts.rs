@@ -46,6 +46,11 @@ pub fn without_pods(all: impl IntoIterator<Item = Mount>) -> Vec<Mount> {
     own
 }
 
+/// Whether `path` is in a Pod's volume, or in the place where a driver stages one.
+pub fn is_pod_volume(path: &Path) -> bool {
+    mounted_for(path) == MountedFor::Volume
+}
+
 fn is_vital(mount: &Mount) -> bool {
     VITAL_FOLDERS.iter().any(|folder| Path::new(folder).starts_with(&mount.point))
 }

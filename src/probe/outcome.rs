@@ -54,9 +54,9 @@ pub(super) fn of_error(probe: &Probe, error: &ProbeError) -> Outcome {
     let blames_node = match (error, &probe.spec.kind) {
         // A server of metrics only reports on something else, so its own fault says nothing about that.
         (ProbeError::CannotObserve(_), _) | (ProbeError::BadResponse(_), ProbeKind::Metric(_)) => false,
-        // A read that the kernel fails has reached the file no more than one that hangs.
+        // A read that fails tells as little about a file's content as one that hangs, so the same setting decides.
         (ProbeError::Unreachable(_), _) | (ProbeError::BadResponse(_), ProbeKind::File(_) | ProbeKind::Sysfs(_)) => {
-            probe.spec.on_unreachable != Some(OnUnreachable::Error)
+            probe.on_unreachable() == OnUnreachable::Fail
         }
         (ProbeError::BadResponse(_), _) => true,
     };
@@ -140,6 +140,23 @@ mod tests {
             let policy =
                 policy("p", json!({"probes": [merged(json!({"name": "a", "file": {"path": "/"}}), fields.clone())]}));
             assert_eq!(evaluate(&policy.probes[0], &result, &mut Allowance::unlimited()), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn by_default_no_answer_blames_the_node_unless_the_server_only_reports_on_something_else() {
+        for (kind, expected) in [
+            (json!({"httpGet": {"port": 80}}), "fail"),
+            (json!({"metric": {"port": 80, "name": "up"}}), "error"),
+            (json!({"metric": {"port": 80, "name": "up"}, "onUnreachable": "Fail"}), "fail"),
+            (json!({"systemd": {"unit": "kubelet"}}), "error"),
+        ] {
+            let policy = policy("p", json!({"probes": [merged(json!({"name": "a", "expect": "true"}), kind.clone())]}));
+            assert_eq!(
+                of_error(&policy.probes[0], &ProbeError::Unreachable("refused".into())).name(),
+                expected,
+                "{kind}"
+            );
         }
     }
 

@@ -87,6 +87,8 @@ impl Prober {
             ProbeKind::File(FileProbe { path, .. }) | ProbeKind::Filesystem(FilesystemProbe { path, .. }) => {
                 path.clone()
             }
+            // It may have had to find its socket, and so names its target itself.
+            ProbeKind::Grpc(_) => None,
             _ => kind.endpoint().and_then(|endpoint| endpoint::name(endpoint, run).ok()),
         };
         observation.complete(target.as_deref(), started.elapsed());
@@ -139,11 +141,11 @@ fn observe_kind<'a>(
         ProbeKind::Exec(settings) => Box::pin(exec::observe(settings, run, &state.runner)),
         ProbeKind::File(settings) => Box::pin(file::observe(settings, run)),
         ProbeKind::Filesystem(settings) => Box::pin(filesystem::observe(settings, run)),
-        ProbeKind::Grpc(settings) => boxed(grpc::observe(settings, run)),
+        ProbeKind::Grpc(settings) => Box::pin(grpc::observe(settings, run)),
         ProbeKind::HttpGet(settings) => Box::pin(http_get::observe(settings, run)),
         ProbeKind::Log(settings) => boxed(log::observe(settings, run)),
         ProbeKind::Metric(settings) => Box::pin(metric::observe(settings, run, &mut state.metric)),
-        ProbeKind::Node(_) => boxed(async { node::observe(run) }),
+        ProbeKind::Node(_) => boxed(node::observe(run)),
         ProbeKind::Pod(settings) => boxed(pod::observe(settings, run, &mut state.pod_subscription)),
         ProbeKind::Process(settings) => boxed(process::observe(settings, run, &mut state.processes)),
         ProbeKind::Sysfs(_) => fails(ProbeError::internal("a sysfs probe has many targets")),

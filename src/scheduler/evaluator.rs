@@ -6,7 +6,6 @@
 //!
 //! A run that finds no room for what it reads, or for its observation to wait in, waits for room and is repeated.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ use crate::policy::Probe;
 use crate::probe::log::TargetMemory;
 use crate::probe::memory::{MemoryClaim, MemoryPool, PolicyMemory, RunMemory, UNCOUNTED_BYTES};
 use crate::probe::outcome::{Outcome, evaluate};
-use crate::probe::{Findings, Judgement, Observation, ProbeError, judge};
+use crate::probe::{Findings, Judgement, Observation, ProbeError};
 
 /// The cost units that one run may spend on the main thread, and that one run of each probe of a policy may together.
 const MAIN_THREAD_UNITS_PER_RUN: usize = 20_000;
@@ -104,7 +103,7 @@ impl Evaluator {
     /// The outcome of a run. `None` if there was no room for it and the probe can still wait: it must then be repeated.
     pub async fn evaluate_run(&mut self, findings: Findings, Reservation(claim): Reservation) -> Option<Outcome> {
         let mut allowance = Allowance(self.main_thread_units);
-        let mut judgement = judge(&self.probe, &findings, &self.remembered(), &mut allowance);
+        let mut judgement = TargetMemory::judge(self.targets.as_ref(), &self.probe, &findings, &mut allowance);
         let queued_bytes = allowance.is_used_up().then(|| findings.observations().map(Observation::memory_bytes).sum());
         self.needed_bytes = match claim.refused_bytes() {
             Some(bytes) => bytes.max(REPEATED_READ_BYTES),
@@ -119,14 +118,7 @@ impl Evaluator {
             judgement = finished.and_then(|mut judgements| judgements.pop()).unwrap_or(judgement);
         }
         self.waited = Duration::ZERO;
-        if let Some(targets) = &self.targets {
-            targets.remember(judgement.passing);
-        }
         Some(judgement.outcome)
-    }
-
-    fn remembered(&self) -> BTreeSet<String> {
-        self.targets.as_ref().map(TargetMemory::recall).unwrap_or_default()
     }
 
     /// How much longer the probe may wait for memory and for its policy's thread.
@@ -156,10 +148,10 @@ impl Evaluator {
         // This wait is for other policies, for one turn each at most, and so is no reason for an Error of this one.
         let thread = Arc::clone(&self.queue.node_threads).acquire_owned().await.ok()?;
         let (probe, (sender, outcomes)) = (Arc::clone(&self.probe), oneshot::channel());
-        let remembered = self.remembered();
+        let targets = self.targets.clone();
         let work = move || {
-            let outcomes =
-                runs.into_iter().map(|run| judge(&probe, &run, &remembered, &mut Allowance::unlimited())).collect();
+            let judge = |run| TargetMemory::judge(targets.as_ref(), &probe, &run, &mut Allowance::unlimited());
+            let outcomes = runs.into_iter().map(judge).collect();
             // The thread keeps these until here even if an edit of the policy stops the probe.
             drop((claim, thread, turn));
             _ = sender.send(outcomes);

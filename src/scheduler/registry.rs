@@ -168,7 +168,11 @@ impl Scheduler {
 
     /// Waits for the next report from any probe, and records it. Safe to cancel.
     pub async fn next(&mut self) -> ProbeUpdate {
-        let Some((task_id, report)) = self.reports.recv().await else { return ProbeUpdate::default() };
+        let received = tokio::select! {
+            received = self.reports.recv() => received,
+            () = self.logs.admit_measured() => None,
+        };
+        let Some((task_id, report)) = received else { return ProbeUpdate::default() };
         let uptime = self.started.1 + self.started.0.elapsed();
         self.probes.get_mut(&task_id).map(|scheduled| scheduled.record(report, uptime)).unwrap_or_default()
     }

@@ -1,6 +1,5 @@
 //! The task that runs one probe.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,17 +75,20 @@ pub async fn run_periodically(
     reports: mpsc::Sender<TaskReport>,
 ) {
     let mut prober = Prober::new(host, Arc::clone(&probe));
-    let (mut earliest, mut has_passed) = (None, false);
+    let (mut earliest, mut has_passed, mut has_observed) = (None, false, false);
     loop {
         let is_early = timetable.wait(earliest).await;
         let reservation = evaluator.reserve_memory().await;
         let started = Instant::now();
         let result = prober.observe(reservation.memory()).await;
         let duration = started.elapsed();
+        let lacks_baseline = !has_observed && result.observations().next().is_some();
+        has_observed |= lacks_baseline;
         earliest = Some(Instant::now() + EARLY_PAUSE.max(duration * EARLY_PAUSE_FACTOR));
         // The agent was paused or starved during the run, which is not the target's fault.
         let was_paused = duration > probe.timeout() + SLACK / 4;
         let outcome = if was_paused { None } else { evaluator.evaluate_run(result, reservation).await };
+        let outcome = outcome.map(|outcome| if lacks_baseline { of_first_reading(&probe, outcome) } else { outcome });
         // Early runs must not use up `failureThreshold`, so one that does not pass only ends a series of passes.
         let Some(outcome) = outcome.filter(|outcome| !is_early || has_passed || *outcome == Outcome::Pass) else {
             prober.discard_run();
@@ -98,6 +100,17 @@ pub async fn run_periodically(
         if reports.send((task_id, report)).await.is_err() {
             return;
         }
+    }
+}
+
+/// A counter has not grown in its first reading. That must neither fail a probe that expects growth, nor confirm its
+/// failure from before a restart of the agent.
+fn of_first_reading(probe: &Probe, outcome: Outcome) -> Outcome {
+    match outcome {
+        Outcome::Fail(_) if probe.expects("increase") => {
+            Outcome::Error("the first run has no earlier reading to compare with: wait for the next".into())
+        }
+        other => other,
     }
 }
 
@@ -133,6 +146,6 @@ pub async fn follow_log(
 /// Runs `probe` once, without its initial delay. Returns the outcome, with a summary if it passed or else the cause.
 pub async fn run_once(host: Arc<Host>, probe: Arc<Probe>) -> (Outcome, String) {
     let findings = Prober::new(host, Arc::clone(&probe)).observe_once().await;
-    let judgement = judge(&probe, &findings, &BTreeSet::new(), &mut Allowance::unlimited());
+    let judgement = judge(&probe, &findings, &mut Allowance::unlimited());
     (judgement.outcome, judgement.message)
 }

@@ -86,6 +86,32 @@ fn sixty_four_probes_at_the_limit_cost_another_policy_no_run_and_no_heartbeat() 
 }
 
 #[test]
+fn patterns_that_take_long_to_parse_hold_up_no_other_policy() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    let policy = |name: &str, type_: &str, pattern: &str, probes: usize| {
+        let log = json!({"source": "File", "path": "/log", "pattern": pattern, "lookbackSeconds": 3600});
+        let probes: Value = (0..probes).map(|index| json!({"name": format!("p{index}"), "log": log})).collect();
+        let conditions = json!([{"type": type_, "trueWhen": "Failing", "probes": ["p0"]}]);
+        flag_policy(name, type_, json!({"probes": probes, "conditions": conditions}))
+    };
+    let folding = |classes: usize| format!(r"(?i)[{}]+ broke", r"\pL".repeat(classes));
+    cluster.add_node("n");
+    machine.write("log", "");
+    cluster.apply(&policy("a-bit-costly", "Soon", &folding(8), 1));
+    let _agent = cluster.agent("n", &machine);
+    cluster.wait_for_state("n", "Soon", HEALTHY);
+    // Parsing these takes a debug build minutes, so all that follows happens meanwhile.
+    cluster.apply(&policy("costly", "Late", &folding(670), 64));
+    cluster.apply(&policy("witness", "C", "it broke", 1));
+    cluster.wait_for_state("n", "C", HEALTHY);
+    machine.write("log", "it broke\n");
+    for type_ in ["C", "Soon"] {
+        cluster.wait_for_state("n", type_, "True/P0Failed");
+    }
+    cluster.wait_for_state("n", "Late", "Unknown/Pending");
+}
+
+#[test]
 fn an_agent_that_stood_still_during_a_write_does_not_blame_the_api_server() {
     let (cluster, machines) = (Cluster::new(), [Machine::new(), Machine::new()]);
     let proxy = Proxy::start(&cluster);

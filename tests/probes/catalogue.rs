@@ -146,8 +146,20 @@ fn container_runtime() {
     if !is_root() || !has_program("containerd") {
         return;
     }
+    let message = |machine: &Machine| conditions(&check("container-runtime", machine))[0]["message"].to_string();
     let machine = Machine::new();
-    let runtime = containerd(&machine);
+    assert_contains(message(&machine), "no container runtime has a socket");
+    // Its health service says SERVING all the same.
+    let without_cri = containerd(&machine, false);
+    assert_contains(message(&machine), "does not offer the service runtime.v1.RuntimeService");
+    drop(without_cri);
+
+    // It has no network plugin, which is no fault of the runtime.
+    let machine = Machine::new();
+    let runtime = containerd(&machine, true);
+    wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
+    std::fs::create_dir(machine.path("run/crio")).unwrap();
+    std::fs::rename(machine.path("run/containerd/containerd.sock"), machine.path("run/crio/crio.sock")).unwrap();
     wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
     // Frozen, it still accepts connections.
     runtime.signal(Signal::STOP);

@@ -36,6 +36,28 @@ fn exit_codes() {
 }
 
 #[test]
+fn a_script_that_lacks_a_program_is_an_error_and_names_it() {
+    let in_shell = |shell: &str, script: &str, fields: Value| {
+        probe_with(&["--allow-exec"], merged(json!({"exec": {"command": [shell, "-c", script, "check.sh"]}}), fields))
+    };
+    for shell in ["sh", "bash"] {
+        for (script, result, message) in [
+            ("no-such-tool", "Error", "no-such-tool"),
+            ("/dev/null", "Error", "exit code 126"),
+            ("echo checking; if ! no-such-tool; then echo sick; exit 1; fi", "Error", "no-such-tool"),
+            ("test -n \"$(/opt/old/bin/tool)\"", "Error", "/opt/old/bin/tool"),
+            ("timeout 5 no-such-tool || exit 1", "Error", "no-such-tool"),
+            ("no-such-tool || true", "Pass", "exit code 0"),
+            ("read -r state </sys/class/net/gone/carrier || exit 1", "Fail", "/sys/class/net/gone"),
+            ("echo 'ctr: image \"pause\": not found' >&2; exit 1", "Fail", "pause"),
+        ] {
+            in_shell(shell, script, json!({})).is(result, message);
+        }
+        in_shell(shell, "no-such-tool", json!({"expect": "self.exitCode == 127"})).passes();
+    }
+}
+
+#[test]
 fn a_program_is_found_as_a_shell_finds_it() {
     let machine = Machine::new();
     machine.write("forbidden/check", "echo forbidden");

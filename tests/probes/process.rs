@@ -62,6 +62,22 @@ fn a_process_that_waits_for_a_hung_mount_is_blocked() {
     assert!(found.starts_with("Fail: 1 matching process runs; blocked: stat["), "{found}");
 }
 
+#[test]
+fn what_a_pods_hung_volume_blocks_is_no_fault_of_the_node() {
+    if !is_root() || !can_unshare() || !can_open("/dev/fuse") || !has_program("pgrep") {
+        return;
+    }
+    let setup = r#"volume=$PWD/pods/u/volumes/kubernetes.io~nfs/data; mkdir -p "$volume"; exec 3<>/dev/fuse
+        mount -ci -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 none "$volume"
+        stat -f "$volume" 3>&- & await pgrep -r D -x stat
+        cp "$(command -v stat)" kubelet; ln -s "$volume" link; ./kubelet -f link 3>&- & await pgrep -r D -x kubelet"#;
+    let probe = |name: &str, node_only: bool| json!({"process": {"name": name, "nodeOnly": node_only}, "expect": "self.blocked == 0", "timeoutSeconds": 6});
+    let found = messages(setup, &[probe("stat", true), probe("kubelet", true), probe("kubelet", false)]);
+    assert_eq!(found[0], "Pass: 1 matching process runs");
+    assert!(found[1].starts_with("Error: ") && found[1].contains("kubernetes.io~nfs/data"), "{}", found[1]);
+    assert!(found[2].starts_with("Fail: 1 matching process runs; blocked: kubelet["), "{}", found[2]);
+}
+
 /// Writes what /proc shows of a process whose parent is `parent`.
 fn add_process(machine: &Machine, pid: u32, name_and_state: &str, parent: u32, cgroup: &str) {
     let stat = format!("{pid} {name_and_state} {parent} 1 1 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 5 0");

@@ -30,13 +30,15 @@ pub fn dnsmasq(address: &str, port: u16, options: &[&str]) -> Process {
 }
 
 /// containerd on its usual socket within `machine`, with no more plugins than it needs to answer.
-pub fn containerd(machine: &Machine) -> Process {
+pub fn containerd(machine: &Machine, has_cri: bool) -> Process {
     let root = machine.root().display().to_string();
+    let cri = if has_cri { "" } else { "'io.containerd.grpc.v1.cri', " };
     let config = format!(
         "version = 2\nroot = '{root}/data'\nstate = '{root}/state'\n\
-         disabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt', \
+         disabled_plugins = [{cri}'io.containerd.internal.v1.opt', \
          'io.containerd.snapshotter.v1.aufs']\n\
-         [grpc]\naddress = '{root}/run/containerd/containerd.sock'\n"
+         [grpc]\naddress = '{root}/run/containerd/containerd.sock'\n\
+         [plugins.'io.containerd.grpc.v1.cri']\ncontainerd.snapshotter = 'native'\ncni.conf_dir = '{root}/cni'\n"
     );
     machine.write("containerd.toml", config);
     let process = Process::start(Command::new("containerd").arg("--config").arg(machine.path("containerd.toml")));

@@ -27,8 +27,13 @@ pub struct Endpoint {
 impl Endpoint {
     /// The CRD's rules for a kind that flattens an endpoint into itself.
     pub fn rules() -> Vec<Value> {
+        Self::rules_with("has(self.port) != has(self.socketPath)")
+    }
+
+    /// The same for a kind that has a rule of its own for whether it knows where to connect.
+    pub fn rules_with(has_one_address: &str) -> Vec<Value> {
         vec![
-            rule("has(self.port) != has(self.socketPath)", "set either port or socketPath, and not both"),
+            rule(has_one_address, "set either port or socketPath, and not both"),
             rule(
                 "!has(self.pods) || !(has(self.host) || has(self.socketPath))",
                 "pods are reached at their own addresses: remove host and socketPath, and set port",

@@ -20,7 +20,7 @@ pub struct ExecProbe {
     /// image.
     pub run_in: Option<RunIn>,
     /// How to read the exit code. Kubelet (the default): anything but 0 fails. NodeProblemDetector: 1 fails, and
-    /// anything above is an error, which makes the condition Unknown.
+    /// anything above is an error, which makes the condition Unknown. A program that is missing is an error under both.
     pub exit_codes: Option<ExitCodes>,
 }
 

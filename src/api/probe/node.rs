@@ -30,6 +30,17 @@ pub struct NodeObservation {
     pub capacity: BTreeMap<String, f64>,
     /// What Pods may use of the capacity, in the same units.
     pub allocatable: BTreeMap<String, f64>,
+    /// The NVIDIA GPUs that the node offers to Pods, through the device plugin or through Dynamic Resource Allocation.
+    #[serde(rename = "nvidiaGPUs")]
+    pub nvidia_gpus: GpuCounts,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct GpuCounts {
+    /// How many there are, however they are shared. With the device plugin's single MIG strategy, each MIG device is one.
+    pub count: u64,
+    /// How many devices are unhealthy, or are not offered although GPU Feature Discovery's labels count them.
+    pub missing: u64,
 }
 
 fn without(field: &'static str) -> impl FnMut(&mut schemars::Schema) {

@@ -38,8 +38,8 @@ pub struct ProbeSpec {
     /// followed by "Failed".
     #[schemars(length(max = 128), pattern(REASON))]
     pub reason: Option<String>,
-    /// What a timeout, a stuck run, a refused connection or a failed read of file or sysfs counts as: Fail (the default),
-    /// or Error, which makes the condition Unknown instead of unhealthy.
+    /// What a timeout, a stuck run, a refused connection or a failed read counts as: Fail, or Error, which makes the
+    /// condition Unknown instead of unhealthy. Default Fail, but Error for metric and systemd.
     pub on_unreachable: Option<OnUnreachable>,
     /// Seconds to wait before the first run. Default 0.
     #[schemars(range(max = 86400))]
@@ -61,9 +61,8 @@ pub struct ProbeSpec {
     pub kind: ProbeKind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum OnUnreachable {
-    #[default]
     Fail,
     Error,
 }

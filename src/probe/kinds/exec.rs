@@ -1,6 +1,9 @@
 //! Runs a command, and keeps the values of its environment out of the message.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::api::probe::exec::{EnvVar, ExecObservation, ExecProbe, ExitCodes, RunIn};
 use crate::policy::Probe;
@@ -32,10 +35,13 @@ pub async fn observe(
         stdout: stdout.text(),
         stderr: stderr.text(),
     };
-    let summary = summary(settings, &fields, run);
-    if cannot_tell(settings, &run.probe, exit_code.into()) {
-        return Err(ProbeError::CannotObserve(summary));
+    let first_line = fields.stdout.lines().chain(fields.stderr.lines()).find(|line| !line.trim().is_empty());
+    let complaint = missing_program(exit_code.into(), &fields.stderr);
+    if cannot_tell(settings, &run.probe, exit_code.into(), &fields.stderr) {
+        let remedy = if complaint.is_some() { "; install what it needs, or correct command" } else { "" };
+        return Err(ProbeError::CannotObserve(summary(settings, exit_code, complaint.or(first_line), run) + remedy));
     }
+    let summary = summary(settings, exit_code, first_line, run);
     let mut observation =
         Observation { fields, passes: passes(exit_code.into()), summary, absent: Vec::new() }.into_json()?;
     if run.probe.reads("json") {
@@ -56,10 +62,8 @@ fn command(settings: &ExecProbe, run: &RunContext) -> Result<CommandLine, ProbeE
     Ok(CommandLine { words, environment })
 }
 
-fn summary(settings: &ExecProbe, observed: &ExecObservation, run: &RunContext) -> String {
-    let Some(line) = observed.stdout.lines().chain(observed.stderr.lines()).find(|line| !line.trim().is_empty()) else {
-        return format!("exit code {}", observed.exit_code);
-    };
+fn summary(settings: &ExecProbe, exit_code: i32, line: Option<&str>, run: &RunContext) -> String {
+    let Some(line) = line else { return format!("exit code {exit_code}") };
     let values = settings.env.iter().filter(|variable| !matches!(&*variable.value, "$(NODE_NAME)" | "$(NODE_IP)"));
     let values: Vec<_> = values.filter_map(|variable| run.host.expand(&variable.value).ok()).collect();
     let secrets = values.iter().flat_map(|value| value.lines()).map(str::trim);
@@ -67,7 +71,7 @@ fn summary(settings: &ExecProbe, observed: &ExecObservation, run: &RunContext) -
     // Longest first, because one secret may contain another.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     let line = secrets.into_iter().fold(line.to_owned(), |line, secret| line.replace(secret, "***"));
-    format!("exit code {}: {line}", observed.exit_code)
+    format!("exit code {exit_code}: {line}")
 }
 
 /// The result of a probe that has no `expect`.
@@ -75,7 +79,30 @@ pub fn passes(exit_code: i64) -> bool {
     exit_code == 0
 }
 
-/// Whether the command says by this code that it could not make its observation.
-pub fn cannot_tell(settings: &ExecProbe, probe: &Probe, exit_code: i64) -> bool {
-    settings.exit_codes == Some(ExitCodes::NodeProblemDetector) && exit_code > 1 && !probe.expects("exitCode")
+/// Whether the command could not make its observation.
+pub fn cannot_tell(settings: &ExecProbe, probe: &Probe, exit_code: i64, stderr: &str) -> bool {
+    let says_so = settings.exit_codes == Some(ExitCodes::NodeProblemDetector) && exit_code > 1;
+    // A shell exits with 126 for a program that it cannot run, and with 127 for one that it cannot find.
+    let lacks_a_program = matches!(exit_code, 126 | 127) || missing_program(exit_code, stderr).is_some();
+    (says_so || lacks_a_program) && !probe.expects("exitCode")
+}
+
+/// The line in which a failed script says that a program or a library is missing. Most scripts go on after that, and
+/// then exit as if their check had failed.
+fn missing_program(exit_code: i64, stderr: &str) -> Option<&str> {
+    const COMPLAINTS: [&str; 6] = [
+        r": command not found$",
+        // dash and BusyBox.
+        r"(^[!-~]*sh|: (line )?[0-9]+): [!-~]+: not found$",
+        // Any other file that is missing may be the very fault that the script looks for.
+        r": (line )?[0-9]+: [!-~]*(bin/[!-~]+|\.sh|\.py): (No such file or directory|Permission denied)$",
+        r"^(chroot|nsenter|timeout): failed to (run command|execute) ",
+        r"^ModuleNotFoundError: ",
+        r"^Can't locate [!-~]+ in @INC|\(LoadError\)$",
+    ];
+    static COMPLAINT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&COMPLAINTS.join("|")).ok());
+    if exit_code == 0 {
+        return None;
+    }
+    stderr.lines().find(|line| COMPLAINT.as_ref().is_some_and(|complaint| complaint.is_match(line)))
 }

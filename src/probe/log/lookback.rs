@@ -27,9 +27,9 @@ pub fn read_lookback(host: &Arc<Host>, settings: LogProbe) -> Result<Observation
     let context = Arc::new(LogContext::new(Arc::clone(host), boot_id, uptime, |_, _| ()));
     let lookback = lookback(&settings);
     let (source, since) = (source_key(&settings), context.now().saturating_sub(millis(lookback)));
-    let subscription = Arc::new(LogSubscription::new(Arc::clone(&context), ("", ""), settings, lookback, true));
+    let subscription = Arc::new(LogSubscription::new(Arc::clone(&context), ("", ""), (settings, None), lookback, true));
     context.store.checkpoint().register(&subscription.key, &source, since);
-    subscription.set_refusal(refusals(&[("", subscription.pattern_memory)]).pop().map(|(_, cause)| cause));
+    subscription.set_refusal(refusals(&[("", subscription.measure_patterns())]).pop().map(|(_, cause)| cause));
     let (mut batch, watcher, mut share) = (Batch::default(), FileWatcher::disabled(), TimeShare::dedicated());
     for mut group in CursorGroup::partition(&context, vec![Arc::clone(&subscription)]) {
         while group.step(&mut batch, &watcher, &mut share) {}

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio::task::JoinSet;
 
 use super::admission::refusals;
 use super::checkpoint::{self, source_key};
@@ -24,9 +25,11 @@ use crate::probe::host::Host;
 /// Runs the log probes of one node, with one reader thread for each source.
 pub struct LogManager {
     context: Arc<LogContext>,
-    /// Keyed by [`source_key`].
+    /// Keyed by [`reader_key`].
     readers: BTreeMap<String, ReaderThread>,
     subscriptions: Vec<Arc<LogSubscription>>,
+    /// The one thread that parses costly patterns, to learn how much memory they need.
+    measuring: JoinSet<()>,
 }
 
 impl LogManager {
@@ -36,7 +39,7 @@ impl LogManager {
     }
 
     pub(super) fn with_context(context: Arc<LogContext>) -> Self {
-        Self { context, readers: BTreeMap::new(), subscriptions: Vec::new() }
+        Self { context, readers: BTreeMap::new(), subscriptions: Vec::new(), measuring: JoinSet::new() }
     }
 
     /// Restores the positions and latches that the previous agent saved. From then on the state file is kept up to
@@ -109,7 +112,7 @@ impl LogManager {
         Some(Arc::new(LogSubscription::new(
             Arc::clone(&self.context),
             (&policy.uid, &probe.spec.name),
-            settings,
+            (settings, probe.pattern_memory),
             lookback,
             policy.references_probe(&probe.spec.name),
         )))
@@ -125,8 +128,11 @@ impl LogManager {
             .iter()
             .filter(|subscription| !subscription.is_among(&subscriptions))
             .for_each(|subscription| subscription.cancel());
-        let memory: Vec<_> =
-            subscriptions.iter().map(|probe| (probe.policy_uid.as_str(), probe.pattern_memory)).collect();
+        let memory: Vec<_> = subscriptions
+            .iter()
+            .filter_map(|probe| Some((probe.policy_uid.as_str(), *probe.pattern_memory.get()?)))
+            .collect();
+        let mut unmeasured = Vec::new();
         let refusals = refusals(&memory);
         for subscription in &subscriptions {
             checkpoint.register(
@@ -136,12 +142,33 @@ impl LogManager {
             );
             let refusal = refusals.iter().find(|(policy, _)| *policy == subscription.policy_uid);
             subscription.set_refusal(refusal.map(|(_, cause)| cause.clone()));
-            if refusal.is_none() {
-                by_source.entry(source_key(&subscription.settings)).or_default().push(Arc::clone(subscription));
+            match refusal {
+                Some(_) => {}
+                None if subscription.pattern_memory.get().is_none() => unmeasured.push(Arc::downgrade(subscription)),
+                None => by_source.entry(reader_key(subscription)).or_default().push(Arc::clone(subscription)),
             }
         }
         drop(checkpoint);
         ReaderThread::assign(&mut self.readers, by_source, &self.context, TimeShare::shared);
         self.subscriptions = subscriptions;
+        if self.measuring.is_empty() && !unmeasured.is_empty() {
+            self.measuring.spawn_blocking(move || {
+                unmeasured.iter().filter_map(Weak::upgrade).for_each(|subscription| _ = subscription.measure_patterns())
+            });
+        }
     }
+
+    /// Waits until costly patterns have been measured, and starts their probes if they fit. Safe to cancel.
+    pub async fn admit_measured(&mut self) {
+        if self.measuring.join_next().await.is_none() {
+            std::future::pending::<()>().await;
+        }
+        self.set_subscriptions(self.subscriptions.clone());
+    }
+}
+
+/// Probes share the reader of their source. A reader compiles their patterns, so a policy's costly ones get another.
+fn reader_key(subscription: &LogSubscription) -> String {
+    let policy = if subscription.is_costly { subscription.policy_uid.as_str() } else { "" };
+    format!("{} {policy}", source_key(&subscription.settings))
 }

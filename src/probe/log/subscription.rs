@@ -2,7 +2,7 @@
 //!
 //! It holds the latest state and no queue, so a flood of matching lines takes no memory.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -13,7 +13,7 @@ use super::context::LogContext;
 use super::latch::{Retention, Sample};
 use super::mutex::lock;
 use crate::api::probe::log::{LogObservation, LogProbe};
-use crate::policy::log_rules::pattern_memory;
+use crate::policy::log_rules;
 use crate::probe::error::ProbeError;
 use crate::probe::observation::Observation;
 
@@ -39,8 +39,10 @@ pub struct LogSubscription {
     /// The probe's key in the checkpoint.
     pub(super) key: String,
     pub(super) settings: LogProbe,
-    /// The most bytes that its patterns can come to take.
-    pub(super) pattern_memory: usize,
+    /// The most bytes that its patterns can come to take. Empty until costly ones have been parsed.
+    pub(super) pattern_memory: OnceLock<usize>,
+    /// Whether its patterns take so long to parse that no thread which other policies need may do it.
+    pub(super) is_costly: bool,
     pub(super) lookback: Duration,
     retention: Retention,
     /// True if no condition references the probe, so that its matches become Events.
@@ -79,7 +81,7 @@ impl LogSubscription {
     pub(super) fn new(
         context: Arc<LogContext>,
         (policy_uid, probe_name): (&str, &str),
-        settings: LogProbe,
+        (settings, pattern_memory): (LogProbe, Option<usize>),
         lookback: Duration,
         is_referenced: bool,
     ) -> Self {
@@ -98,7 +100,8 @@ impl LogSubscription {
             context,
             policy_uid: policy_uid.to_owned(),
             key: checkpoint::key(policy_uid, probe_name),
-            pattern_memory: pattern_memory(&settings),
+            pattern_memory: pattern_memory.map(OnceLock::from).unwrap_or_default(),
+            is_costly: pattern_memory.is_none(),
             settings,
             lookback,
             retention,
@@ -106,6 +109,11 @@ impl LogSubscription {
             pending,
             changed: Notify::new(),
         }
+    }
+
+    /// The most bytes that its patterns can come to take. It blocks while costly ones are parsed.
+    pub(super) fn measure_patterns(&self) -> usize {
+        *self.pattern_memory.get_or_init(|| log_rules::check(&self.settings, false).memory)
     }
 
     /// Waits for a change, for the probe's window to expire, or for the reader's next heartbeat.

@@ -11,9 +11,13 @@ use serde_json::{Value, json};
 use super::checkpoint::{self, SeenTargets};
 use super::store::CheckpointStore;
 use crate::api::{MAX_TARGETS, ProbeKind};
+use crate::cel::Allowance;
 use crate::policy::{Policy, Probe};
+use crate::probe::observation::Findings;
+use crate::probe::targets::{Judgement, judge, judge_with_memory};
 
 /// One probe's part of the checkpoint.
+#[derive(Clone)]
 pub struct TargetMemory {
     store: Arc<CheckpointStore>,
     key: String,
@@ -41,16 +45,24 @@ impl TargetMemory {
         self.store.update_node(node);
     }
 
+    /// Judges a run with the targets that are remembered, if the probe has a memory, and remembers those that pass.
+    pub fn judge(memory: Option<&Self>, probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> Judgement {
+        let Some(memory) = memory else { return judge(probe, findings, allowance) };
+        let remembered = memory.recall();
+        let (judgement, passing) = judge_with_memory(probe, findings, &remembered, allowance);
+        memory.remember(remembered, &passing);
+        judgement
+    }
+
     /// A target that an edit of the probe leaves out is not lost, so such an edit forgets them all.
-    pub fn recall(&self) -> BTreeSet<String> {
+    fn recall(&self) -> BTreeSet<String> {
         let checkpoint = self.store.checkpoint();
         let seen = checkpoint.targets.get(&self.key).filter(|seen| seen.selection == self.selection);
         seen.map(|seen| seen.names.clone()).unwrap_or_default()
     }
 
-    pub fn remember(&self, passing: Vec<String>) {
-        let mut names = self.recall();
-        let new: Vec<_> = passing.into_iter().filter(|name| !names.contains(name)).collect();
+    fn remember(&self, mut names: BTreeSet<String>, passing: &[&str]) {
+        let new: Vec<_> = passing.iter().filter(|name| !names.contains(**name)).map(ToString::to_string).collect();
         let room = MAX_TARGETS.saturating_sub(names.len());
         if !new.is_empty() && room > 0 {
             names.extend(new.into_iter().take(room));
@@ -76,8 +88,10 @@ mod tests {
     #[test]
     fn only_an_edit_of_which_targets_count_forgets_them() {
         let store = Arc::default();
-        memory(&store, json!({})).remember(vec!["/sys/a".into()]);
-        memory(&store, json!({})).remember(vec!["/sys/b".into()]);
+        for name in ["/sys/a", "/sys/b"] {
+            let memory = memory(&store, json!({}));
+            memory.remember(memory.recall(), &[name]);
+        }
         assert_eq!(memory(&store, json!({"expect": "false", "periodSeconds": 7})).recall().len(), 2);
         assert_eq!(memory(&store, json!({"where": "self.target != '/sys/a'"})).recall().len(), 0);
     }
@@ -87,7 +101,8 @@ mod tests {
         let store = Arc::default();
         let memory = memory(&store, json!({}));
         for round in 0..3 {
-            memory.remember((0..MAX_TARGETS - 1).map(|index| format!("/sys/{round}-{index}")).collect());
+            let names: Vec<_> = (0..MAX_TARGETS - 1).map(|index| format!("/sys/{round}-{index}")).collect();
+            memory.remember(memory.recall(), &names.iter().map(String::as_str).collect::<Vec<_>>());
         }
         assert_eq!(memory.recall().len(), MAX_TARGETS);
         store.checkpoint().update_boot_id("later");

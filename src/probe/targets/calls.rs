@@ -48,7 +48,15 @@ pub enum CallResult {
 
 /// Makes `first`, and the calls that follow from it. Returns the targets in the order of their names.
 pub async fn observe_all(first: BlockingCall, run: &RunContext) -> Result<Vec<Target>, ProbeError> {
-    let deadline = tokio::time::Instant::now() + run.probe.timeout();
+    observe_until(first, run, tokio::time::Instant::now() + run.probe.timeout()).await
+}
+
+/// The same for a run that has used up some of its time.
+pub async fn observe_until(
+    first: BlockingCall,
+    run: &RunContext,
+    deadline: tokio::time::Instant,
+) -> Result<Vec<Target>, ProbeError> {
     let queue = Arc::new(CallQueue {
         host: Arc::clone(&run.host),
         memory: run.memory.clone(),

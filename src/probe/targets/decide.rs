@@ -22,17 +22,19 @@ pub struct Judgement {
     pub outcome: Outcome,
     /// For a person: the outcome's message or, if the run passed, what it saw.
     pub message: String,
-    /// The names of the targets that passed.
-    pub passing: Vec<String>,
 }
 
-/// Each of the `remembered` targets fails if it is gone, or if `where` leaves it out.
-pub fn judge(
+pub fn judge(probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> Judgement {
+    judge_with_memory(probe, findings, &BTreeSet::new(), allowance).0
+}
+
+/// Each of the `remembered` targets fails if it is gone, or if `where` leaves it out. Also returns the targets that pass.
+pub fn judge_with_memory<'a>(
     probe: &Probe,
-    findings: &Findings,
+    findings: &'a Findings,
     remembered: &BTreeSet<String>,
     allowance: &mut Allowance,
-) -> Judgement {
+) -> (Judgement, Vec<&'a str>) {
     let mut passing = Vec::new();
     let (outcome, summary) = match findings {
         Findings::Single(result) => {
@@ -41,11 +43,11 @@ pub fn judge(
         Findings::Many(targets) => {
             let units = allowance.0.min(UNITS_PER_RUN);
             let mut left = Allowance(units);
-            let mut tally = TargetTally::of(probe, targets, &mut left);
-            let lost = lost_targets(remembered, targets, &tally.left_out);
+            let found = TargetTally::of(probe, targets, &mut left);
+            passing.extend(found.passing.iter().map(|target| target.name.as_str()));
+            let lost = lost_targets(remembered, targets, &found.left_out);
+            let mut tally = TargetTally { lost: lost.len(), ..found };
             tally.failing.extend(&lost);
-            tally.lost = lost.len();
-            passing.extend(tally.passing.iter().map(|target| target.name.clone()));
             let outcome = if left.is_used_up() && units == UNITS_PER_RUN {
                 let remedy = "simplify them, or narrow the targets";
                 Outcome::Error(format!("the expressions are too costly for {}: {remedy}", counted(targets.len())))
@@ -60,7 +62,7 @@ pub fn judge(
         Outcome::Pass => one_line(&summary, DETAIL_LIMIT),
         Outcome::Fail(message) | Outcome::Error(message) => message.clone(),
     };
-    Judgement { outcome, message, passing }
+    (Judgement { outcome, message }, passing)
 }
 
 /// The remembered targets that no longer count, each with what has become of it.
@@ -245,11 +247,11 @@ mod tests {
     /// A letter for each target: it Passes, Fails, is eXcluded by `where`, gives an Error in `expect` or in `Where`, has
     /// Timed out, or stands for a folder that could not be Listed.
     fn judged(letters: &str, fields: Value) -> (Outcome, String) {
-        let Judgement { outcome, message, .. } = judged_after(&[], letters, fields);
+        let Judgement { outcome, message } = judged_after(&[], letters, fields).0;
         (outcome, message)
     }
 
-    fn judged_after(remembered: &[&str], letters: &str, fields: Value) -> Judgement {
+    fn judged_after(remembered: &[&str], letters: &str, fields: Value) -> (Judgement, Vec<String>) {
         let target = |(index, letter): (usize, char)| {
             let name = format!("/t{index}");
             let fields = match letter {
@@ -268,7 +270,9 @@ mod tests {
         let policy = policy("p", json!({"probes": [merged(probe, fields)]}));
         let findings = Findings::Many(letters.chars().enumerate().map(target).collect());
         let remembered = remembered.iter().map(ToString::to_string).collect();
-        judge(&policy.probes[0], &findings, &remembered, &mut Allowance::unlimited())
+        let (judgement, passing) =
+            judge_with_memory(&policy.probes[0], &findings, &remembered, &mut Allowance::unlimited());
+        (judgement, passing.into_iter().map(str::to_owned).collect())
     }
 
     #[test]
@@ -319,10 +323,10 @@ mod tests {
             ("P", &tolerant, "pass", "1 of 2 targets passes"),
             ("P", &merged(tolerant.clone(), json!({"minTargets": 2})), "fail", "found 1 target, but minTargets is 2"),
         ] {
-            let found = judged_after(&["/t0", "/t1"], letters, fields.clone());
+            let found = judged_after(&["/t0", "/t1"], letters, fields.clone()).0;
             assert!(found.outcome.name() == result && found.message.contains(message), "{letters}: {}", found.message);
         }
-        assert_eq!(judged_after(&[], "FPXEP", none).passing, ["/t1", "/t4"]);
+        assert_eq!(judged_after(&[], "FPXEP", none).1, ["/t1", "/t4"]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::support::cluster::Cluster;
 use crate::support::logs::{BOOT_ID, Journald, entry, has_journal_remote, import_entries, kernel_says, monotonic};
 use crate::support::prerequisites::can_open;
 use crate::support::process::{Machine, Process};
-use crate::support::{BINARY, assert_contains, merged, repository, wait_eq};
+use crate::support::{BINARY, assert_contains, items, merged, repository, wait_eq, wait_for};
 
 #[test]
 fn the_real_kernel_log_is_followed_across_a_restart() {
@@ -175,6 +175,32 @@ fn gpu_patch(labels: &str, resources: &str) -> Value {
     patch
 }
 
+/// It leaves the node with no GPU again. Servers before 1.34 have no such API unless it is switched on.
+fn counts_the_devices_of_a_dra_driver(cluster: &Cluster) {
+    const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
+    if !items(&cluster.get("/apis")["groups"]).iter().any(|group| group["name"] == "resource.k8s.io") {
+        return;
+    }
+    let publish = |name: &str, node: &str, driver: &str, generation: u8, gpus: u8| {
+        let device =
+            |gpu| json!({"name": format!("gpu-{gpu}"), "attributes": {"uuid": {"string": format!("{name}-{gpu}")}}});
+        let pool = json!({"name": node, "generation": generation, "resourceSliceCount": 1});
+        let spec = json!({"nodeName": node, "driver": driver, "pool": pool, "devices": (0..gpus).map(device).collect::<Value>()});
+        cluster.create(SLICES, &json!({"metadata": {"name": name}, "spec": spec}));
+    };
+    publish("of-another-node", "other", "gpu.nvidia.com", 1, 8);
+    publish("of-another-driver", "n", "compute-domain.nvidia.com", 9, 8);
+    cluster.patch_node("n", &gpu_patch("gpu.count=2", ""));
+    publish("both", "n", "gpu.nvidia.com", 1, 2);
+    cluster.wait_for_state("n", "GPUsMissing", HEALTHY);
+    publish("one-lost", "n", "gpu.nvidia.com", 2, 1);
+    let lost = cluster.wait_for_state("n", "GPUsMissing", MISSING);
+    assert_contains(lost["message"].as_str().unwrap(), "the node offers 1 GPU: 1 in ResourceSlices");
+    for name in ["both", "one-lost", "of-another-node", "of-another-driver"] {
+        cluster.delete(&format!("{SLICES}/{name}"));
+    }
+}
+
 #[test]
 fn the_gpu_example_counts_the_advertised_gpus() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
@@ -187,10 +213,10 @@ fn the_gpu_example_counts_the_advertised_gpus() {
     cluster.add_node_with("n", json!({"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}}));
     kernel_says(&machine, 0, "nvidia-uvm: Loaded the UVM driver, major device number 511.");
     let _agent = cluster.agent("n", &machine);
-    assert_eq!(
-        cluster.wait_for_state("n", "GPUsMissing", MISSING)["message"],
-        "advertised: allocatable: [], labels: []"
-    );
+    let message = || cluster.condition("n", "GPUsMissing")["message"].as_str().unwrap_or_default().to_owned();
+    cluster.wait_for_state("n", "GPUsMissing", MISSING);
+    assert_contains(message(), "advertised: the node offers 0 GPUs");
+    counts_the_devices_of_a_dra_driver(&cluster);
     let mut previous = MISSING;
     for &(labels, resources, state) in GPU_NODES {
         println!("{labels}; {resources}");
@@ -205,12 +231,9 @@ fn the_gpu_example_counts_the_advertised_gpus() {
         previous = state;
     }
     cluster.patch_node("n", &gpu_patch("gpu.count=8 gpu.replicas=12", "gpu=12/96"));
-    wait_eq(
-        || cluster.condition("n", "GPUsMissing")["message"].take(),
-        json!(
-            "advertised: allocatable: [12 of 96 nvidia.com/gpu], labels: [nvidia.com/gpu.count=8, nvidia.com/gpu.replicas=12]"
-        ),
-    );
+    let expected =
+        "offers 1 GPU: 12 of 96 nvidia.com/gpu, label nvidia.com/gpu.count=8, label nvidia.com/gpu.replicas=12";
+    wait_for(message, |message| message.contains(expected));
     cluster.wait_for_state("n", "GPUFault", HEALTHY);
     kernel_says(&machine, 1, "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.");
     cluster.wait_for_state("n", "GPUFault", "True/FatalXid");

@@ -3,6 +3,7 @@ cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [nodepulse.io], resources: [nodeconditionpolicies], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
   {{- if .Values.agent.watchPods }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- end }}

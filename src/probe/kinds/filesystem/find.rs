@@ -8,7 +8,7 @@ use crate::api::probe::filesystem::{LOCAL_FS_TYPES, MountSelector};
 use crate::glob::Exclusions;
 use crate::probe::error::{NEEDS_PRIVILEGE, ProbeError};
 use crate::probe::mounts::{self, Mount};
-use crate::probe::node_mounts::without_pods;
+use crate::probe::node_mounts::{is_pod_volume, without_pods};
 use crate::probe::root::{HostRoot, ResolvedPath};
 
 pub struct MountTable {
@@ -46,6 +46,16 @@ impl MountTable {
         // An immutable system mounts its disk read-only, and only the folders that it writes to again for writing.
         selected.sort_by_key(|mount| (mount.read_only, mount.root != "/", mount.point.as_os_str().len()));
         let by_device: BTreeMap<_, _> = selected.into_iter().rev().map(|mount| (mount.device.clone(), mount)).collect();
+        by_device.into_values().collect()
+    }
+
+    /// One mount of each filesystem that is a Pod's volume, and is neither on a disk nor in memory.
+    pub fn pods_network_volumes(&self) -> Vec<Mount> {
+        let is_local = |fs_type: &str| LOCAL_FS_TYPES.contains(&fs_type) || matches!(fs_type, "tmpfs" | "hugetlbfs");
+        let volumes = mounts::all(&self.text).filter(|mount| {
+            mount.point.starts_with(&self.prefix) && is_pod_volume(&mount.point) && !is_local(&mount.fs_type)
+        });
+        let by_device: BTreeMap<_, _> = volumes.map(|mount| (mount.device.clone(), self.on_host(mount))).collect();
         by_device.into_values().collect()
     }
 

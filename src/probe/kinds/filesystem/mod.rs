@@ -5,4 +5,4 @@ mod inspect;
 mod observe;
 
 pub use inspect::passes;
-pub use observe::{observe, observe_all};
+pub use observe::{hung_pod_volume, observe, observe_all};

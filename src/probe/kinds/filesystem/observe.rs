@@ -3,7 +3,7 @@
 use std::io;
 
 use super::find::MountTable;
-use super::inspect::inspect;
+use super::inspect::{cannot_look_at, inspect};
 use crate::api::probe::filesystem::{FilesystemProbe, MountSelector};
 use crate::glob::Exclusions;
 use crate::probe::error::ProbeError;
@@ -42,6 +42,20 @@ pub async fn observe_all(
     calls::observe_all(first, run).await
 }
 
+/// The mount point of a Pod's network volume that does not answer, if there is one. It gives up at `deadline`.
+pub async fn hung_pod_volume(run: &RunContext, deadline: tokio::time::Instant) -> Option<String> {
+    let no_write = WriteTest::new(false, run);
+    let work = Box::new(move |root: &HostRoot| {
+        let volumes = MountTable::read(root)?.pods_network_volumes();
+        Ok(CallResult::Listed(volumes.into_iter().map(|mount| call_for(mount, no_write)).collect()))
+    });
+    let first = BlockingCall { name: "the mount table".into(), key: "mounts".into(), is_listing: true, work };
+    let volumes = calls::observe_until(first, run, deadline).await.ok()?;
+    // One that is not listed is the table itself.
+    let hangs = |volume: &Target| !volume.is_unlisted && matches!(volume.result, Err(ProbeError::Unreachable(_)));
+    volumes.into_iter().find(hangs).map(|volume| volume.name)
+}
+
 fn call_for(mount: Mount, write_test: WriteTest) -> BlockingCall {
     let name = mount.point.to_string_lossy().into_owned();
     // With the device in the key, a mount that replaces a hung one is looked at afresh.
@@ -57,7 +71,7 @@ fn call_for(mount: Mount, write_test: WriteTest) -> BlockingCall {
 fn found(path: &str, resolved: io::Result<ResolvedPath>) -> Result<Option<ResolvedPath>, ProbeError> {
     match resolved {
         Err(error) if is_absent(&error) => Ok(None),
-        other => other.map(Some).map_err(|error| ProbeError::from_io(&format!("look at {path}"), error)),
+        other => other.map(Some).map_err(|error| cannot_look_at(path, error)),
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::table::{self, ProcessEntry};
 use crate::api::probe::process::{ProcessObservation, ProcessProbe};
 use crate::probe::error::ProbeError;
+use crate::probe::kinds::filesystem::hung_pod_volume;
 use crate::probe::observation::Observation;
 use crate::probe::run::RunContext;
 use crate::text::some_of;
@@ -19,6 +20,7 @@ pub async fn observe(
     run: &RunContext,
     blocked: &mut BlockedThreads,
 ) -> Result<Observation<ProcessObservation>, ProbeError> {
+    let node_only = settings.node_only;
     let (settings, wants_threads) = (settings.clone(), run.probe.reads("blocked") || run.probe.reads("blockedSeconds"));
     let deadline = run.early_deadline();
     let read = run.blocking(move |root| table::matching(root, &settings, wants_threads));
@@ -27,7 +29,19 @@ pub async fn observe(
         let remedy = "set name or nodeOnly, so that fewer command lines are read, or raise timeoutSeconds";
         ProbeError::CannotObserve(format!("cannot read all processes in time: {remedy}"))
     })??;
-    Ok(count(&processes, blocked, Instant::now()))
+    let observation = count(&processes, blocked, Instant::now());
+    // The kubelet looks at Pods' volumes, and /proc does not show an agent without privilege what a thread waits for.
+    if node_only
+        && wants_threads
+        && observation.fields.blocked > 0
+        && let Some(volume) = hung_pod_volume(run, deadline).await
+    {
+        return Err(ProbeError::CannotObserve(format!(
+            "blocked processes may be waiting for a Pod's volume that does not answer: restore the server of {volume}; {}",
+            observation.summary
+        )));
+    }
+    Ok(observation)
 }
 
 fn count(processes: &[ProcessEntry], blocked: &mut BlockedThreads, now: Instant) -> Observation<ProcessObservation> {

@@ -10,6 +10,7 @@ use crate::api::probe::process::ProcessProbe;
 use crate::pattern::compile_pattern;
 use crate::probe::cgroups::is_in_a_pod;
 use crate::probe::error::ProbeError;
+use crate::probe::node_mounts::is_pod_volume;
 use crate::probe::root::HostRoot;
 
 /// The kernel keeps this many bytes of a program's name.
@@ -31,7 +32,8 @@ pub fn matching(
     settings: &ProcessProbe,
     wants_threads: bool,
 ) -> Result<Vec<ProcessEntry>, ProbeError> {
-    let pattern = settings.command_pattern.as_deref().map(compile_pattern).transpose().map_err(ProbeError::internal)?;
+    let pattern = settings.command_pattern.as_deref().map(compile_pattern).transpose();
+    let pattern = pattern.map_err(|cause| ProbeError::CannotObserve(format!("commandPattern {cause}")))?;
     let proc = root.path().join("proc");
     let pids = ids_in(&proc);
     // With the mount option hidepid, other processes would seem not to run.
@@ -60,7 +62,11 @@ pub fn matching(
                 (state == b'D').then(|| switches(&thread)).flatten().map(|switches| (tid, switches))
             };
             let name = format!("{}[{pid}]", String::from_utf8_lossy(&stat.name));
-            ProcessEntry { name, is_zombie, blocked_threads: threads.into_iter().filter_map(blocked).collect() }
+            let mut blocked_threads: Vec<_> = threads.into_iter().filter_map(blocked).collect();
+            if settings.node_only && wants_threads && !blocked_threads.is_empty() && works_on_a_pod_volume(&folder) {
+                blocked_threads.clear();
+            }
+            ProcessEntry { name, is_zombie, blocked_threads }
         })
     };
     Ok(pids.into_iter().filter_map(entry).collect())
@@ -112,6 +118,15 @@ fn command_matches(pattern: &Regex, folder: &Path) -> bool {
     let command = read(&folder.join("cmdline")).unwrap_or_default();
     let command = String::from_utf8_lossy(&command).trim_end_matches('\0').replace('\0', " ");
     pattern.is_match(command.as_bytes())
+}
+
+/// As do the `mount`, `umount` and `fsck` that the kubelet starts.
+fn works_on_a_pod_volume(folder: &Path) -> bool {
+    let command = read(&folder.join("cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&command)
+        .split('\0')
+        .skip(1)
+        .any(|word| word.starts_with('/') && is_pod_volume(Path::new(word)))
 }
 
 fn switches(thread: &Path) -> Option<u64> {
