@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import release
 import services
 from cluster import Cluster
-from machine import HERE, MACHINES, Machine, cluster_file
+from machine import HERE, MACHINES, ONE_REBOOT, Machine, cluster_file
 from objects import Object, condition, kubectl, list_objects
 from waiting import check_equal, run, wait_for
 
@@ -102,6 +102,14 @@ class Catalogue:
 
         before = passes()
         wait_for(f"{policy}/{probe} has passed on {machine.name}", lambda: passes() >= before + 2, pause_seconds=3)
+
+    def reboot(self, machine: Machine) -> None:
+        """It also empties the kernel's log, in which the next scenario's policies would find old faults."""
+        boot = self.cluster.agents_boot(machine)
+        machine.shell("systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot")
+        wait_for(f"{machine.name} reports from a new boot", lambda: self.cluster.agents_boot(machine) != boot)
+        self.expect_health()
+        self.cluster.check_machines({machine: ONE_REBOOT})
 
     def ack(self, machine: Machine) -> None:
         run(str(cluster_file("nodepulse")), "ack", machine.name)

@@ -23,9 +23,14 @@ class Timeline:
     def __init__(self, cluster: Cluster, machine: Machine, repair: Object, start: float) -> None:
         self.cluster, self.machine, self.repair_name, self.at = cluster, machine, name(repair), start
         self.spans: list[tuple[str, str, float]] = []
+        # nodepulse's time for each step, from what leads to its order. The last one's includes the verification.
+        self.ours_by_step: dict[str, float] = defaultdict(float)
+        self.step = ""
 
     def until(self, owner: str, what: str, end: float) -> None:
         self.spans.append((owner, what, end - self.at))
+        if owner == NODEPULSE:
+            self.ours_by_step[self.step] += end - self.at
         self.at = end
 
     def until_node(self, owner: str, what: str, holds: Callable[[Object], object]) -> None:
@@ -50,7 +55,8 @@ class Timeline:
         started = agent["status"]["containerStatuses"][0]["state"]["running"]["startedAt"]
         return datetime.strptime(started, "%Y-%m-%dT%H:%M:%S%z").timestamp() - time.time() + time.monotonic()
 
-    def follow_attempt(self, number: int, kind: str) -> None:
+    def follow_attempt(self, number: int, kind: str, is_recovered: Callable[[Object], object]) -> None:
+        self.step = kind
         self.until_status(NODEPULSE, f"{kind} is ordered", lambda status: len(status.get("attempts", [])) >= number)
         if kind == "drain":
             self.until_web_pod(NODEPULSE, "the Pod is evicted", lambda pods: not any(map(is_ready, pods)))
@@ -67,9 +73,14 @@ class Timeline:
             boot = self.cluster.node(self.machine)["status"]["nodeInfo"]["bootID"]
             self.until_node(MACHINE, "the node has booted", lambda node: node["status"]["nodeInfo"]["bootID"] == boot)
             self.until(MACHINE, "the agent's container has started", max(self.at, self.agent_started_at()))
-            self.until_node(NODEPULSE, "it reports", lambda node: record(node, "conditions").get("bootID") == boot)
+            # The agent starts while the machine recovers, and holds the node up only if it takes longer.
+            self.until_node(MACHINE, "the node has all that it had before", is_recovered)
+            self.until_node(
+                NODEPULSE, "the agent reports", lambda node: record(node, "conditions").get("bootID") == boot
+            )
         else:
             self.until_node(MACHINE, f"{kind} has ended", lambda node: "result" in answer(node))
+            self.until_node(MACHINE, "the node has all that it had before", is_recovered)
 
     def print(self) -> None:
         totals: dict[str, float] = defaultdict(float)
@@ -79,6 +90,7 @@ class Timeline:
             print(f"    {seconds:6.1f} s  {owner:9}  {what}")
         shares = ", ".join(f"{owner} {seconds:.1f} s" for owner, seconds in totals.items())
         print(f"    {sum(totals.values()):6.1f} s  in all: {shares}")
+        print("    nodepulse, by step:", ", ".join(f"{step} {it:.1f} s" for step, it in self.ours_by_step.items()))
 
 
 def print_timing(
@@ -97,8 +109,7 @@ def print_timing(
     timeline.until_node(POLICY, f"{trigger} is True", lambda node: condition(node, trigger).get("status") == "True")
     timeline.until(POLICY, "forSeconds", timeline.at + for_seconds)
     for number, attempt in enumerate(repair["status"]["attempts"], start=1):
-        timeline.follow_attempt(number, attempt["kind"])
-    timeline.until_node(MACHINE, "the node has all that it had before", is_recovered)
+        timeline.follow_attempt(number, attempt["kind"], is_recovered)
     timeline.until_status(
         NODEPULSE, "it is seen to be healthy", lambda status: "must stay healthy" in status["message"]
     )

@@ -2,7 +2,7 @@
 
 from catalogue import Catalogue, whole_catalogue
 from cluster import Cluster
-from machine import MACHINES, Machine, cluster_file
+from machine import MACHINES, Machine
 from waiting import wait_for
 
 SPARE, NVME = "/dev/vdc", "/dev/nvme0n1"
@@ -10,16 +10,19 @@ SPARE, NVME = "/dev/vdc", "/dev/nvme0n1"
 
 def disk_faults(cluster: Cluster) -> None:
     with whole_catalogue(cluster) as catalogue:
-        for fault in (raid_loses_a_disk, nvme_vanishes, disk_fails_under_a_filesystem, filesystem_freezes):
-            fault(catalogue, MACHINES[0])
+        machine = MACHINES[0]
+        for fault in (raid_loses_a_disk, nvme_vanishes, disk_fails_under_a_filesystem):
+            fault(catalogue, machine)
             catalogue.expect_health()
+        filesystem_freezes(catalogue, machine)
+        catalogue.reboot(machine)
 
 
 def network_faults(cluster: Cluster) -> None:
     with whole_catalogue(cluster) as catalogue:
         machine = MACHINES[1]
         plug_cards_in(catalogue, machine)
-        for fault in (link_is_lost, link_flaps, pcie_error, cards_go_away, conntrack_fills_up):
+        for fault in (link_is_lost, link_flaps, cards_go_away, pcie_error, conntrack_fills_up):
             fault(catalogue, machine)
             catalogue.expect_health()
 
@@ -41,7 +44,7 @@ def raid_loses_a_disk(catalogue: Catalogue, machine: Machine) -> None:
     catalogue.expect_health()
 
     # As at a boot with one of its disks missing.
-    machine.shell(f"mdadm --stop /dev/md0 && ! mdadm --assemble /dev/md0 --no-degraded {NVME}")
+    machine.shell(f"mdadm --stop /dev/md0 && mdadm --incremental {NVME}")
     catalogue.expect(machine, "RAIDDegraded", "md0.*inactive")
     machine.shell(f"mdadm --stop /dev/md0 && mdadm --zero-superblock {SPARE} {NVME}")
 
@@ -49,7 +52,6 @@ def raid_loses_a_disk(catalogue: Catalogue, machine: Machine) -> None:
 def nvme_vanishes(catalogue: Catalogue, machine: Machine) -> None:
     machine.monitor("device_del ssd")
     catalogue.expect(machine, "NVMeControllerDown", "nvme0 is gone")
-    machine.monitor(f"drive_add 0 file={cluster_file(f'{machine.name}.nvme')},if=none,id=nvme,format=raw")
     machine.monitor("device_add nvme,id=ssd,bus=slot1,drive=nvme,serial=1")
     await_path(machine, NVME)
 
@@ -58,10 +60,11 @@ def disk_fails_under_a_filesystem(catalogue: Catalogue, machine: Machine) -> Non
     for kind, options, complaint in (("xfs", "rw", "XFS"), ("ext4", "errors=remount-ro", "journal|EXT4")):
         machine.shell(
             f"wipefs -aq {SPARE} && dmsetup create data --table '0 2097152 linear {SPARE} 0'"
-            f" && mkfs.{kind} -q /dev/mapper/data && mount -o {options} /dev/mapper/data /mnt"
+            f" && mkfs.{kind} -q /dev/mapper/data && mount -o {options} /dev/mapper/data /mnt && touch /mnt/a && sync"
         )
         catalogue.await_runs(machine, "local-disks", "stopped")
-        machine.shell("dmsetup wipe_table data --force --nolockfs; touch /mnt/a; sync /mnt; sync; touch /mnt/b; true")
+        # A filesystem stops only once a write to its journal fails.
+        machine.shell("dmsetup wipe_table data --force --nolockfs; touch /mnt/b; sync; touch /mnt/c; true")
         catalogue.expect(machine, "LocalDiskReadOnly", "/mnt is read-only")
         catalogue.expect(machine, "FilesystemFault", f"({complaint}).*dm-0")
         machine.shell("umount /mnt && dmsetup remove --retry data")
@@ -79,11 +82,13 @@ def filesystem_freezes(catalogue: Catalogue, machine: Machine) -> None:
     )
     catalogue.expect(machine, "ProcessesStuck", r"blocked: containerd-shim\[\d+\]")
     catalogue.expect(machine, "KernelStalling", r"containerd-shim:\d+ blocked for more than")
-    machine.shell("fsfreeze --unfreeze /mnt && sysctl kernel.hung_task_timeout_secs=120 && umount --lazy /mnt")
+    machine.shell("fsfreeze --unfreeze /mnt")
 
 
 def plug_cards_in(catalogue: Catalogue, machine: Machine) -> None:
     """Two cards in a bond, each with a cable to a hub that leads nowhere."""
+    # With MSI-X, QEMU's card does not tell its driver that the link has changed.
+    machine.shell("modprobe --remove e1000e && modprobe e1000e IntMode=1,1")
     for number in (1, 2):
         machine.monitor(f"netdev_add hubport,id=cable{number},hubid={number}")
         machine.monitor(f"device_add e1000e,id=card{number},bus=slot{number + 1},netdev=cable{number},romfile=")
@@ -118,15 +123,6 @@ def link_flaps(catalogue: Catalogue, machine: Machine) -> None:
     catalogue.expect(machine, "LinkFlapping", "eth2 lost its link 4 times")
 
 
-def pcie_error(catalogue: Catalogue, machine: Machine) -> None:
-    address = machine.shell("basename $(realpath /sys/class/net/eth1/device)").strip()
-    # The kernel resets the card to recover.
-    catalogue.tolerate(machine, "LinkDown", "BondDegraded")
-    machine.monitor("pcie_aer_inject_error card1 MALF_TLP")
-    catalogue.expect(machine, "PCIeErrors", address)
-    catalogue.expect_event(machine, "PCIeError", address)
-
-
 def cards_go_away(catalogue: Catalogue, machine: Machine) -> None:
     machine.shell("ip link set eth1 down")
     machine.monitor("device_del card2")
@@ -139,6 +135,14 @@ def cards_go_away(catalogue: Catalogue, machine: Machine) -> None:
     for number in (1, 2):
         machine.monitor(f"netdev_del cable{number}")
     catalogue.ack(machine)
+
+
+def pcie_error(catalogue: Catalogue, machine: Machine) -> None:
+    """In an empty slot, since QEMU's cards do not come back from the reset that follows."""
+    port = "0000:00:05.0"
+    machine.monitor("pcie_aer_inject_error slot3 MALF_TLP")
+    catalogue.expect(machine, "PCIeErrors", port)
+    catalogue.expect_event(machine, "PCIeError", port)
 
 
 def conntrack_fills_up(catalogue: Catalogue, machine: Machine) -> None:

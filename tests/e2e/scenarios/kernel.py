@@ -14,9 +14,12 @@ UNDEFINED, JUMP_TO_ITSELF = b"\x0f\x0b", b"\xeb\xfe"
 
 def kernel_faults(cluster: Cluster) -> None:
     with whole_catalogue(cluster) as catalogue:
-        for fault in (oops, lockup, memory_fails, memory_runs_out, pids_run_out, clock_is_set_by_hand):
-            fault(catalogue, MACHINES[2])
+        machine = MACHINES[2]
+        for fault in (pids_run_out, clock_is_set_by_hand, oops, lockup, memory_fails):
+            fault(catalogue, machine)
             catalogue.expect_health()
+        memory_runs_out(catalogue, machine)
+        catalogue.reboot(machine)
 
 
 @contextmanager
@@ -64,7 +67,7 @@ def memory_fails(catalogue: Catalogue, machine: Machine) -> None:
 
 def memory_runs_out(catalogue: Catalogue, machine: Machine) -> None:
     for _ in range(3):
-        machine.shell("! choom -n 1000 -- dd if=/dev/zero of=/dev/null bs=3G count=1")
+        machine.shell("! systemd-run --wait --property=OOMScoreAdjust=1000 dd if=/dev/zero of=/dev/null bs=3G count=1")
     catalogue.expect(machine, "FrequentOOMKills", "3 processes killed.*dd")
 
 

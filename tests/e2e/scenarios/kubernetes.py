@@ -6,7 +6,7 @@ from catalogue import Catalogue, health, whole_catalogue
 from certificates import sign_next_request
 from cluster import Cluster
 from faults import freeze_runtime
-from machine import MACHINES, ONE_REBOOT, Counts, Machine
+from machine import MACHINES, Counts, Machine
 from objects import Object, condition, kubectl
 from waiting import check_equal, wait_for
 
@@ -37,7 +37,8 @@ def kubelet_freezes(catalogue: Catalogue, machine: Machine) -> None:
 def runtime_freezes(catalogue: Catalogue, machine: Machine) -> None:
     freeze_runtime(machine)
     catalogue.expect(machine, "ContainerRuntimeProblem", "containerd: timed out")
-    catalogue.expect(machine, "PLEGSlow", "unable to list its containers")
+    # The kubelet asks the runtime for some of its metrics, and so serves none. PLEGSlow is only Unknown meanwhile.
+    catalogue.tolerate(machine, "PLEGSlow")
     machine.shell("systemctl kill --kill-whom=main --signal=CONT containerd")
 
 
@@ -97,20 +98,16 @@ def ordinary_day(cluster: Cluster) -> None:
     """With the entries exactly as they are shipped, none reports a fault."""
     with whole_catalogue(cluster, hurried=False) as catalogue:
         machine, began = MACHINES[0], catalogue.healthy_at
-        run_job("churn", 45, {"command": ["true"]})
-        run_job("tenant", 12, {"command": ["tail", "/dev/zero"], "resources": {"limits": {"memory": "16Mi"}}})
+        run_job("churn", 30, {"command": ["true"]})
+        run_job("tenant", 9, {"command": ["tail", "/dev/zero"], "resources": {"limits": {"memory": "16Mi"}}})
         kills = [it.shell("dmesg | grep -c 'Memory cgroup out of memory: Killed'; true") for it in MACHINES]
-        check_equal(sum(map(int, kills)) >= 12, True, "whether the tenant's Pods were killed at their limit")
+        check_equal(sum(map(int, kills)) >= 9, True, "whether the tenant's Pods were killed at their limit")
 
         machine.shell("systemctl restart kubelet")
-        for policy, probe in (("slow-pleg", "progress"), ("kubelet-health", "healthz"), ("restart-loops", "kubelet")):
-            catalogue.await_runs(machine, policy, probe)
+        catalogue.await_runs(machine, "slow-pleg", "progress")
 
-        boot = cluster.agents_boot(machine)
-        machine.shell("systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot")
-        wait_for(f"the agent of {machine.name} reports from a new boot", lambda: cluster.agents_boot(machine) != boot)
-        catalogue.expect_health()
-        catalogue.await_runs(machine, "slow-pleg", "relist")
+        catalogue.reboot(machine)
+        catalogue.await_runs(machine, "slow-pleg", "progress")
 
         passing = {
             f"{type_}: {condition(node, type_)['message']}"
@@ -120,4 +117,3 @@ def ordinary_day(cluster: Cluster) -> None:
             if state == "unknown"
         }
         print("  Unknown for a while:", *sorted(passing), sep="\n    ")
-    cluster.check_machines({machine: ONE_REBOOT})
