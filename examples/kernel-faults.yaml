@@ -3,6 +3,7 @@
 #
 # KernelFault and FilesystemFault stay True until the node reboots, or until you run `nodepulse ack NODE`.
 # KernelStalling clears by itself. The probes that no condition names raise Events.
+# The kubelet sets kernel.panic_on_oops. Unless you undo that, an oops reboots the node before anything can report it.
 #
 # The kernel's log quotes the names of Pods' processes and files. So that no such name passes for a fault, each probe
 # has wholeRecord, and each pattern spells out the start of the record: see docs/probes/logs.md first.

@@ -1,5 +1,6 @@
 # Reports PLEGSlow when the kubelet is slow to list its containers or has stopped, as before it turns NotReady with "PLEG is
 # not healthy". A listing takes milliseconds on a sound node. It needs the chart value agent.readKubeletMetrics=true.
+# A runtime that is frozen also hangs the kubelet's metrics, so this is then Unknown: container-runtime reports that.
 apiVersion: nodepulse.io/v1alpha1
 kind: NodeConditionPolicy
 metadata:

@@ -14,13 +14,18 @@ const NESTED_NEGATION_COST: usize = 30_000;
 /// ignoring case, which takes time and little memory.
 pub fn parsing_cost(pattern: &str) -> (usize, usize) {
     let is_flag = |next: &char| next.is_ascii_alphabetic() || *next == '-';
-    let ignores_case =
-        pattern.split("(?").skip(1).any(|group| group.chars().take_while(is_flag).any(|flag| flag == 'i'));
+    let has_flag =
+        |wanted| pattern.split("(?").skip(1).any(|it| it.chars().take_while(is_flag).any(|flag| flag == wanted));
     let count = |parts: &[&str]| parts.iter().map(|part| pattern.matches(part).count()).sum::<usize>();
     let unicode_classes = count(&[r"\p", r"\P"]);
-    let wide_ranges = count(&[r"-\x{", r"-\u", r"-\U"])
-        + pattern.split('-').skip(1).filter(|end| end.starts_with(|end| end > '\u{fff}')).count();
-    let case_folding = if ignores_case {
+    // Under the flag x, spaces and comments can stand between a dash and the end of its range.
+    let wide_ranges = if has_flag('x') {
+        count(&["-"])
+    } else {
+        count(&[r"-\x{", r"-\u", r"-\U"])
+            + pattern.split('-').skip(1).filter(|end| end.starts_with(|end| end > '\u{fff}')).count()
+    };
+    let case_folding = if has_flag('i') {
         (unicode_classes + wide_ranges) * CASE_FOLDING_COST + nested_negations(pattern) * NESTED_NEGATION_COST
     } else {
         0

@@ -23,6 +23,9 @@ use crate::cel::{Allowance, CompileError, Expression, Yields};
 use crate::pattern::{Pattern, parsing_cost};
 use crate::time::seconds;
 
+/// The units for a pattern with repeat counts, which may have to be compiled to learn whether it is too large.
+const REPEATS_COST: usize = 10_000;
+
 pub fn compile(unchecked: &UncheckedPolicy) -> Policy {
     compile_within(unchecked, Allowance::unlimited())
 }
@@ -165,7 +168,8 @@ fn check_probe(
 fn check_patterns(kind: &ProbeKind, sets_condition: bool, allowance: &mut Allowance) -> Option<PatternCheck> {
     let mut pay_for = |pattern: &str| {
         let (parsing, case_folding) = parsing_cost(pattern);
-        allowance.0.checked_sub(parsing + case_folding).map(|left| allowance.0 = left)
+        let repeats = if pattern.contains('{') { REPEATS_COST } else { 0 };
+        allowance.0.checked_sub(parsing + case_folding + repeats).map(|left| allowance.0 = left)
     };
     let checked = match kind {
         ProbeKind::Log(log) => {

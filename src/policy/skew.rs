@@ -145,7 +145,8 @@ mod tests {
     fn costly_patterns_are_left_unparsed_and_the_cheap_ones_after_them_are_not() {
         let log = |name: &str, pattern: &str| json!({"name": name, "log": {"source": "Kernel", "pattern": pattern}});
         let costly = format!(r"(?i)[{}](", r"\pL".repeat(600));
-        let process = json!({"name": "c", "process": {"commandPattern": costly}});
+        let process =
+            json!({"name": "c", "process": {"commandPattern": format!("(?ix){}(", "[a - \u{10ffff}]".repeat(6))}});
         let stored = json!({"spec": {"probes": [log("a", &costly), log("b", "cheap"), process]}}).into();
         let is_parsed = compile_stored(&stored).probes.iter().map(|it| it.pattern_memory.is_some()).collect::<Vec<_>>();
         assert_eq!(is_parsed, [false, true, false]);

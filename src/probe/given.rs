@@ -67,6 +67,9 @@ pub fn changes_with_time(probe: &Probe, findings: &Findings) -> bool {
 fn observation(probe: &Probe, fields: &Value) -> Result<Observation, ProbeError> {
     let target = fields["target"].as_str().map(|target| format!("{target}: ")).unwrap_or_default();
     let summary = format!("{target}observed {}", without_defaults(fields));
+    let (exit_code, output) =
+        (fields["exitCode"].as_i64().unwrap_or(0), |name: &str| fields[name].as_str().unwrap_or_default());
+    let complaint = exec::missing_program(exit_code, output("stdout"), output("stderr"));
     let mut observation = match &probe.spec.kind {
         ProbeKind::CloudNotice(settings) => cloud_notice::describe(settings, vec![Ok(notices(fields))])?.into_json()?,
         ProbeKind::Sysfs(settings) => {
@@ -74,14 +77,7 @@ fn observation(probe: &Probe, fields: &Value) -> Result<Observation, ProbeError>
             let read = |attribute: &str| text(attribute).ok_or_else(|| io::Error::from(rustix::io::Errno::NOENT));
             sysfs::describe(&settings.attributes, &read).into_json()?
         }
-        ProbeKind::Exec(settings)
-            if exec::cannot_tell(
-                settings,
-                probe,
-                fields["exitCode"].as_i64().unwrap_or(0),
-                fields["stderr"].as_str().unwrap_or_default(),
-            ) =>
-        {
+        ProbeKind::Exec(settings) if exec::cannot_tell(settings, probe, exit_code, complaint) => {
             return Err(ProbeError::CannotObserve(summary));
         }
         ProbeKind::HttpGet(settings) if http_get::cannot_tell(settings, fields["status"].as_i64().unwrap_or(0)) => {

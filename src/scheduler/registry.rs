@@ -81,9 +81,8 @@ impl Scheduler {
                 let (task_id, mut scheduled) = match kept {
                     Some((task_id, scheduled)) if scheduled.can_be_reused_for(policy, probe) => (task_id, scheduled),
                     _ => {
-                        let delay = if was_evaluated(policy) { Duration::ZERO } else { probe.initial_delay() };
                         let slot = free_slot(probe, self.probes.values().chain(earlier.values()));
-                        self.start(policy, probe, delay, slot)
+                        self.start(policy, probe, was_evaluated(policy), slot)
                     }
                 };
                 scheduled.policy = Arc::clone(policy);
@@ -119,7 +118,14 @@ impl Scheduler {
         self.run([], |_| false);
     }
 
-    fn start(&mut self, policy: &Arc<Policy>, probe: &Arc<Probe>, delay: Duration, slot: u16) -> (u64, ScheduledProbe) {
+    fn start(
+        &mut self,
+        policy: &Arc<Policy>,
+        probe: &Arc<Probe>,
+        was_evaluated: bool,
+        slot: u16,
+    ) -> (u64, ScheduledProbe) {
+        let delay = if was_evaluated { Duration::ZERO } else { probe.initial_delay() };
         self.last_task_id += 1;
         let first_run = Instant::now() + delay;
         let (subscription, task_id, reports) =
@@ -141,6 +147,7 @@ impl Scheduler {
                     next_run: first_run,
                     phase: PeriodOffset::new(self.started.0, probe.period(), slot),
                     runs_early: runs_early.subscribe(),
+                    has_earlier_verdict: was_evaluated,
                 },
                 task_id,
                 reports,
@@ -150,7 +157,7 @@ impl Scheduler {
             policy: Arc::clone(policy),
             probe: Arc::clone(probe),
             counter: ThresholdCounter::default(),
-            report_due: task::report_due(probe, first_run),
+            report_due: task::report_due(probe, first_run + task::wait_for_growth(probe).unwrap_or_default()),
             is_delayed: !delay.is_zero(),
             slot,
             settles_at: delay.is_zero().then(|| first_run + FIRST_RESULT_WAIT),

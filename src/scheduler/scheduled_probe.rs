@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::task::RunReport;
+use super::task::{RunReport, wait_for_growth};
 use super::verdict::{ProbeUpdate, count_outcome};
 use crate::policy::{Policy, Probe};
 use crate::probe::log::LogSubscription;
@@ -69,7 +69,7 @@ impl ScheduledProbe {
         let could_pass = match self.counter.verdict() {
             Some(Outcome::Pass) => false,
             // A counter that grows too fast for one period would pass if it were read sooner.
-            Some(Outcome::Fail(_)) => !["increase", "quantile"].iter().any(|field| self.probe.expects(field)),
+            Some(Outcome::Fail(_)) => wait_for_growth(&self.probe).is_none(),
             Some(Outcome::Error(_)) | None => true,
         };
         could_pass && self.policy.references_probe(&self.probe.spec.name)
@@ -83,6 +83,7 @@ impl ScheduledProbe {
             None if self.is_delayed => {
                 format!("its first run comes after initialDelaySeconds: {}", self.probe.initial_delay().as_secs())
             }
+            None if wait_for_growth(&self.probe).is_some() => "it needs two runs to see whether a counter grows".into(),
             None => "its first run has not ended".into(),
         }
     }

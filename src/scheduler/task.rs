@@ -19,6 +19,8 @@ const SLACK: Duration = Duration::from_secs(2);
 /// The least pause before an early run, and how many times as long as the run before it that pause is at least.
 const EARLY_PAUSE: Duration = Duration::from_secs(2);
 const EARLY_PAUSE_FACTOR: u32 = 4;
+/// After a restart of the agent, a condition gets no heartbeat for this long. It must not be marked stale meanwhile.
+const LONGEST_FIRST_SPAN: Duration = Duration::from_secs(60);
 
 /// A report, with the ID that the scheduler gave to the task that sends it.
 pub type TaskReport = (u64, RunReport);
@@ -38,12 +40,19 @@ pub fn report_due(probe: &Probe, run_starts: Instant) -> Instant {
     run_starts + probe.timeout() + SLACK
 }
 
+/// For a probe that goes by how counters grow, how long after its first reading it has one to compare that with.
+pub fn wait_for_growth(probe: &Probe) -> Option<Duration> {
+    ["increase", "quantile"].iter().any(|field| probe.expects(field)).then(|| probe.period().min(LONGEST_FIRST_SPAN))
+}
+
 /// When a periodic probe runs.
 pub struct Timetable {
     pub next_run: Instant,
     pub phase: PeriodOffset,
     /// Whether it also runs between its periods.
     pub runs_early: watch::Receiver<bool>,
+    /// Whether the Node already shows a verdict of this policy from this boot.
+    pub has_earlier_verdict: bool,
 }
 
 impl Timetable {
@@ -88,7 +97,14 @@ pub async fn run_periodically(
         // The agent was paused or starved during the run, which is not the target's fault.
         let was_paused = duration > probe.timeout() + SLACK / 4;
         let outcome = if was_paused { None } else { evaluator.evaluate_run(result, reservation).await };
-        let outcome = outcome.map(|outcome| if lacks_baseline { of_first_reading(&probe, outcome) } else { outcome });
+        // No counter has grown in its first reading. That may stand in for a healthy start, but it is no ground for a
+        // failure, and says nothing about a verdict from before a restart of the agent.
+        if let Some(wait) = wait_for_growth(&probe).filter(|_| lacks_baseline)
+            && (timetable.has_earlier_verdict || matches!(outcome, Some(Outcome::Fail(_))))
+        {
+            timetable.next_run = started + wait;
+            continue;
+        }
         // Early runs must not use up `failureThreshold`, so one that does not pass only ends a series of passes.
         let Some(outcome) = outcome.filter(|outcome| !is_early || has_passed || *outcome == Outcome::Pass) else {
             prober.discard_run();
@@ -100,17 +116,6 @@ pub async fn run_periodically(
         if reports.send((task_id, report)).await.is_err() {
             return;
         }
-    }
-}
-
-/// A counter has not grown in its first reading. That must neither fail a probe that expects growth, nor confirm its
-/// failure from before a restart of the agent.
-fn of_first_reading(probe: &Probe, outcome: Outcome) -> Outcome {
-    match outcome {
-        Outcome::Fail(_) if probe.expects("increase") => {
-            Outcome::Error("the first run has no earlier reading to compare with: wait for the next".into())
-        }
-        other => other,
     }
 }
 

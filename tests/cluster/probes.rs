@@ -103,6 +103,31 @@ fn a_pending_condition_says_what_it_waits_for() {
 }
 
 #[test]
+fn the_first_reading_of_a_counter_neither_fails_a_probe_nor_speaks_for_an_earlier_agent() {
+    let (cluster, machine) = (Cluster::new(), Machine::new());
+    cluster.add_node("n");
+    machine.write("sys/card/errors", "0");
+    let counting = |expect: &str| {
+        let sysfs = json!({"glob": "/sys/*", "attributes": ["errors"]});
+        json!({"sysfs": sysfs, "expect": expect, "periodSeconds": 3600})
+    };
+    cluster.apply(&probing("calm", "Errors", counting("self.increase.errors == 0")));
+    cluster.apply(&probing("busy", "Idle", counting("self.increase.errors > 0")));
+    cluster.apply(&flag_policy("clock", "C", json!({})));
+    let mut agent = cluster.agent("n", &machine);
+    cluster.wait_for_state("n", "Errors", HEALTHY);
+    cluster.wait_for_heartbeats("n", "C", 2);
+    assert_contains(cluster.condition("n", "Idle")["message"].to_string(), "needs two runs");
+
+    agent.kill();
+    let _agent = cluster.agent("n", &machine);
+    cluster.wait_for_heartbeats("n", "C", 2);
+    let earlier = cluster.condition("n", "Errors");
+    cluster.wait_for_heartbeats("n", "C", 3);
+    assert_eq!(cluster.condition("n", "Errors"), earlier);
+}
+
+#[test]
 fn commands_with_one_period_are_spread_after_their_first_run() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
     cluster.add_node("n");

@@ -148,7 +148,9 @@ fn container_runtime() {
     }
     let message = |machine: &Machine| conditions(&check("container-runtime", machine))[0]["message"].to_string();
     let machine = Machine::new();
-    assert_contains(message(&machine), "no container runtime has a socket");
+    assert_eq!(states(&check("container-runtime", &machine)), ["Unknown/ProbeError"]);
+    machine.write("run/containerd/left-behind", "");
+    assert_eq!(states(&check("container-runtime", &machine)), ["True/RuntimeNotServing"]);
     // Its health service says SERVING all the same.
     let without_cri = containerd(&machine, false);
     assert_contains(message(&machine), "does not offer the service runtime.v1.RuntimeService");
@@ -157,8 +159,9 @@ fn container_runtime() {
     // It has no network plugin, which is no fault of the runtime.
     let machine = Machine::new();
     let runtime = containerd(&machine, true);
-    wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
     std::fs::create_dir(machine.path("run/crio")).unwrap();
+    drop(std::os::unix::net::UnixListener::bind(machine.path("run/crio/crio.sock")).unwrap());
+    wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
     std::fs::rename(machine.path("run/containerd/containerd.sock"), machine.path("run/crio/crio.sock")).unwrap();
     wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
     // Frozen, it still accepts connections.

@@ -47,7 +47,11 @@ fn a_script_that_lacks_a_program_is_an_error_and_names_it() {
             ("echo checking; if ! no-such-tool; then echo sick; exit 1; fi", "Error", "no-such-tool"),
             ("test -n \"$(/opt/old/bin/tool)\"", "Error", "/opt/old/bin/tool"),
             ("timeout 5 no-such-tool || exit 1", "Error", "no-such-tool"),
-            ("no-such-tool || true", "Pass", "exit code 0"),
+            ("if no-such-tool | grep -q fault; then exit 1; fi", "Error", "no-such-tool"),
+            ("found=$(no-such-tool 2>&1) || { echo \"sick: $found\"; exit 1; }", "Error", "no-such-tool"),
+            ("/config/plugin/helper || exit 1", "Error", "/config/plugin/helper"),
+            ("env no-such-tool || exit 1", "Error", "no-such-tool"),
+            ("no-such-tool 2>/dev/null || true", "Pass", "exit code 0"),
             ("read -r state </sys/class/net/gone/carrier || exit 1", "Fail", "/sys/class/net/gone"),
             ("echo 'ctr: image \"pause\": not found' >&2; exit 1", "Fail", "pause"),
         ] {

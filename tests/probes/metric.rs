@@ -60,6 +60,9 @@ fn an_answer_that_is_not_the_metrics_is_an_error() {
     for (answer, cause) in [
         (response(503, "", "up 1\n"), "answered 503"),
         (response(200, "", "<html>Exporter</html>"), "not in Prometheus's text format"),
+        (response(200, "", "<p>\nError 503\n</p>"), "not in Prometheus's text format"),
+        (response(200, "", "Error 500 while collecting"), "not in Prometheus's text format"),
+        (response(200, "", ""), "is empty"),
         (response(200, "", "up one\n"), "malformed"),
         ("SSH-2.0-OpenSSH\r\n".into(), "not HTTP"),
     ] {

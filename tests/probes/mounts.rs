@@ -44,6 +44,19 @@ fn each_of_the_nodes_filesystems_is_one_target() {
 }
 
 #[test]
+fn a_filesystem_that_answers_with_an_error_is_broken_but_not_full() {
+    if !can_unshare() {
+        return;
+    }
+    let ask = |expect: &str| {
+        let probe = json!({"filesystem": {"path": "/loop"}, "expect": expect, "onUnreachable": "Error"});
+        Probed::from(&check_after("ln -s loop loop", &single(probe)))
+    };
+    ask("!self.stopped").is("Fail", "cannot look at /loop");
+    ask("self.availablePercent > 10").is("Error", "cannot look at /loop");
+}
+
+#[test]
 fn one_hung_mount_among_fifty_hides_none_of_the_others() {
     if !is_root() || !can_unshare() || !can_open("/dev/fuse") {
         return;

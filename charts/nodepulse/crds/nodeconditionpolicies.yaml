@@ -1221,7 +1221,7 @@ spec:
                           description: >-
                             Health (the default) calls the standard health service. CRI asks a container
                             runtime whether it is ready, and without socketPath finds the socket of containerd,
-                            CRI-O, cri-dockerd, k3s, RKE2 or k0s.
+                            CRI-O, cri-dockerd, k3s, RKE2, k0s or MicroK8s.
                           enum:
                           - Health
                           - CRI

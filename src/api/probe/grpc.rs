@@ -16,7 +16,7 @@ pub struct GrpcProbe {
     #[serde(flatten)]
     pub endpoint: Endpoint,
     /// Health (the default) calls the standard health service. CRI asks a container runtime whether it is ready, and
-    /// without socketPath finds the socket of containerd, CRI-O, cri-dockerd, k3s, RKE2 or k0s.
+    /// without socketPath finds the socket of containerd, CRI-O, cri-dockerd, k3s, RKE2, k0s or MicroK8s.
     pub api: Option<GrpcApi>,
     /// The service to ask the health service about. Default: the server as a whole.
     #[serde(default)]

@@ -37,7 +37,8 @@ pub struct NodeObservation {
 
 #[derive(Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct GpuCounts {
-    /// How many there are, however they are shared. With the device plugin's single MIG strategy, each MIG device is one.
+    /// How many there are, however they are shared. The device plugin's MIG devices each count as one, unless
+    /// GPU Feature Discovery's labels tell of the mixed strategy.
     pub count: u64,
     /// How many devices are unhealthy, or are not offered although GPU Feature Discovery's labels count them.
     pub missing: u64,

@@ -20,7 +20,7 @@ const SERVICE_ACCOUNT_SIGNS: [&str; 3] = ["secrets/kubernetes.io", "load_inclust
 const CLUSTER_DNS_SIGNS: [&str; 3] = ["kubernetes.default", ".svc.cluster.local", ".svc:"];
 const BUNDLED_PROGRAMS: [&str; 2] = ["/home/kubernetes/bin/log-counter", "/home/kubernetes/bin/health-checker"];
 /// Paths outside the folders that every node has, and the programs that images install for their scripts.
-const FROM_THE_IMAGE: &str = r#"(?:^|[\s"'=(`|;])(/(?:app|config|home|opt|root|scripts|usr/local)/[\w./${}-]*)|(?:^\s*|[|;&!(`]\s*|\b(?:if|then|do|while|sudo|timeout \S+) )(aws\S*|az|bc|crictl|curl|dcgmi|dig|ethtool|gcloud|ib[sv]\w+|ipmitool|jq|kubectl|lspci|nc|nslookup|nvidia-smi|nvme|perl|ping|python\d?|rocm-smi|smartctl|uv|wget|xmllint|yq)\b"#;
+const FROM_THE_IMAGE: &str = r#"(?:^|[\s"'=(`|;])(/(?:app|config|custom[\w-]*|home|opt|root|scripts|usr/local)/[\w./${}-]*)|(?:^\s*|[|;&!(`]\s*|\b(?:if|then|do|while|sudo|timeout \S+) )(?:/usr/s?bin/)?(\w+-smi|aws\S*|az|bc|chronyc|crictl|curl|dcgmi|dig|ethtool|gcloud|ib[sv]\w+|ipmitool|jq|kubectl|lspci|mlx\w+|nc|nslookup|ntp\w+|nvme|perl|ping|python\d?|smartctl|uv|wget|xmllint|yq)\b"#;
 
 /// The variables that a shell or awk sets by itself, and `PATH`, which a probe has.
 const PROVIDED_VARIABLES: &str = "EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME HOSTNAME HOSTTYPE IFS LINENO NF NR OLDPWD \
@@ -82,7 +82,9 @@ pub fn on_pod(script: &str, arguments: &str, pod: Option<&DetectorPod>) -> PodRe
     let needs: BTreeSet<_> = matches.filter_map(|groups| Some(groups.get(1).or(groups.get(2))?.as_str())).collect();
     if !needs.is_empty() {
         let needs = Vec::from_iter(needs).join(", ");
-        found.notes.push(format!("needs {needs}, which the image may have brought: make sure that each node has them"));
+        found.notes.push(format!(
+            "needs {needs}, which the image may have brought: make sure that each node has all that it uses"
+        ));
     }
     if text.contains("$${") {
         found.notes.push("has $${, which only Flux's substitution turns into ${: import what the cluster holds".into());

@@ -36,8 +36,8 @@ pub async fn observe(
         stderr: stderr.text(),
     };
     let first_line = fields.stdout.lines().chain(fields.stderr.lines()).find(|line| !line.trim().is_empty());
-    let complaint = missing_program(exit_code.into(), &fields.stderr);
-    if cannot_tell(settings, &run.probe, exit_code.into(), &fields.stderr) {
+    let complaint = missing_program(exit_code.into(), &fields.stdout, &fields.stderr);
+    if cannot_tell(settings, &run.probe, exit_code.into(), complaint) {
         let remedy = if complaint.is_some() { "; install what it needs, or correct command" } else { "" };
         return Err(ProbeError::CannotObserve(summary(settings, exit_code, complaint.or(first_line), run) + remedy));
     }
@@ -79,30 +79,30 @@ pub fn passes(exit_code: i64) -> bool {
     exit_code == 0
 }
 
-/// Whether the command could not make its observation.
-pub fn cannot_tell(settings: &ExecProbe, probe: &Probe, exit_code: i64, stderr: &str) -> bool {
+/// Whether the command could not make its observation. `complaint` is what [`missing_program`] has found.
+pub fn cannot_tell(settings: &ExecProbe, probe: &Probe, exit_code: i64, complaint: Option<&str>) -> bool {
     let says_so = settings.exit_codes == Some(ExitCodes::NodeProblemDetector) && exit_code > 1;
     // A shell exits with 126 for a program that it cannot run, and with 127 for one that it cannot find.
-    let lacks_a_program = matches!(exit_code, 126 | 127) || missing_program(exit_code, stderr).is_some();
-    (says_so || lacks_a_program) && !probe.expects("exitCode")
+    (says_so || matches!(exit_code, 126 | 127) || complaint.is_some()) && !probe.expects("exitCode")
 }
 
-/// The line in which a failed script says that a program or a library is missing. Most scripts go on after that, and
-/// then exit as if their check had failed.
-fn missing_program(exit_code: i64, stderr: &str) -> Option<&str> {
-    const COMPLAINTS: [&str; 6] = [
-        r": command not found$",
+/// The line in which a script says that a program or a library is missing. Most scripts go on after that, and then exit
+/// as if they had made their check. One that fails may also have caught the line and printed it as its finding.
+pub fn missing_program<'a>(exit_code: i64, stdout: &'a str, stderr: &'a str) -> Option<&'a str> {
+    const COMPLAINTS: [&str; 7] = [
+        r": (command|required file) not found",
         // dash and BusyBox.
-        r"(^[!-~]*sh|: (line )?[0-9]+): [!-~]+: not found$",
-        // Any other file that is missing may be the very fault that the script looks for.
-        r": (line )?[0-9]+: [!-~]*(bin/[!-~]+|\.sh|\.py): (No such file or directory|Permission denied)$",
-        r"^(chroot|nsenter|timeout): failed to (run command|execute) ",
-        r"^ModuleNotFoundError: ",
+        r"(^[!-~]*sh|: (line )?[0-9]+): [!-~]+: not found",
+        r"(: line [0-9]+|(^| )(env|xargs)): [^ ]+: (No such file or directory|Permission denied)",
+        r"(chroot|nsenter|timeout): failed to (run command|execute) ",
+        r": error while loading shared libraries: ",
+        r"^ModuleNotFoundError: |python[0-9.]*: can't open file ",
         r"^Can't locate [!-~]+ in @INC|\(LoadError\)$",
     ];
+    /// bash says the same of a file that it cannot read, and in these folders that may be the very fault.
+    const NODE_STATE: [&str; 6] = [": /sys/", ": /proc/", ": /dev/", ": /run/", ": /var/", ": /etc/"];
     static COMPLAINT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&COMPLAINTS.join("|")).ok());
-    if exit_code == 0 {
-        return None;
-    }
-    stderr.lines().find(|line| COMPLAINT.as_ref().is_some_and(|complaint| complaint.is_match(line)))
+    let lines = stderr.lines().chain(stdout.lines().filter(|_| exit_code != 0));
+    let mut lines = lines.filter(|line| !NODE_STATE.iter().any(|folder| line.contains(folder)));
+    lines.find(|line| COMPLAINT.as_ref().is_some_and(|complaint| complaint.is_match(line)))
 }

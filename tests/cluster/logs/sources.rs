@@ -137,6 +137,7 @@ const GPU_NODES: &[(&str, &str, &str)] = &[
     ("gpu.count=4 gpu.replicas=1 mig-3g.40gb.count=2", "gpu=3/3", MISSING),
     ("gpu.count=1 gpu.replicas=0 mig-3g.40gb.count=2 mig-3g.40gb.replicas=4", "mig-3g.40gb.shared=8/8", HEALTHY),
     ("gpu.count=1 gpu.replicas=0 mig-3g.40gb.count=2 mig-3g.40gb.replicas=4", "mig-3g.40gb.shared=4/4", MISSING),
+    ("", "mig-1g.10gb=7/7", HEALTHY),
     // GPUs for virtual machines.
     ("example.com/gpu-count=2", "GA102GL_A10=2/2", HEALTHY),
     ("example.com/gpu-count=2", "GA102GL_A10=1/1", MISSING),

@@ -21,7 +21,8 @@ pub fn inspect(
     mut mount: Mount,
     write_test: bool,
 ) -> Result<Observation<FilesystemObservation>, ProbeError> {
-    let usage = rustix::fs::statvfs(&resolved.local).map_err(|error| cannot_look_at(path, error.into()))?;
+    let usage =
+        rustix::fs::statvfs(&resolved.local).map_err(|error| ProbeError::from_io(&format!("look at {path}"), error))?;
     let errors = filesystem_errors::read(root, &mount, &resolved.local);
     mount.read_only |= errors.has_stopped;
     mount.has_stopped |= errors.has_stopped;
@@ -48,14 +49,6 @@ pub fn inspect(
         ("writable".into(), "writeTest is off".to_owned()),
     ];
     Ok(Observation { passes: passes(fields.read_only, fields.writable), fields, summary, absent })
-}
-
-/// A filesystem that answers with an error has told nothing about its space, so `onUnreachable` decides.
-pub fn cannot_look_at(path: &str, error: io::Error) -> ProbeError {
-    match ProbeError::from_io(&format!("look at {path}"), error) {
-        ProbeError::BadResponse(cause) => ProbeError::Unreachable(cause),
-        other => other,
-    }
 }
 
 /// Returns `Ok(Some(error))` if the write failed through the filesystem's fault, and `Err` if the agent may not write.

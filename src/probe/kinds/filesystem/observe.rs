@@ -3,7 +3,7 @@
 use std::io;
 
 use super::find::MountTable;
-use super::inspect::{cannot_look_at, inspect};
+use super::inspect::inspect;
 use crate::api::probe::filesystem::{FilesystemProbe, MountSelector};
 use crate::glob::Exclusions;
 use crate::probe::error::ProbeError;
@@ -14,12 +14,12 @@ use crate::probe::run::RunContext;
 use crate::probe::targets::calls::{self, BlockingCall, CallResult};
 
 pub async fn observe(settings: &FilesystemProbe, run: &RunContext) -> Result<Observation, ProbeError> {
-    let (path, write_test) = (settings.path.clone().unwrap_or_default(), WriteTest::new(settings.write_test, run));
+    let (path, question) = (settings.path.clone().unwrap_or_default(), Question::new(settings.write_test, run));
     run.blocking(move |root| {
         let missing =
             || ProbeError::CannotObserve(format!("{path} does not exist: correct path, or narrow the nodeSelector"));
-        let resolved = found(&path, root.resolve(&path))?.ok_or_else(missing)?;
-        write_test.inspect(root, &path, &resolved, MountTable::read(root)?.mount_of(&resolved)?)
+        let resolved = question.found(&path, root.resolve(&path))?.ok_or_else(missing)?;
+        question.inspect(root, &path, &resolved, MountTable::read(root)?.mount_of(&resolved)?)
     })
     .await
 }
@@ -29,12 +29,12 @@ pub async fn observe_all(
     write_test: bool,
     run: &RunContext,
 ) -> Result<Vec<Target>, ProbeError> {
-    let (selector, write_test) = (selector.clone(), WriteTest::new(write_test, run));
+    let (selector, question) = (selector.clone(), Question::new(write_test, run));
     let work = Box::new(move |root: &HostRoot| {
         let exclusions = Exclusions::new(&selector.exclude).map_err(|cause| format!("mounts.exclude {cause}"));
         let table = MountTable::read(root).map_err(|error| error.to_string());
         Ok(match exclusions.and_then(|exclusions| Ok(table?.select(&selector, &exclusions))) {
-            Ok(mounts) => CallResult::Listed(mounts.into_iter().map(|mount| call_for(mount, write_test)).collect()),
+            Ok(mounts) => CallResult::Listed(mounts.into_iter().map(|mount| call_for(mount, question)).collect()),
             Err(cause) => CallResult::Refused(cause),
         })
     });
@@ -44,10 +44,19 @@ pub async fn observe_all(
 
 /// The mount point of a Pod's network volume that does not answer, if there is one. It gives up at `deadline`.
 pub async fn hung_pod_volume(run: &RunContext, deadline: tokio::time::Instant) -> Option<String> {
-    let no_write = WriteTest::new(false, run);
+    let question = Question::new(false, run);
+    // Any answer will do, since even an error blocks nobody.
+    let answers = move |mount| {
+        let BlockingCall { name, key, is_listing, work } = call_for(mount, question);
+        let work = Box::new(move |root: &HostRoot| {
+            _ = work(root);
+            Ok(CallResult::Gone)
+        });
+        BlockingCall { name, key, is_listing, work }
+    };
     let work = Box::new(move |root: &HostRoot| {
         let volumes = MountTable::read(root)?.pods_network_volumes();
-        Ok(CallResult::Listed(volumes.into_iter().map(|mount| call_for(mount, no_write)).collect()))
+        Ok(CallResult::Listed(volumes.into_iter().map(answers).collect()))
     });
     let first = BlockingCall { name: "the mount table".into(), key: "mounts".into(), is_listing: true, work };
     let volumes = calls::observe_until(first, run, deadline).await.ok()?;
@@ -56,35 +65,53 @@ pub async fn hung_pod_volume(run: &RunContext, deadline: tokio::time::Instant) -
     volumes.into_iter().find(hangs).map(|volume| volume.name)
 }
 
-fn call_for(mount: Mount, write_test: WriteTest) -> BlockingCall {
+fn call_for(mount: Mount, question: Question) -> BlockingCall {
     let name = mount.point.to_string_lossy().into_owned();
     // With the device in the key, a mount that replaces a hung one is looked at afresh.
-    let key = format!("{} {} {name}", if write_test.is_on { "write" } else { "statfs" }, mount.device);
+    let key = format!("{} {} {name}", if question.tests_writing { "write" } else { "statfs" }, mount.device);
     let path = name.clone();
-    let work = Box::new(move |root: &HostRoot| match found(&path, root.resolve(&mount.point))? {
-        Some(resolved) => write_test.inspect(root, &path, &resolved, mount).map(CallResult::Observed),
+    let work = Box::new(move |root: &HostRoot| match question.found(&path, root.resolve(&mount.point))? {
+        Some(resolved) => question.inspect(root, &path, &resolved, mount).map(CallResult::Observed),
         None => Ok(CallResult::Gone),
     });
     BlockingCall { name, key, is_listing: false, work }
 }
 
-fn found(path: &str, resolved: io::Result<ResolvedPath>) -> Result<Option<ResolvedPath>, ProbeError> {
-    match resolved {
-        Err(error) if is_absent(&error) => Ok(None),
-        other => other.map(Some).map_err(|error| cannot_look_at(path, error)),
-    }
-}
-
+/// What a probe wants to know of a filesystem.
 #[derive(Clone, Copy)]
-struct WriteTest {
-    is_on: bool,
+struct Question {
+    tests_writing: bool,
     /// An `expect` that does not mention `writable` must not hide a failed write.
     overrides_expect: bool,
+    is_about_space: bool,
 }
 
-impl WriteTest {
-    fn new(is_on: bool, run: &RunContext) -> Self {
-        Self { is_on, overrides_expect: run.probe.expect.is_some() && !run.probe.expects("writable") }
+impl Question {
+    fn new(tests_writing: bool, run: &RunContext) -> Self {
+        let is_about_space =
+            ["availablePercent", "availableBytes", "inodesFreePercent"].iter().any(|it| run.probe.expects(it));
+        Self {
+            tests_writing,
+            is_about_space,
+            overrides_expect: run.probe.expect.is_some() && !run.probe.expects("writable"),
+        }
+    }
+
+    fn found(self, path: &str, resolved: io::Result<ResolvedPath>) -> Result<Option<ResolvedPath>, ProbeError> {
+        match resolved {
+            Err(error) if is_absent(&error) => Ok(None),
+            other => {
+                other.map(Some).map_err(|error| self.weigh(ProbeError::from_io(&format!("look at {path}"), error)))
+            }
+        }
+    }
+
+    /// A filesystem that answers with an I/O error is broken, but need not be full: for that, `onUnreachable` decides.
+    fn weigh(self, error: ProbeError) -> ProbeError {
+        match error {
+            ProbeError::BadResponse(cause) if self.is_about_space => ProbeError::Unreachable(cause),
+            other => other,
+        }
     }
 
     fn inspect(
@@ -94,7 +121,8 @@ impl WriteTest {
         resolved: &ResolvedPath,
         mount: Mount,
     ) -> Result<Observation, ProbeError> {
-        let observation = inspect(root, path, resolved, mount, self.is_on)?;
+        let observation =
+            inspect(root, path, resolved, mount, self.tests_writing).map_err(|error| self.weigh(error))?;
         if observation.fields.writable == Some(false) && self.overrides_expect {
             return Err(ProbeError::BadResponse(observation.summary));
         }

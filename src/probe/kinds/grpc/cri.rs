@@ -1,5 +1,7 @@
 //! The call `Status` of the Container Runtime Interface, by which the kubelet too tells whether the runtime is ready.
 
+use std::path::Path;
+
 use super::call::call;
 use crate::api::probe::endpoint::Endpoint;
 use crate::probe::endpoint;
@@ -8,7 +10,8 @@ use crate::probe::root::{HostRoot, is_absent};
 use crate::probe::run::RunContext;
 
 /// containerd's own socket comes last, since a node with another runtime may have it too, for Docker.
-const SOCKETS: [&str; 5] = [
+const SOCKETS: [&str; 6] = [
+    "/var/snap/microk8s/common/run/containerd.sock",
     "/run/k3s/containerd/containerd.sock",
     "/run/k0s/containerd.sock",
     "/run/crio/crio.sock",
@@ -38,15 +41,17 @@ struct RuntimeCondition {
     reason: String,
 }
 
-/// The first of the usual sockets that the node has. It may block.
-pub fn find_socket(root: &HostRoot) -> Result<String, ProbeError> {
-    let found = SOCKETS.into_iter().find(|path| !root.resolve(path).is_err_and(|error| is_absent(&error)));
-    // A runtime removes its socket when it stops.
-    found.map(str::to_owned).ok_or_else(|| {
-        ProbeError::Unreachable(
-            "no container runtime has a socket in its usual place: start it, or set socketPath".into(),
-        )
-    })
+/// The usual sockets that the node has. It may block.
+pub fn find_sockets(root: &HostRoot) -> Result<Vec<String>, ProbeError> {
+    let exists = |path: &Path| !root.resolve(path).is_err_and(|error| is_absent(&error));
+    let found: Vec<_> = SOCKETS.into_iter().filter(|socket| exists(Path::new(socket))).map(str::to_owned).collect();
+    // A runtime that stops removes its socket and leaves its folder. Without one, it must be another runtime that runs.
+    let has_folder = |socket: &&str| Path::new(socket).parent().is_some_and(|it| it != "/run" && exists(it));
+    match SOCKETS.into_iter().find(has_folder) {
+        _ if !found.is_empty() => Ok(found),
+        Some(socket) => Err(ProbeError::Unreachable(format!("the socket {socket} does not exist"))),
+        None => Err(ProbeError::CannotObserve("no container runtime is in its usual place: set socketPath".into())),
+    }
 }
 
 /// Returns the status in the words of the health service, and a summary for a person.

@@ -4,25 +4,36 @@ mod call;
 mod cri;
 mod health;
 
+use crate::api::probe::endpoint::Endpoint;
 use crate::api::probe::grpc::{GrpcApi, GrpcObservation, GrpcProbe};
 use crate::probe::error::ProbeError;
 use crate::probe::observation::Observation;
 use crate::probe::run::RunContext;
 
 pub async fn observe(settings: &GrpcProbe, run: &RunContext) -> Result<Observation, ProbeError> {
-    let mut endpoint = settings.endpoint.clone();
-    let (status, summary) = match settings.api {
-        None | Some(GrpcApi::Health) => health::check(&endpoint, &settings.service, run).await?,
-        Some(GrpcApi::Cri) => {
-            if endpoint.port.is_none() && endpoint.socket_path.is_none() {
-                endpoint.socket_path = Some(run.blocking(cri::find_socket).await?);
-            }
-            cri::status(&endpoint, run).await?
+    let endpoint = &settings.endpoint;
+    if endpoint.port.is_some() || endpoint.socket_path.is_some() {
+        return ask(settings, endpoint, run).await;
+    }
+    // A runtime that was replaced can have left its socket behind, so the first one's failure counts only if all fail.
+    let mut first_failure = None;
+    for socket in run.blocking(cri::find_sockets).await? {
+        match ask(settings, &Endpoint { socket_path: Some(socket), ..endpoint.clone() }, run).await {
+            Ok(observation) => return Ok(observation),
+            Err(failure) => _ = first_failure.get_or_insert(failure),
         }
+    }
+    Err(first_failure.unwrap_or_else(|| ProbeError::internal("no socket was tried")))
+}
+
+async fn ask(settings: &GrpcProbe, endpoint: &Endpoint, run: &RunContext) -> Result<Observation, ProbeError> {
+    let (status, summary) = match settings.api {
+        None | Some(GrpcApi::Health) => health::check(endpoint, &settings.service, run).await?,
+        Some(GrpcApi::Cri) => cri::status(endpoint, run).await?,
     };
     let fields = GrpcObservation { status };
     let mut observation = Observation { fields, passes: passes(status), summary, absent: Vec::new() }.into_json()?;
-    observation.fields["target"] = crate::probe::endpoint::name(&endpoint, run)?.into();
+    observation.fields["target"] = crate::probe::endpoint::name(endpoint, run)?.into();
     Ok(observation)
 }
 

@@ -20,8 +20,9 @@ pub struct SeriesParser<'a> {
     body_bytes: usize,
     label_bytes: usize,
     series_count: usize,
-    /// Whether any line was a series, of whatever metric. `None` while there were only comments and empty lines.
+    /// Whether the first line that is no comment was a series, of whatever metric. `None` until there is one.
     is_metrics: Option<bool>,
+    has_comment: bool,
     /// The matching series, each as a line without the name. As text they take a fraction of the memory, while the rest of the body
     /// is awaited.
     found: Vec<u8>,
@@ -38,6 +39,7 @@ impl<'a> SeriesParser<'a> {
             label_bytes: 0,
             series_count: 0,
             is_metrics: None,
+            has_comment: false,
             found: Vec::new(),
             memory,
         }
@@ -64,8 +66,8 @@ impl<'a> SeriesParser<'a> {
     pub fn finish(mut self) -> Result<Vec<Series>, ProbeError> {
         self.end_line()?;
         // Otherwise a status page would read as "no such series", which `!has(self.series)` takes for healthy.
-        if self.is_metrics == Some(false) {
-            let cause = "the answer is not in Prometheus's text format: correct port or path";
+        if self.series_count == 0 && !self.is_metrics.unwrap_or(self.has_comment) {
+            let cause = "the answer is empty or not in Prometheus's text format: correct port or path";
             return Err(ProbeError::BadResponse(cause.into()));
         }
         Ok(String::from_utf8_lossy(&self.found).lines().filter_map(parse).collect())
@@ -73,7 +75,8 @@ impl<'a> SeriesParser<'a> {
 
     fn end_line(&mut self) -> Result<(), ProbeError> {
         let line = self.line.trim_ascii();
-        if self.is_metrics != Some(true) && !line.is_empty() && !line.starts_with(b"#") {
+        self.has_comment |= line.starts_with(b"#");
+        if self.is_metrics.is_none() && !line.is_empty() && !line.starts_with(b"#") && self.line.len() <= LINE_LIMIT {
             self.is_metrics = Some(is_series(&String::from_utf8_lossy(line)));
         }
         let kept = self.read_line().and_then(|series| series.map_or(Ok(()), |series| self.keep(&series)));
@@ -117,7 +120,10 @@ impl<'a> SeriesParser<'a> {
 
 fn is_series(line: &str) -> bool {
     let rest = line.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | ':'));
-    rest.len() < line.len() && rest.starts_with(['{', ' ', '\t']) && parse(rest).is_some()
+    // Only a timestamp or an exemplar follows the value, which tells it from a sentence such as "Error 500 in ...".
+    let ends_well = rest.starts_with('{')
+        || rest.split_whitespace().nth(1).is_none_or(|next| next == "#" || next.parse::<f64>().is_ok());
+    rest.len() < line.len() && rest.starts_with(['{', ' ', '\t']) && parse(rest).is_some() && ends_well
 }
 
 /// Reads what follows the name. A timestamp or an exemplar after the value is passed over.

@@ -13,6 +13,8 @@ pub struct MetricHistory {
     /// The last value of each series, with a hash of its labels, which themselves could take megabytes. Those that the
     /// last answer lacked come last, so that they are the first to be dropped.
     previous: Option<Vec<(u64, f64)>>,
+    /// Whether two answers have come. A series that only the first one lacked is not taken to be new.
+    knows_all_series: bool,
     total: Increase,
     /// For a histogram, by the bits of each bucket's bound.
     buckets: BTreeMap<u64, Increase>,
@@ -49,7 +51,7 @@ impl MetricHistory {
 
     /// Makes the next answer count from zero, that is, from the start of the server.
     pub fn start_from_zero(&mut self) {
-        self.previous = Some(Vec::new());
+        (self.previous, self.knows_all_series) = (Some(Vec::new()), true);
     }
 
     /// What each series has grown by since it was last seen. In the first answer none has.
@@ -61,8 +63,9 @@ impl MetricHistory {
         let missing = self.previous.take().into_iter().flatten().filter(|(labels, _)| !now.contains_key(labels));
         let present = now.iter().map(|(labels, series)| (*labels, series.value));
         self.previous = Some(present.chain(missing).take(SERIES_LIMIT).collect());
-        let grown =
-            |labels, value| before.as_ref().map_or(0.0, |it| growth(it.get(&labels).copied().unwrap_or(0.0), value));
+        let if_new = std::mem::replace(&mut self.knows_all_series, before.is_some()).then_some(0.0);
+        let earlier = |labels| before.as_ref()?.get(&labels).copied().or(if_new);
+        let grown = |labels, value| earlier(labels).map_or(0.0, |earlier| growth(earlier, value));
         now.into_iter().map(|(labels, series)| (series, grown(labels, series.value))).collect()
     }
 }
@@ -96,8 +99,9 @@ mod tests {
             ("one is new", &[("a", "", 10.0), ("b", "", 100.0), ("c", "", 4.0)], 4.0),
         ] {
             let (mut history, window) = (MetricHistory::default(), IncreaseWindow::since_previous_run());
-            let found = [&[("a", "", 10.0), ("b", "", 100.0)], now].map(|it| history.increase(&series(it), window));
-            assert_eq!(found.to_vec(), [0.0, expected], "{name}");
+            let (partial, whole) = (&[("a", "", 10.0)][..], &[("a", "", 10.0), ("b", "", 100.0)][..]);
+            let found = [partial, whole, now].map(|it| history.increase(&series(it), window));
+            assert_eq!(found.to_vec(), [0.0, 0.0, expected], "{name}");
         }
     }
 

@@ -85,7 +85,7 @@ fn of_device_plugin(node: &Value, labels: &Numbers) -> (GpuCounts, Vec<String>) 
     let profiles: Vec<_> =
         labels.0.keys().filter_map(|label| label.strip_suffix(".count").filter(|it| it.starts_with("mig-"))).collect();
     let (count, mut not_offered) = if profiles.is_empty() {
-        (whole / replicas.max(1), found.saturating_mul(replicas.max(1)).saturating_sub(whole))
+        (offered.sum(is_gpu) / replicas.max(1), found.saturating_mul(replicas.max(1)).saturating_sub(whole))
     } else {
         // Under the mixed MIG strategy no label says how many GPUs are left whole, but replicas is 0 if none is.
         (found, replicas.saturating_sub(whole))

@@ -120,12 +120,14 @@ fn command_matches(pattern: &Regex, folder: &Path) -> bool {
     pattern.is_match(command.as_bytes())
 }
 
-/// As do the `mount`, `umount` and `fsck` that the kubelet starts.
+/// As do the `mount`, `umount` and `fsck` that the kubelet starts. Some kinds of volume are only folders of the node's.
 fn works_on_a_pod_volume(folder: &Path) -> bool {
+    const ON_THE_NODE: [&str; 5] = ["~empty-dir/", "~configmap/", "~secret/", "~projected/", "~downward-api/"];
     let command = read(&folder.join("cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&command)
         .split('\0')
         .skip(1)
+        .filter(|word| !ON_THE_NODE.iter().any(|kind| word.contains(kind)))
         .any(|word| word.starts_with('/') && is_pod_volume(Path::new(word)))
 }
 
