@@ -160,7 +160,7 @@ fn each_running_pod_is_a_target_with_counters_of_its_own() {
     let pods = json!({"namespace": "default", "selector": {"matchLabels": {"app": "web"}}});
     let metric = json!({"pods": pods, "port": 9400, "name": "errors"});
     cluster.apply(&showing(
-        json!({"metric": metric, "expect": "self.increase == 0", "timeoutSeconds": 3}),
+        json!({"metric": metric, "expect": "self.increase == 0", "timeoutSeconds": 3, "onUnreachable": "Fail"}),
         "self.increase",
     ));
     let _agent = cluster.agent("n", &machine);

@@ -196,7 +196,7 @@ mod tests {
             (r#"m{a="x,y} z",b="\"\\\n",c="é\d"} 1"#, json!([[{"a": "x,y} z", "b": "\"\\\n", "c": "é\\d"}, 1.0]])),
             ("m{} 7 1.5 # {trace_id=\"a\"} 9 1.5\n", json!([[{}, 7.0]])),
             ("m NaN\nm +Inf\nm -Inf\n", json!([[{}, f64::MAX], [{}, f64::MIN]])),
-            ("other{ broken\nother 1\n", json!([])),
+            ("other 1\nother{ broken\n", json!([])),
             ("# TYPE m counter\n\n", json!([])),
         ] {
             for chunk_size in [1, 3, 1000] {
