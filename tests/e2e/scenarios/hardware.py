@@ -146,7 +146,7 @@ def pcie_error(catalogue: Catalogue, machine: Machine) -> None:
 
 
 def conntrack_fills_up(catalogue: Catalogue, machine: Machine) -> None:
-    # Only these packets are tracked, so that the full table drops no others.
+    # Only these packets are tracked, so that no others fill the table.
     rules = [
         "raw {0} OUTPUT ! -d 127.0.0.9 -j NOTRACK",
         "raw {0} PREROUTING -j NOTRACK",
@@ -154,8 +154,9 @@ def conntrack_fills_up(catalogue: Catalogue, machine: Machine) -> None:
     ]
     machine.shell(" && ".join(f"iptables -t {rule.format('-A')}" for rule in rules))
     limits = "sysctl net.netfilter.nf_conntrack_max={} net.netfilter.nf_conntrack_udp_timeout={}"
-    machine.shell(limits.format(200, 90))
-    machine.shell("bash -c 'for port in {1..300}; do echo >/dev/udp/127.0.0.9/$port; done'; true")
-    catalogue.expect(machine, "ConntrackTableFull", "conntrack")
+    machine.shell(limits.format(1000, 90))
+    # Not to the brim, where the kernel would make room by dropping entries that have had no reply.
+    machine.shell("bash -c 'for port in {1..930}; do echo >/dev/udp/127.0.0.9/$port; done'; true")
+    catalogue.expect(machine, "ConntrackTableFull", "of 1000 conntrack entries")
     machine.shell(limits.format(65536, 30))
     machine.shell(" && ".join(f"iptables -t {rule.format('-D')}" for rule in rules))

@@ -2,12 +2,12 @@
 
 import json
 
-from catalogue import Catalogue, health, whole_catalogue
+from catalogue import Catalogue, whole_catalogue
 from certificates import sign_next_request
 from cluster import Cluster
 from faults import freeze_runtime
 from machine import MACHINES, Counts, Machine
-from objects import Object, condition, kubectl
+from objects import Object, kubectl
 from waiting import check_equal, wait_for
 
 
@@ -97,7 +97,7 @@ def run_job(name: str, pods: int, container: Object) -> None:
 def ordinary_day(cluster: Cluster) -> None:
     """With the entries exactly as they are shipped, none reports a fault."""
     with whole_catalogue(cluster, hurried=False) as catalogue:
-        machine, began = MACHINES[0], catalogue.healthy_at
+        machine = MACHINES[0]
         run_job("churn", 30, {"command": ["true"]})
         run_job("tenant", 9, {"command": ["tail", "/dev/zero"], "resources": {"limits": {"memory": "16Mi"}}})
         kills = [it.shell("dmesg | grep -c 'Memory cgroup out of memory: Killed'; true") for it in MACHINES]
@@ -108,12 +108,3 @@ def ordinary_day(cluster: Cluster) -> None:
 
         catalogue.reboot(machine)
         catalogue.await_runs(machine, "slow-pleg", "progress")
-
-        passing = {
-            f"{type_}: {condition(node, type_)['message']}"
-            for _, nodes in cluster.nodes.since(began)
-            for node in nodes.values()
-            for type_, state in health(node).items()
-            if state == "unknown"
-        }
-        print("  Unknown for a while:", *sorted(passing), sep="\n    ")
