@@ -6,7 +6,7 @@ import release
 from machine import HERE, MACHINES, Counts, Machine
 from objects import Object, Watch, condition, is_cordoned, is_ready, kubectl, list_objects, name, record
 from waiting import Failure, check, check_equal, wait_for
-from workload import Client, pods_of, ready_pods
+from workload import FINISHED, Client, pods_of, ready_pods
 
 
 def state(repair: Object) -> str:
@@ -31,6 +31,9 @@ class Cluster:
     def begin(self, *, installs: bool) -> None:
         """Brings the cluster to rest, with no repairs: under the chart's base values, or with no nodepulse."""
         kubectl("apply", "-f", str(HERE / "workload.yaml"))
+        # A reboot with no drain leaves these behind.
+        for phase in FINISHED:
+            kubectl("delete", "pods", f"--field-selector=status.phase={phase}")
         if installs:
             release.upgrade({}, hooks=not release.is_installed())
             kubectl("delete", "noderepairs", "--all")

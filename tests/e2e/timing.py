@@ -12,7 +12,7 @@ import release
 from cluster import Cluster
 from machine import Machine
 from objects import Object, condition, is_cordoned, is_ready, name, record
-from workload import pods_of
+from workload import FINISHED, pods_of
 
 POLICY, MACHINE, NODEPULSE = "policy", "machine", "nodepulse"
 
@@ -44,7 +44,8 @@ class Timeline:
 
     def until_web_pod(self, owner: str, what: str, holds: Callable[[list[Object]], object]) -> None:
         def on_node(pods: dict[str, Object]) -> object:
-            return holds([pod for pod in pods_of("web", pods) if pod["spec"].get("nodeName") == self.machine.name])
+            unfinished = (pod for pod in pods_of("web", pods) if pod["status"]["phase"] not in FINISHED)
+            return holds([pod for pod in unfinished if pod["spec"].get("nodeName") == self.machine.name])
 
         self.until(owner, what, self.cluster.pods.first_time(self.at, on_node))
 

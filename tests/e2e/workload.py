@@ -7,6 +7,8 @@ import time
 
 from objects import Object, Watch, is_ready, name
 
+FINISHED = ("Succeeded", "Failed")
+
 
 def pods_of(app: str, pods: dict[str, Object]) -> list[Object]:
     return [pod for pod in pods.values() if pod["metadata"].get("labels", {}).get("app") == app]
