@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,13 +27,17 @@ impl RecordFormat for NotedAttempts {
     const VERSION: u32 = 1;
 }
 
-/// The file's path. A call holds the lock until it returns, so that calls to a hung disk do not pile up.
-pub struct AttemptLog(Arc<Mutex<PathBuf>>);
+pub struct AttemptLog {
+    /// A call holds the lock until it returns, so that calls to a hung disk do not pile up.
+    path: Arc<Mutex<PathBuf>>,
+    /// Whether the last call was given up. While that one still hangs, no other waits for it.
+    has_timed_out: AtomicBool,
+}
 
 impl AttemptLog {
     pub fn new(state_dir: &Path, node_name: &str) -> Self {
         let name = format!("{}.repairs.json", &node_name[..node_name.floor_char_boundary(230)]);
-        Self(Arc::new(Mutex::new(state_dir.join(name))))
+        Self { path: Arc::new(Mutex::new(state_dir.join(name))), has_timed_out: AtomicBool::new(false) }
     }
 
     /// The error is a line for a person.
@@ -80,12 +85,14 @@ impl AttemptLog {
         call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, String> {
         let finished = async {
-            let path = Arc::clone(&self.0).lock_owned().await;
+            let path = Arc::clone(&self.path).lock_owned().await;
             tokio::task::spawn_blocking(move || call(&path)).await.unwrap_or_else(|error| Err(error.into()))
         };
         let hung = || io::Error::other(format!("the disk has not answered in {} seconds", DISK_LIMIT.as_secs()));
-        let result = tokio::time::timeout(DISK_LIMIT, finished).await.unwrap_or_else(|_| Err(hung()));
-        result.map_err(|error| {
+        let still_hangs = self.has_timed_out.load(Relaxed) && self.path.try_lock().is_err();
+        let result = if still_hangs { None } else { tokio::time::timeout(DISK_LIMIT, finished).await.ok() };
+        self.has_timed_out.store(result.is_none(), Relaxed);
+        result.unwrap_or_else(|| Err(hung())).map_err(|error| {
             format!("the agent cannot note its attempts: {error}; check --state-dir (chart value agent.stateDir)")
         })
     }
