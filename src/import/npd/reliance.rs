@@ -74,7 +74,7 @@ pub fn on_pod(script: &str, arguments: &str, pod: Option<&DetectorPod>) -> PodRe
     if has_any(&BUNDLED_PROGRAMS) {
         gone("a program from the image", "run it straight from a rule, and the import makes a built-in probe of it");
     }
-    let signs = regex::Regex::new(FROM_THE_IMAGE).into_iter().collect::<Vec<_>>();
+    let signs = regex::Regex::new(FROM_THE_IMAGE).ok();
     let code = text
         .lines()
         .filter(|line| !line.trim_start().starts_with('#') && !BUNDLED_PROGRAMS.iter().any(|it| line.contains(it)));

@@ -24,7 +24,7 @@ const STUCK_LIMIT: usize = 64;
 /// The most calls in one run. Some list a folder, and some find that a path does not exist.
 pub const CALL_LIMIT: usize = 16 * MAX_TARGETS;
 
-type Work = Box<dyn FnOnce(&HostRoot) -> Result<CallResult, ProbeError> + Send>;
+pub type Work = Box<dyn FnOnce(&HostRoot) -> Result<CallResult, ProbeError> + Send>;
 
 /// Looks at one target, or lists what one folder holds.
 pub struct BlockingCall {

@@ -86,7 +86,7 @@ def pids_run_out(catalogue: Catalogue, machine: Machine) -> None:
 
 
 def clock_is_set_by_hand(catalogue: Catalogue, machine: Machine) -> None:
-    """Otherwise the kernel takes nine hours to notice that the time daemon has gone."""
+    """Setting the clock marks it unsynchronised at once. Stopping the time daemon alone would take nine hours."""
     machine.shell("systemctl stop systemd-timesyncd && date --set='+2 seconds'")
     catalogue.expect(machine, "ClockUnsynchronized", "clock")
     machine.shell("systemctl start systemd-timesyncd")

@@ -120,7 +120,8 @@ fn command_matches(pattern: &Regex, folder: &Path) -> bool {
     pattern.is_match(command.as_bytes())
 }
 
-/// As do the `mount`, `umount` and `fsck` that the kubelet starts. Some kinds of volume are only folders of the node's.
+/// Whether the command line names a Pod's volume, as that of a `mount`, `umount` or `fsck` from the kubelet does. Volumes
+/// that live on the node's own disk or in its memory do not count.
 fn works_on_a_pod_volume(folder: &Path) -> bool {
     const ON_THE_NODE: [&str; 5] = ["~empty-dir/", "~configmap/", "~secret/", "~projected/", "~downward-api/"];
     let command = read(&folder.join("cmdline")).unwrap_or_default();
