@@ -21,3 +21,8 @@ tests:
   steps:
   - observe: {client: {exists: false}}
     expect: {conditions: {KubeletCertificateExpiring: "False"}}
+- name: a file that has lost its certificate is reported
+  steps:
+  - observe: {client: {exists: true}}
+    wait: 10m
+    expect: {conditions: {KubeletCertificateExpiring: {status: "True", message: holds none}}}

@@ -41,6 +41,9 @@ fn alphanumerics(text: &str) -> impl Iterator<Item = (u8, Range<usize>)> {
 fn unescape(text: &str) -> Option<(u8, usize)> {
     let hexadecimal = |digits: Option<&str>| u8::from_str_radix(digits?, 16).ok();
     match text.as_bytes() {
+        // A URL that is part of another is escaped twice.
+        [b'%', b'2', b'5', ..] if hexadecimal(text.get(3..5)).is_some() => Some((hexadecimal(text.get(3..5))?, 5)),
+        [b'\\', b'x', ..] => Some((hexadecimal(text.get(2..4))?, 4)),
         [b'%', ..] => Some((hexadecimal(text.get(1..3))?, 3)),
         [b'\\', b'u', b'0', b'0', ..] => Some((hexadecimal(text.get(4..6))?, 6)),
         [b'\\', b'n' | b'r', ..] => Some((b' ', 2)),
@@ -68,7 +71,7 @@ impl TokenMask {
         let in_base64 = in_base64.map(|rest| STANDARD_NO_PAD.encode(&rest[..rest.len() / 3 * 3]));
         let length = alphanumerics(token).count().clamp(SHORTEST_TOKEN, PIECE_LENGTH);
         let mut pieces = HashSet::new();
-        for form in [token.to_owned(), hexadecimal].into_iter().chain(in_base64) {
+        for form in [token.to_owned(), token.replace(['&', '\\'], " "), hexadecimal].into_iter().chain(in_base64) {
             let form: Vec<_> = alphanumerics(&form).map(|(byte, _)| byte).collect();
             pieces.extend(form.chunks_exact(length).chain(form.rchunks_exact(length).take(1)).map(<[u8]>::to_vec));
         }
@@ -139,6 +142,7 @@ mod tests {
             let each_byte = |write: fn(u8) -> String| token.bytes().map(write).collect::<Vec<_>>().concat();
             let escapes =
                 [("/", r"\/"), ("+", "%2B"), ("+", r"\u002b"), ("/", "&#x2F;"), ("/", "&sol;"), ("Ys", "Y\ns")];
+            let escapes = [&escapes[..], &[("/", "%252F"), ("Z", r"\x5a"), ("/", r"\x2f")]].concat();
             let forms = escapes.into_iter().map(|(plain, escape)| token.replace(plain, escape));
             let encoded = [each_byte(|byte| format!("%{byte:02X}")), each_byte(|byte| format!("{byte:02X}"))];
             for form in forms.chain(encoded).chain([token.to_uppercase()]) {

@@ -25,7 +25,7 @@ pub struct SysfsProbe {
     /// The seconds over which self.increase is taken. Default: since the previous run.
     #[schemars(range(min = 1, max = 2_592_000))]
     pub window_seconds: Option<u32>,
-    /// Also fail for a target that has passed in this boot, and is now gone or left out by where. A reboot or `nodepulse
+    /// Also fail for a target that has passed or failed in this boot, and is now gone or left out by where. A reboot or `nodepulse
     /// ack` forgets it. Default false.
     #[serde(default)]
     pub remember_targets: bool,

@@ -20,7 +20,7 @@ const SERVICE_ACCOUNT_SIGNS: [&str; 3] = ["secrets/kubernetes.io", "load_inclust
 const CLUSTER_DNS_SIGNS: [&str; 3] = ["kubernetes.default", ".svc.cluster.local", ".svc:"];
 const BUNDLED_PROGRAMS: [&str; 2] = ["/home/kubernetes/bin/log-counter", "/home/kubernetes/bin/health-checker"];
 /// Paths outside the folders that every node has, and the programs that images install for their scripts.
-const FROM_THE_IMAGE: &str = r#"(?:^|[\s"'=(`|;])(/(?:app|config|custom[\w-]*|home|opt|root|scripts|usr/local)/[\w./${}-]*)|(?:^\s*|[|;&!(`]\s*|\b(?:if|then|do|while|sudo|timeout \S+) )(?:/usr/s?bin/)?(\w+-smi|aws\S*|az|bc|chronyc|crictl|curl|dcgmi|dig|ethtool|gcloud|ib[sv]\w+|ipmitool|jq|kubectl|lspci|mlx\w+|nc|nslookup|ntp\w+|nvme|perl|ping|python\d?|smartctl|uv|wget|xmllint|yq)\b"#;
+const FROM_THE_IMAGE: &str = r#"(?:^|[\s"'=(`|;])(/(?:app|config|custom[\w-]*|home|opt|root|scripts|usr/local)/[\w./${}-]*)|(?:^\s*|[|;&!(`]\s*|\b(?:if|then|do|while|sudo|timeout \S+) )(?:/usr/s?bin/)?(/(?:etc|run|var)/[\w./-]+|\w+-smi|aws\S*|az|bc|chronyc|crictl|curl|dcgmi|dig|ethtool|gcloud|ib[sv]\w+|ipmitool|jq|kubectl|lspci|mlx\w+|nc|nslookup|ntp\w+|nvme|perl|ping|python\d?|smartctl|uv|wget|xmllint|yq)\b"#;
 
 /// The variables that a shell or awk sets by itself, and `PATH`, which a probe has.
 const PROVIDED_VARIABLES: &str = "EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME HOSTNAME HOSTTYPE IFS LINENO NF NR OLDPWD \

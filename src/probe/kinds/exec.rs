@@ -99,10 +99,13 @@ pub fn missing_program<'a>(exit_code: i64, stdout: &'a str, stderr: &'a str) -> 
         r"^ModuleNotFoundError: |python[0-9.]*: can't open file ",
         r"^Can't locate [!-~]+ in @INC|\(LoadError\)$",
     ];
-    /// bash says the same of a file that it cannot read, and in these folders that may be the very fault.
-    const NODE_STATE: [&str; 6] = [": /sys/", ": /proc/", ": /dev/", ": /run/", ": /var/", ": /etc/"];
-    static COMPLAINT: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&COMPLAINTS.join("|")).ok());
-    let lines = stderr.lines().chain(stdout.lines().filter(|_| exit_code != 0));
-    let mut lines = lines.filter(|line| !NODE_STATE.iter().any(|folder| line.contains(folder)));
-    lines.find(|line| COMPLAINT.as_ref().is_some_and(|complaint| complaint.is_match(line)))
+    /// bash says the same of a file that it cannot open. In these folders that is the node's state, and may be the fault.
+    const NODE_STATE: &str = r": line [0-9]+: /(sys|proc|dev|run|var|mnt|media|boot|data|srv|tmp)[0-9]*/[^ ]*: [NP]";
+    static PATTERNS: LazyLock<Option<(Regex, Regex)>> =
+        LazyLock::new(|| Regex::new(&COMPLAINTS.join("|")).ok().zip(Regex::new(NODE_STATE).ok()));
+    let (complaint, node_state) = PATTERNS.as_ref()?;
+    let names_a_program = |line: &str| ["bin/", "/libexec/", ".sh: N", ".py: N"].iter().any(|sign| line.contains(sign));
+    let is_about_state = |line: &str| node_state.find(line).is_some_and(|found| !names_a_program(found.as_str()));
+    let mut lines = stderr.lines().chain(stdout.lines().filter(|_| exit_code != 0));
+    lines.find(|line| complaint.is_match(line) && !is_about_state(line))
 }

@@ -28,7 +28,7 @@ pub struct LogCheckpoint {
     pub targets: BTreeMap<String, SeenTargets>,
 }
 
-/// The targets that one probe has seen pass.
+/// The targets that one probe has judged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SeenTargets {
     /// The probe's `glob`, `exclude` and `where` at that time.

@@ -1,4 +1,4 @@
-//! Keeps the targets that a probe with `rememberTargets` has seen pass.
+//! Keeps the targets that a probe with `rememberTargets` has judged.
 //!
 //! They are in the log probes' checkpoint because they last exactly as long as a latch: past a restart of the agent, and
 //! until a reboot, an ack or a new Node.
@@ -49,8 +49,8 @@ impl TargetMemory {
     pub fn judge(memory: Option<&Self>, probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> Judgement {
         let Some(memory) = memory else { return judge(probe, findings, allowance) };
         let remembered = memory.recall();
-        let (judgement, passing) = judge_with_memory(probe, findings, &remembered, allowance);
-        memory.remember(remembered, &passing);
+        let (judgement, judged) = judge_with_memory(probe, findings, &remembered, allowance);
+        memory.remember(remembered, &judged);
         judgement
     }
 

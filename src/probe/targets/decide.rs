@@ -28,14 +28,15 @@ pub fn judge(probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> J
     judge_with_memory(probe, findings, &BTreeSet::new(), allowance).0
 }
 
-/// Each of the `remembered` targets fails if it is gone, or if `where` leaves it out. Also returns the targets that pass.
+/// Each of the `remembered` targets fails if it is gone, or if `where` leaves it out. Also returns the targets to
+/// remember: those that pass, and those that fail, since a disk that is dying since the boot may vanish next.
 pub fn judge_with_memory<'a>(
     probe: &Probe,
     findings: &'a Findings,
     remembered: &BTreeSet<String>,
     allowance: &mut Allowance,
 ) -> (Judgement, Vec<&'a str>) {
-    let mut passing = Vec::new();
+    let mut judged = Vec::new();
     let (outcome, summary) = match findings {
         Findings::Single(result) => {
             (evaluate(probe, result, allowance), result.as_ref().map(|seen| seen.summary.clone()).unwrap_or_default())
@@ -44,7 +45,8 @@ pub fn judge_with_memory<'a>(
             let units = allowance.0.min(UNITS_PER_RUN);
             let mut left = Allowance(units);
             let found = TargetTally::of(probe, targets, &mut left);
-            passing.extend(found.passing.iter().map(|target| target.name.as_str()));
+            let failing = found.failing.iter().filter(|target| !target.is_unlisted);
+            judged.extend(found.passing.iter().chain(failing).map(|target| target.name.as_str()));
             let lost = lost_targets(remembered, targets, &found.left_out);
             let mut tally = TargetTally { lost: lost.len(), ..found };
             tally.failing.extend(&lost);
@@ -62,7 +64,7 @@ pub fn judge_with_memory<'a>(
         Outcome::Pass => one_line(&summary, DETAIL_LIMIT),
         Outcome::Fail(message) | Outcome::Error(message) => message.clone(),
     };
-    (Judgement { outcome, message }, passing)
+    (Judgement { outcome, message }, judged)
 }
 
 /// The remembered targets that no longer count, each with what has become of it.
@@ -80,7 +82,7 @@ fn lost_targets(remembered: &BTreeSet<String>, found: &[Target], left_out: &[&Ta
             (name, result.as_ref().map_or_else(ToString::to_string, |observation| observation.summary.clone()))
         });
     let lost = |(name, now): (&String, String)| {
-        let cause = format!("{now}, after it had passed in this boot: if that is meant, run nodepulse ack");
+        let cause = format!("{now}, after it had counted in this boot: if that is meant, run nodepulse ack");
         Target { name: name.clone(), result: Err(ProbeError::BadResponse(cause)), is_unlisted: false }
     };
     gone.into_iter().map(|name| (name, format!("{name} is gone"))).chain(changed).map(lost).collect()
@@ -315,7 +317,7 @@ mod tests {
         let (none, tolerant) = (json!({"minTargets": 0}), json!({"maxFailingTargets": 1}));
         for (letters, fields, result, message) in [
             ("PPX", &none, "pass", "2 of 2 targets pass"),
-            ("P", &none, "fail", "1 of 2 targets fails: /t1 is gone, after it had passed in this boot"),
+            ("P", &none, "fail", "1 of 2 targets fails: /t1 is gone, after it had counted in this boot"),
             ("", &none, "fail", "2 of 2 targets fail: /t0 is gone"),
             ("PX", &none, "fail", "1 of 2 targets fails: /t1: saw X, after it had passed"),
             ("PW", &none, "error", "cannot evaluate where"),
@@ -326,7 +328,7 @@ mod tests {
             let found = judged_after(&["/t0", "/t1"], letters, fields.clone()).0;
             assert!(found.outcome.name() == result && found.message.contains(message), "{letters}: {}", found.message);
         }
-        assert_eq!(judged_after(&[], "FPXEP", none).1, ["/t1", "/t4"]);
+        assert_eq!(judged_after(&[], "FPXEP", none).1, ["/t1", "/t4", "/t0"]);
     }
 
     #[test]

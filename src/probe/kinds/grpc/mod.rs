@@ -15,12 +15,17 @@ pub async fn observe(settings: &GrpcProbe, run: &RunContext) -> Result<Observati
     if endpoint.port.is_some() || endpoint.socket_path.is_some() {
         return ask(settings, endpoint, run).await;
     }
-    // A runtime that was replaced can have left its socket behind, so the first one's failure counts only if all fail.
     let mut first_failure = None;
     for socket in run.blocking(cri::find_sockets).await? {
-        match ask(settings, &Endpoint { socket_path: Some(socket), ..endpoint.clone() }, run).await {
-            Ok(observation) => return Ok(observation),
-            Err(failure) => _ = first_failure.get_or_insert(failure),
+        let answer = ask(settings, &Endpoint { socket_path: Some(socket.clone()), ..endpoint.clone() }, run).await;
+        match (answer, &first_failure) {
+            (Ok(observation), None) => return Ok(observation),
+            // The first may be the kubelet's runtime that has crashed, or one that was replaced and has left its socket.
+            (Ok(_), Some(failure)) => {
+                let remedy = "set socketPath to the kubelet's runtime, or delete a socket that is left over";
+                return Err(ProbeError::CannotObserve(format!("{socket} answers, but {failure}: {remedy}")));
+            }
+            (Err(failure), _) => _ = first_failure.get_or_insert(failure),
         }
     }
     Err(first_failure.unwrap_or_else(|| ProbeError::internal("no socket was tried")))

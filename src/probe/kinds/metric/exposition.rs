@@ -75,7 +75,7 @@ impl<'a> SeriesParser<'a> {
 
     fn end_line(&mut self) -> Result<(), ProbeError> {
         let line = self.line.trim_ascii();
-        self.has_comment |= line.starts_with(b"#");
+        self.has_comment |= [&b"# HELP "[..], b"# TYPE ", b"# EOF"].iter().any(|start| line.starts_with(start));
         if self.is_metrics.is_none() && !line.is_empty() && !line.starts_with(b"#") && self.line.len() <= LINE_LIMIT {
             self.is_metrics = Some(is_series(&String::from_utf8_lossy(line)));
         }
@@ -123,7 +123,10 @@ fn is_series(line: &str) -> bool {
     // Only a timestamp or an exemplar follows the value, which tells it from a sentence such as "Error 500 in ...".
     let ends_well = rest.starts_with('{')
         || rest.split_whitespace().nth(1).is_none_or(|next| next == "#" || next.parse::<f64>().is_ok());
-    rest.len() < line.len() && rest.starts_with(['{', ' ', '\t']) && parse(rest).is_some() && ends_well
+    // "Error 500" and "HTTP 503" are well-formed, but a metric's name is in lower case or has underscores.
+    let name = &line[..line.len() - rest.len()];
+    let is_a_name = name.contains('_') || name.starts_with(|first: char| first.is_ascii_lowercase());
+    is_a_name && rest.starts_with(['{', ' ', '\t']) && parse(rest).is_some() && ends_well
 }
 
 /// Reads what follows the name. A timestamp or an exemplar after the value is passed over.
@@ -232,7 +235,8 @@ mod tests {
 
     #[test]
     fn a_body_without_any_series_is_not_metrics() {
-        for body in ["<html>\n<a href=\"/metrics\">Metrics</a>\n", "ok", "ok-1", "{\"m\": 1}", "404 page not found\n"] {
+        let pages = ["<html>\n<a href=\"/metrics\">Metrics</a>\n", "ok", "ok-1", "{\"m\": 1}", "# Status page\n"];
+        for body in pages.into_iter().chain(["404 page not found\n", "Error 500", "HTTP 503\nupstream is down\n"]) {
             let found = scan(body, json!({}), 1000);
             assert!(matches!(&found, Err(error) if error.to_string().contains("text format")), "{body}: {found:?}");
         }
