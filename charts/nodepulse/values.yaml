@@ -58,6 +58,8 @@ agent:
   exposeMetrics: false
   # The host folder for the agent's lock and state, none of which has to outlive a reboot.
   stateDir: /run/nodepulse
+  # The host folder for the output of repairs' commands, which is to outlive a reboot. It is used once Exec is allowed.
+  outputDir: /var/lib/nodepulse/output
   # How many agents an upgrade replaces at a time. The agent of a dead node counts, so this has to come to at least two:
   # with less, one dead node of three would keep all other agents on the old version.
   maxUnavailable: 34%
@@ -77,13 +79,16 @@ agent:
 controller:
   # One leads and the others stand by.
   replicas: 2
-  # Lets drains evict Pods. Whoever may write a policy can then evict any Pod.
+  # Lets drains evict Pods, those of `nodepulse hold` too. Whoever may write a policy can then evict any Pod.
   allowEviction: false
   # For the repair step remediation. Grants what remediators offer to NodeHealthCheck, through the ClusterRoles that are
   # labelled rbac.ext-remediation/aggregate-to-ext-remediation.
   allowRemediation: false
   # For the repair step deleteNode. Whoever may write a policy can then delete any Node that has a finalizer.
   allowNodeDeletion: false
+  # For the repair step pod: an existing namespace for its PodTemplates and Pods, and for nothing else. Whoever may write
+  # a policy can then run those templates on any node, and the controller's token can create any Pod there.
+  podNamespace: ""
   # How many nodes all policies together may taint, cordon, drain or repair: a number or a percentage.
   maxDisruptedNodes: 20%
   # How long a deleted policy's actions stay in effect.

@@ -32,8 +32,10 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RepairCause {
     Fault,
-    /// Notices alone trigger it.
+    /// Notices alone trigger it, or a person has asked for it.
     Notice,
+    /// It tests a node that is not in service yet, and so disrupts nothing.
+    NewNode,
 }
 
 /// All that the checks need to know of one action on one node. Thousands of nodes make the same few requests, so each
@@ -260,7 +262,8 @@ impl BudgetState {
 
     /// The check that holds `request` back, if any does.
     pub fn check(&self, request: BudgetRequest) -> Option<Brake> {
-        CHECKS.iter().find_map(|check| check(self, request))
+        let mut checks = CHECKS.iter().filter(|_| request.demand.repair != Some(RepairCause::NewNode));
+        checks.find_map(|check| check(self, request))
     }
 
     pub fn free_cluster_slots(&self) -> u32 {

@@ -9,12 +9,14 @@ use super::eligibility::{Eligibility, is_silenced, obstacle};
 use super::input::{NodeState, PlanInput};
 use super::karpenter;
 use super::release::release_time;
-use super::repair_eligibility::repair_eligibility;
+use super::repair_eligibility::{repair_eligibility, startup_test_eligibility};
 use super::repair_link::follow_repairs;
+use super::request::request_expires;
 use super::trigger::{Trigger, reason, started_by};
 use super::withheld::WithheldReason;
 use crate::api::{ActionSpec, Mode, Release};
 use crate::policy::Policy;
+use crate::policy::hold::HOLD_POLICY;
 use crate::policy::scope::targets;
 use crate::snapshot::{ActionRecord, AppliedAction, Effect, RemovedTaint};
 use crate::time::rfc3339;
@@ -28,6 +30,8 @@ pub struct DesiredActions<'a> {
     pub owned: Vec<Effect>,
     /// The start-up taints to remove, each as the policy's name and the taint's key.
     pub startup_taints: Vec<(&'a str, &'a str)>,
+    /// Whether the request of `nodepulse run` is to be removed from the Node.
+    pub drops_request: bool,
     pub candidates: Vec<Candidate<'a>>,
     /// The next time at which any of this changes by itself.
     pub deadline: Option<Duration>,
@@ -63,12 +67,15 @@ pub fn desired_actions<'a>(input: &PlanInput<'a>, state: &NodeState) -> DesiredA
         times.extend((!stays).then_some(until));
         removed.boot_id == node.boot_id && (stays || input.now < until)
     });
+    let request_expiry = request_expires(input, state);
+    times.extend(request_expiry);
 
     let mut desired = DesiredActions {
         found,
         record,
         owned,
         startup_taints: Vec::new(),
+        drops_request: request_expiry.is_some_and(|time| time <= input.now),
         candidates: Vec::new(),
         deadline: None,
         awaits_heartbeat: false,
@@ -145,11 +152,11 @@ impl<'a> DesiredActions<'a> {
             let AppliedAction { since, effects, set_by_others, repair, .. } = applied;
             applied = AppliedAction { since, effects, set_by_others, repair, ..started_now() };
         }
-        // What a person removed from under one action, another action does not put back.
+        // What a person removed from under one action, another action does not put back. A hold is their own wish.
         let mut wanted = effects_of(action);
         let others =
             self.record.applied.values().filter(|other| !other.trigger_cleared && Some(*other) != recorded.as_ref());
-        for removed in others.flat_map(|other| &other.removed_by_hand) {
+        for removed in others.filter(|_| policy.name != HOLD_POLICY).flat_map(|other| &other.removed_by_hand) {
             if wanted.iter().any(|effect| effect.has_same_key(removed)) && !applied.removed_by_hand.contains(removed) {
                 applied.removed_by_hand.push(removed.clone());
             }
@@ -213,6 +220,8 @@ impl<'a> DesiredActions<'a> {
         let is_final = |removed: &RemovedTaint| removed.key == key && !removed.while_registering;
         if due > input.now {
             return Some(Eligibility::NotYet);
+        } else if node.is_held() {
+            return Some(Eligibility::Withheld(WithheldReason::OnHold));
         } else if policy.mode == Mode::Observe {
             return Some(Eligibility::Withheld(WithheldReason::ObserveRemoveTaint));
         } else if !policy.is_in_window(action, input.wall_clock) {
@@ -221,6 +230,9 @@ impl<'a> DesiredActions<'a> {
             return Some(Eligibility::Withheld(WithheldReason::TaintAlreadyRemoved));
         } else if state.history.late_taints.iter().any(|late| late == key) {
             return Some(Eligibility::Withheld(WithheldReason::TaintAddedLate));
+        } else if let Some((eligibility, time)) = startup_test_eligibility(input, state, policy, action, due) {
+            self.wake_at(input, time);
+            return Some(eligibility);
         }
         let removed = RemovedTaint {
             key: key.into(),

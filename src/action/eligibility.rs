@@ -8,6 +8,7 @@ use super::trigger::{SilencedTerm, Trigger};
 use super::withheld::WithheldReason;
 use crate::api::ActionSpec;
 use crate::policy::Policy;
+use crate::policy::hold::HOLD_POLICY;
 use crate::policy::scope::is_exempt;
 use crate::snapshot::{AppliedAction, NodeSnapshot, SILENCES_ANNOTATION};
 
@@ -41,6 +42,7 @@ pub fn obstacle(
 ) -> Option<Eligibility> {
     Some(match () {
         () if due > input.now => Eligibility::NotYet,
+        () if node.is_held() && policy.name != HOLD_POLICY => Eligibility::Withheld(WithheldReason::OnHold),
         () if is_exempt(node, &policy.name) => Eligibility::Withheld(WithheldReason::Exempt),
         () if policy.paused => Eligibility::Withheld(WithheldReason::Paused),
         () if !policy.is_in_window(action, input.wall_clock) => Eligibility::Withheld(WithheldReason::OutsideWindow),

@@ -1,7 +1,8 @@
 //! The Events that actions raise on a Node.
 
 use super::remark::{Remark, list, remarks};
-use super::withheld::{HeldAction, HeldState};
+use super::withheld::{HeldAction, HeldState, WithheldReason};
+use crate::policy::hold::HOLD_POLICY;
 use crate::snapshot::{DrainState, NodeSnapshot};
 use crate::telemetry::events::NodeEvent;
 use crate::text::{MESSAGE_LIMIT, one_line};
@@ -12,7 +13,8 @@ pub fn of_write(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<NodeEvent> {
     let mut events = Vec::new();
     let mut add = |warning, reason: &str, policy: &str, action: &str, what: String| {
         let message = one_line(&format!("action {action} of policy {policy}: {what}"), MESSAGE_LIMIT);
-        events.push(NodeEvent { warning, reason: reason.into(), message });
+        // A held node is in a person's care, and nothing that happens to it is a cause for alarm.
+        events.push(NodeEvent { warning: warning && policy != HOLD_POLICY, reason: reason.into(), message });
     };
     for (policy, action, applied) in is.applied.iter() {
         let earlier = was.applied.get(policy, action);
@@ -57,5 +59,6 @@ pub fn of_held(held: &HeldAction) -> Option<NodeEvent> {
         HeldState::DrainHeld(hold) => hold.to_string(),
     };
     let message = format!("action {} of policy {} is held back: {why}", held.action, held.policy);
-    Some(NodeEvent { warning: true, reason: "ActionWithheld".into(), message })
+    let is_expected = matches!(held.state, HeldState::Withheld(WithheldReason::OnHold | WithheldReason::Testing));
+    Some(NodeEvent { warning: !is_expected && held.policy != HOLD_POLICY, reason: "ActionWithheld".into(), message })
 }

@@ -12,7 +12,8 @@ use super::remark::remarks;
 use super::trigger::{TermMatch, matching, message, reason};
 use super::withheld::{HeldAction, HeldState};
 use crate::api::annotations::KEEP_CORDON;
-use crate::api::{ActionSpec, Mode, RepairStep, StepKind};
+use crate::api::{ActionSpec, Mode, RepairStep};
+use crate::policy::hold::HOLD_POLICY;
 use crate::policy::scope::{is_exempt, targets};
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{Effect, NodeSnapshot};
@@ -77,8 +78,8 @@ pub fn explain(
             .filter(|action| targets(policy, action, node))
             .map(|action| (policy.name.as_str(), action.name.as_str()))
     });
-    let names: BTreeSet<_> =
-        declared.chain(record.applied.iter().map(|(policy, action, _)| (policy, action))).collect();
+    let recorded = record.applied.iter().map(|(policy, action, _)| (policy, action));
+    let names: BTreeSet<_> = declared.chain(recorded.filter(|(policy, _)| *policy != HOLD_POLICY)).collect();
     let explain = |(policy_name, action_name): (&str, &str)| {
         let policy = policies.get(policy_name).map(AsRef::as_ref);
         let spec = policy.and_then(|policy| policy.action(action_name));
@@ -86,6 +87,7 @@ pub fn explain(
             |held: &&HeldAction| (&*held.policy, &*held.action, &held.node) == (policy_name, action_name, &node.name);
         let state = held.map(|held| held.iter().find(is_this).map(|held| held.state));
         let clean = |text: &str| one_line(text, MESSAGE_LIMIT);
+        let request = node.request_for(policy_name, action_name);
         let mut found = Explanation {
             policy: clean(policy_name),
             action: clean(action_name),
@@ -112,8 +114,12 @@ pub fn explain(
         } else if let Some(removal) = record.removed_taints.get(policy_name, action_name) {
             (found.state, found.since, found.reason) =
                 (ActionState::Done, Some(clean(&removal.time)), Some(clean(&removal.reason)));
-        } else if let Some((policy, spec)) = policy.zip(spec).filter(|(_, spec)| is_triggered(spec, node)) {
-            (found.state, found.reason) = (ActionState::Triggered, Some(reason(&visible_matches(spec, node))));
+        } else if let Some((policy, spec)) =
+            policy.zip(spec).filter(|(_, it)| request.is_some() || is_triggered(it, node))
+        {
+            let asked = request.map(|request| clean(&format!("nodepulse run asked for it at {}", request.time)));
+            found.reason = Some(asked.unwrap_or_else(|| reason(&visible_matches(spec, node))));
+            found.state = ActionState::Triggered;
             found.message = Some(message(&visible_matches(spec, node)));
             found.remarks.push(match state.flatten() {
                 Some(held) if held != HeldState::Waiting => held_because(held),
@@ -134,11 +140,26 @@ pub fn explain(
 pub fn would_do(action: &ActionSpec) -> Vec<String> {
     let drain = action.drain.as_ref().map(|_| "drain".to_owned());
     let startup = action.remove_taint.as_ref().map(|startup| format!("remove taint {}", startup.key));
-    let repair = action.repair.as_ref().map(|repair| {
-        let kinds: Vec<_> = repair.steps.iter().filter_map(RepairStep::kind).map(StepKind::as_str).collect();
-        format!("repair by {}", kinds.join(", then "))
+    let listed = |verb: &str, steps: &[RepairStep]| {
+        let describe = |step: &RepairStep| {
+            let template = step.pod.as_ref().map(|pod| format!(" {}", pod.template)).unwrap_or_default();
+            Some(format!("{}{}{template}", if step.required { "required " } else { "" }, step.kind()?.as_str()))
+        };
+        let steps: Vec<_> = steps.iter().filter_map(describe).collect();
+        (!steps.is_empty()).then(|| format!("{verb} {}", steps.join(", then ")))
+    };
+    let tests = listed("test by", action.startup_tests());
+    let repair = action.repair.iter().flat_map(|it| {
+        [listed("repair by", &it.steps), listed("verify by", &it.verify), listed("finally", &it.finally)]
     });
-    effects_of(action).iter().map(Effect::to_string).chain(drain).chain(startup).chain(repair).collect()
+    effects_of(action)
+        .iter()
+        .map(Effect::to_string)
+        .chain(drain)
+        .chain(tests)
+        .chain(startup)
+        .chain(repair.flatten())
+        .collect()
 }
 
 /// The node's taints and cordon that no action accounts for.
@@ -198,6 +219,7 @@ fn not_applied_because(
         _ if !policy.is_valid() => "the policy is invalid".into(),
         _ if !policy.can_act() => "the policy has fields that this release does not know".into(),
         Some(due) => format!("waiting for forSeconds, until {}", rfc3339(due)),
+        _ if node.is_held() => "the node is on hold".into(),
         _ if policy.mode == Mode::Observe => "mode is Observe".into(),
         _ if is_exempt(node, &policy.name) => "the node is exempt".into(),
         _ if policy.paused => "the policy is paused".into(),

@@ -7,6 +7,7 @@ use super::observed::{NodeHistory, PolicyHistory};
 use super::repairs::RepairCache;
 use super::trigger::{self, SilencedTerm, TermMatch, Trigger, TriggerInput};
 use crate::api::{ActionSpec, Amount, Term};
+use crate::policy::hold::HOLD_POLICY;
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{ActionRecord, NodeSnapshot};
 use crate::time::{Timestamp, seconds};
@@ -88,6 +89,9 @@ impl PlanInput<'_> {
     }
 
     pub fn trigger(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Trigger {
+        if policy.name == HOLD_POLICY && state.node.is_held() {
+            return Trigger::Holds { due: Duration::ZERO };
+        }
         trigger::evaluate(&action.when, &self.trigger_input(state, policy, action))
     }
 

@@ -11,7 +11,7 @@
 //!
 //! An action with a repair starts as a `NodeRepair`, which `crate::repair` takes through its steps. Here, `repairs`
 //! knows those objects, `repair_eligibility` says when one may start, and `repair_link` makes
-//! the node's effects follow it.
+//! the node's effects follow it. A `request` of `nodepulse run` starts one without a trigger.
 //!
 //! A `Duration` that stands for a point in time is a reading of the controller's `ObservedClock`, unless it is called
 //! monotonic.
@@ -43,6 +43,7 @@ mod repair_link;
 pub mod repairs;
 mod replan_queue;
 mod report;
+mod request;
 mod retry;
 #[cfg(test)]
 mod tests;
@@ -59,7 +60,10 @@ pub use node_plan::{AfterDrain, DrainOrder};
 pub use observed::{NodeHistory, PolicyHistory};
 pub use planner::Planner;
 pub use release::{is_released_by_a_silence, release_time};
+pub use remark::remarks;
+pub use repair_eligibility::starts_as_planned;
 pub use repair_link::is_cordoned_by_others;
 pub use report::ActionSummary;
+pub use request::open_request;
 pub use trigger::{TermMeaning, Trigger, meaning, reason as trigger_reason, terms_to_cure};
 pub use withheld::{Brake, DrainHold, HeldAction, HeldState, WithheldReason};

@@ -12,7 +12,11 @@ use super::trigger::{self, SilencedTerm, Trigger};
 use super::withheld::{DrainHold, WithheldReason};
 use crate::api::{ActionSpec, DrainSpec, Mode};
 use crate::policy::Policy;
-use crate::snapshot::{ActionRecord, AppliedAction, ByAction, DrainProgress, DrainState, Effect, NodeSnapshot, Stored};
+use crate::policy::hold::HOLD_POLICY;
+use crate::snapshot::{
+    ActionRecord, AppliedAction, ByAction, DrainProgress, DrainState, Effect, HoldRecord, NodeSnapshot, RUN_ANNOTATION,
+    Stored,
+};
 use crate::text::Text;
 
 /// How soon a write must be made.
@@ -46,7 +50,7 @@ pub struct DrainOrder {
 pub enum AfterDrain {
     #[default]
     PodsStay,
-    /// A reboot, a remediation or a deletion may follow once the drain has finished.
+    /// A reboot, a remediation, a deletion or a person's work may follow once the drain has finished.
     PodsEnd,
     PodsEndEvenOnTimeout,
 }
@@ -60,6 +64,12 @@ pub struct NodePlan<'a> {
 
 /// Whether `policy` has any reason to look at a node that has no action record.
 pub fn may_concern(policy: &Policy, node: &NodeSnapshot) -> bool {
+    if policy.name == HOLD_POLICY {
+        // It stands for all that people ask of a node, whether or not any policy is concerned.
+        return node.is_held() || node.annotation(RUN_ANNOTATION).is_some();
+    } else if node.run_record().is_some_and(|run| run.policy == policy.name) {
+        return true;
+    }
     let may_start = |action: &ActionSpec| {
         let has_work = || {
             action.remove_taint.as_ref().is_none_or(|startup| {
@@ -88,13 +98,14 @@ pub fn is_affected(input: &PlanInput, state: &NodeState, policy: &Policy) -> boo
             )
     };
     !policy.actions.is_empty()
+        && policy.name != HOLD_POLICY
         && policy.selects(state.node)
         && (!state.node.is_ready() || policy.actions.iter().any(is_triggered))
 }
 
 /// Whether an action with this demand must pass the budget checks.
 pub fn needs_budget(action: &ActionSpec, demand: Demand) -> bool {
-    (demand.disrupts || demand.evicts) && !action.ignore_budget
+    demand.repair.is_some() || ((demand.disrupts || demand.evicts) && !action.ignore_budget)
 }
 
 impl<'a> NodePlan<'a> {
@@ -153,6 +164,13 @@ impl<'a> NodePlan<'a> {
                 Trigger::Undecided => Some(DrainHold::TriggerUnknown),
                 Trigger::Holds { due } => (due > input.now).then_some(DrainHold::TriggerNotDue),
             };
+            // A held node is about to be switched off.
+            let (spec, next_step) = match state.node.hold().filter(|_| policy.name == HOLD_POLICY) {
+                Some(HoldRecord { delete_empty_dir_data, evict_unmanaged, .. }) => {
+                    (DrainSpec { delete_empty_dir_data, evict_unmanaged, ..spec }, AfterDrain::PodsEnd)
+                }
+                None => (spec, AfterDrain::PodsStay),
+            };
             self.drains.push(DrainOrder {
                 node: Text::clone(&state.node.name),
                 policy: policy.name.clone(),
@@ -160,7 +178,7 @@ impl<'a> NodePlan<'a> {
                 spec,
                 timed_out: drain.state == DrainState::TimedOut,
                 attempt: None,
-                next_step: AfterDrain::PodsStay,
+                next_step,
                 hold,
             });
         });
@@ -191,7 +209,7 @@ impl<'a> NodePlan<'a> {
                 .taints
                 .retain(|taint| !startup_taints.iter().any(|(policy, key)| included(policy) && *key == taint.key));
         }
-        after
+        if self.desired.drops_request { after.with_annotation(RUN_ANNOTATION, None) } else { after }
     }
 }
 

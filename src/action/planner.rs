@@ -20,6 +20,7 @@ use super::withheld::{DrainHold, HeldAction, HeldState};
 use crate::api::ActionSpec;
 use crate::cluster::CallError;
 use crate::deadlines::Deadlines;
+use crate::policy::hold::HOLD_POLICY;
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{DrainProgress, Stored};
 use crate::text::Text;
@@ -275,7 +276,7 @@ impl Planner {
 
     /// The number of actions' drains that have timed out, and are still being tried.
     pub fn timed_out_drains(&self) -> usize {
-        self.drains.values().flatten().filter(|order| order.timed_out).count()
+        self.drains.values().flatten().filter(|order| order.timed_out && order.policy != HOLD_POLICY).count()
     }
 
     /// The number of nodes that count against `--max-disrupted-nodes`.

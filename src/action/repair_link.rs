@@ -9,18 +9,11 @@ use super::input::{NodeState, PlanInput};
 use super::release::{is_acknowledged, release_time};
 use super::trigger::{Trigger, started_by};
 use crate::api::annotations::ACK;
-use crate::api::{ActionSpec, Phase, Release, Repair, RepairReason, RepairStatus, StepKind};
+use crate::api::{ActionSpec, Phase, Release, Repair, RepairAttempt, RepairReason, RepairStatus, StepKind};
 use crate::policy::Policy;
+use crate::policy::hold::AUTOSCALER_ANNOTATIONS;
 use crate::policy::scope::targets;
 use crate::snapshot::{ActionRecord, AppliedAction, Author, Effect, RepairLink, RepairLinkState};
-
-/// They keep cluster-autoscaler and Karpenter from removing a node that a repair has emptied, and Karpenter from
-/// repairing it too.
-const AUTOSCALER_ANNOTATIONS: [&str; 3] = [
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "karpenter.sh/do-not-disrupt",
-    "karpenter.sh/do-not-repair",
-];
 
 /// Brings the entries of `record` in line with the node's repairs. Returns the times at which one is to be released.
 pub fn follow_repairs(input: &PlanInput, state: &NodeState, record: &mut ActionRecord) -> Vec<Duration> {
@@ -28,7 +21,7 @@ pub fn follow_repairs(input: &PlanInput, state: &NodeState, record: &mut ActionR
     if !input.repairs.has_listed() {
         return releases;
     }
-    let active = || input.repairs.active(&state.node.name).filter(|repair| repair.spec.node_uid == state.node.uid);
+    let active = || input.repairs.with_slot(&state.node.name).filter(|repair| repair.spec.node_uid == state.node.uid);
     record.applied.retain(|policy, action, applied| {
         applied.repair.is_none()
             || active().any(|repair| repair.is_of(policy, action))
@@ -59,7 +52,10 @@ fn follow_active(
     mut applied: AppliedAction,
 ) -> AppliedAction {
     let (name, awaits) = (repair.name.clone(), repair.status.awaits);
-    let link = RepairLink { name, state: RepairLinkState::Active, rebooting: false, awaits };
+    let is_cure_by_pod = |attempt: &RepairAttempt| attempt.pod.is_some() && attempt.is_cure() && attempt.is_completed();
+    let cured_by_pod = repair.status.attempts.iter().rposition(is_cure_by_pod).map(|index| index + 1);
+    let request = repair.spec.request.as_ref().map(|request| request.time.clone());
+    let link = RepairLink { name, state: RepairLinkState::Active, rebooting: false, awaits, cured_by_pod, request };
     let had_cordon = applied.wanted().any(|effect| *effect == Effect::Cordon);
     if applied.repair.as_ref().is_none_or(|earlier| (&earlier.name, earlier.state) != (&link.name, link.state)) {
         applied = started_by(&input.holding(state, policy, action), state.node, input.wall_clock);
@@ -98,10 +94,10 @@ fn follow_ended(
     let was_acknowledged = status.is_some_and(|status| status.acknowledged_time.is_some());
     if link.state == RepairLinkState::Active {
         // A failed repair that was let go without an acknowledgement must not start again either, unless all that it
-        // lacked was room under the limit on deletions.
+        // lacked was room under the limit on deletions, or time in its window.
         let is_cancelled = status.is_none_or(|status| {
-            status.reason.is_a_persons_cancel()
-                || (status.phase == Phase::Failed && !was_acknowledged && !status.at_deletion_limit)
+            let had_to_wait = status.at_deletion_limit || status.reason == RepairReason::WindowClosed;
+            status.reason.is_a_persons_cancel() || (status.phase == Phase::Failed && !was_acknowledged && !had_to_wait)
         });
         link.state = if is_cancelled { RepairLinkState::Cancelled } else { RepairLinkState::Ended };
         (link.rebooting, link.awaits) = (!was_acknowledged, None);

@@ -94,6 +94,9 @@ fn judged_terms<'a>(when: &'a When, input: &TriggerInput<'a>) -> impl Iterator<I
 }
 
 pub fn evaluate(when: &When, input: &TriggerInput) -> Trigger {
+    if when.terms().next().is_none() {
+        return Trigger::Clear { since: Duration::ZERO };
+    }
     let triggers = || judged_terms(when, input).map(|term| term_trigger(when, term, input));
     let due = || triggers().map(|trigger| if let Trigger::Holds { due } = trigger { Some(due) } else { None });
     let clear = || triggers().map(|trigger| if let Trigger::Clear { since } = trigger { Some(since) } else { None });
@@ -197,9 +200,11 @@ pub fn are_only_notices(when: &When, policies: &Policies, node: &NodeSnapshot, h
 
 /// The entry of an action that these terms start now.
 pub fn started_by(terms: &[TermMatch], node: &NodeSnapshot, now: Timestamp) -> AppliedAction {
+    // What no condition has started, a person has.
+    let by_a_person = || node.hold().map_or("nodepulse run asked for it".into(), |hold| hold.reason);
     AppliedAction {
         since: rfc3339(now),
-        reason: reason(terms),
+        reason: if terms.is_empty() { one_line(&by_a_person(), DETAIL_LIMIT) } else { reason(terms) },
         types: terms.iter().map(|(term, _)| term.type_.clone()).collect(),
         message: message(terms),
         ack: node.annotation(ACK).map(str::to_owned),

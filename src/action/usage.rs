@@ -22,6 +22,11 @@ pub fn is_unready_control_plane(node: &NodeSnapshot) -> bool {
     is_control_plane(node) && !node.is_ready()
 }
 
+/// A failure stops the rollout at once, and not only after its `finally` steps.
+fn keeps_node_as(Repair { status, .. }: &Repair) -> Phase {
+    status.ending.as_ref().filter(|ending| ending.waits_for_ack).map_or(status.phase, |ending| ending.phase)
+}
+
 /// A write that was sent, and may have landed or may yet land.
 #[derive(Clone, Debug)]
 pub struct PendingWrite {
@@ -124,7 +129,7 @@ impl BudgetUsage {
         }
         let records = confirmed.into_iter().chain(pending.iter().map(|write| write.record.as_ref()));
         let disruptive = records.flat_map(|record| record.applied.iter()).filter(|(.., applied)| applied.disrupts());
-        let repairing = input.repairs.active(name).map(|repair| repair.spec.policy_name.as_str());
+        let repairing = input.repairs.with_slot(name).map(|repair| repair.spec.policy_name.as_str());
         let disrupting: BTreeSet<_> = disruptive.map(|(policy, ..)| policy).chain(repairing).collect();
         let unavailable = node.filter(|node| node.cordoned_by.is_some() || !node.is_ready());
         let counting = input.policies.values().filter(|policy| {
@@ -133,7 +138,7 @@ impl BudgetUsage {
                 && !disrupting.contains(policy.name.as_str())
         });
         let claim = |policy: &str| {
-            let repair = input.repairs.active(name).find(|repair| repair.spec.policy_name == policy);
+            let repair = input.repairs.with_slot(name).find(|repair| repair.spec.policy_name == policy);
             // A new Node may have a deleted one's name, and be in another domain.
             let node = node.filter(|node| repair.is_none_or(|repair| repair.spec.node_uid == node.uid));
             let label = |key: &str| node.map_or_else(|| repair?.status.domain.as_deref(), |node| node.label(key));
@@ -145,7 +150,7 @@ impl BudgetUsage {
                 policy: policy.to_owned(),
                 domain: input.policies.get(policy).and_then(|policy| Domain::of(policy, label)),
                 is_disrupted: disrupting.contains(policy) && !repair.is_some_and(is_lost),
-                planned_repair: repair.filter(|repair| repair.status.planned).map(|repair| repair.status.phase),
+                planned_repair: repair.filter(|repair| repair.status.planned).map(keeps_node_as),
             }
         };
         let claims: Vec<_> =

@@ -42,6 +42,8 @@ pub enum Brake {
 pub enum WithheldReason {
     Brake(Brake),
     Exempt,
+    /// A person has taken the node with `nodepulse hold`.
+    OnHold,
     Silenced,
     Paused,
     OutsideWindow,
@@ -64,6 +66,10 @@ pub enum WithheldReason {
     Observe(Option<Brake>),
     /// The policy's mode is Observe, and the action is a `removeTaint`.
     ObserveRemoveTaint,
+    /// The tests of a `removeTaint` are under way.
+    Testing,
+    /// They have failed, and nobody has acknowledged that.
+    TestFailed,
     /// The start-up taint was removed once in this boot, and is there again.
     TaintAlreadyRemoved,
     /// The taint appeared too long after the node started to be a start-up taint.
@@ -136,7 +142,9 @@ impl WithheldReason {
             Self::Brake(Brake::MinInterval { .. }) => "MinInterval",
             Self::Brake(Brake::ControlPlaneNotReady) => "ControlPlaneNotReady",
             Self::Brake(Brake::DeletionLimit) | Self::LimitReached => "LimitReached",
-            Self::RepairFailed => "RepairFailed",
+            Self::RepairFailed | Self::TestFailed => "RepairFailed",
+            Self::Testing => "Testing",
+            Self::OnHold => "OnHold",
             Self::Backoff => "Backoff",
             Self::NodeDeleting => "NodeDeleting",
             Self::HeartbeatMissed => "HeartbeatMissed",
@@ -197,6 +205,9 @@ impl fmt::Display for WithheldReason {
             Self::Observe(None) => "mode is Observe: would act",
             Self::ObserveRemoveTaint => "mode is Observe: would remove the start-up taint",
             Self::Exempt => "the node is exempt",
+            Self::OnHold => "the node is on hold, until `nodepulse release`",
+            Self::Testing => "the node is being tested",
+            Self::TestFailed => "the node has failed its test, and is tested again after `nodepulse ack`",
             Self::Silenced => "its trigger is silenced",
             Self::Paused => "the policy is paused",
             Self::OutsideWindow => "none of its maintenanceWindows is open",

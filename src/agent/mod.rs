@@ -6,6 +6,7 @@
 mod attempts;
 pub mod init;
 mod lock;
+mod outputs;
 mod pods;
 mod refusals;
 pub mod repairer;

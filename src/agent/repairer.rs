@@ -11,15 +11,16 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{AttemptResult, Repair, RepairStep, StepKind};
+use crate::api::{AttemptPurpose, AttemptResult, Repair, RepairAttempt, RepairStep, StepKind};
 use crate::cluster::{Backoff, CallError};
 use crate::kube_api::KubeApi;
 use crate::node::Attempt;
 use crate::policy::{Policies, compile_stored};
 use crate::probe::{StepError, StepObstacle};
-use crate::repair::order::{AgentMove, OrderInput, RESTARTED, has_steps_for_agent, next_move};
+use crate::repair::order::{AgentMove, OrderInput, RESTARTED, has_steps_for_agent, next_move, scripts_for_agent};
 use crate::snapshot::{
-    AgentAnswer, AgentObstacle, Guard, NodeEdit, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, RepairRight, Stored,
+    AgentAnswer, AgentObstacle, Guard, NodeEdit, NodeSnapshot, REPAIR_ANNOTATION, RepairLinkState, RepairRecord,
+    RepairRight, Stored,
 };
 use crate::text::one_line;
 
@@ -38,15 +39,29 @@ pub trait RepairHost {
     async fn reach(&self, right: RepairRight) -> Result<(), String>;
     /// What the step would have to wait for now.
     async fn obstacle(&self, step: &RepairStep) -> Option<StepObstacle>;
-    async fn run(&self, step: &RepairStep, answer: &AgentAnswer) -> Result<String, StepError>;
+    /// Also returns the path of the file that has the step's whole output, or nothing if none has.
+    async fn run(
+        &self,
+        repair: &Repair,
+        step: &RepairStep,
+        answer: &AgentAnswer,
+    ) -> (Result<String, StepError>, String);
     /// Returns once every later heartbeat stands for probe runs from after the step.
-    async fn renew_verdicts(&self, repair: &Repair, is_completed: bool);
+    async fn renew_verdicts(&self, step: EndedStep);
 
     /// The attempts in the state folder.
     async fn noted(&self) -> Result<Vec<AgentAnswer>, String>;
     /// Both return once the disk has the change.
     async fn note(&self, answer: &AgentAnswer) -> Result<(), String>;
     async fn forget(&self, answer: &AgentAnswer) -> Result<(), String>;
+}
+
+#[derive(Clone, PartialEq)]
+pub struct EndedStep {
+    pub policy: String,
+    pub action: String,
+    /// Whether it was a cure and has completed. Only then are the log latches behind the trigger cleared.
+    pub may_have_cured: bool,
 }
 
 /// What the agent's loop knows, and the repairer goes by.
@@ -57,6 +72,12 @@ pub struct RepairerInput {
     pub has_steps: bool,
     /// The Node's annotation `nodepulse.io/repair`.
     pub annotation: Option<String>,
+    /// The commands of `verify` and `finally` that the policies have for this node.
+    scripts: Vec<RepairStep>,
+    /// Whether the Node shows an active repair.
+    is_under_repair: bool,
+    /// The latest cure that a Pod has completed in that repair, with the repair's name and the number of the attempt.
+    cure_by_pod: Option<(EndedStep, String, usize)>,
 }
 
 impl RepairerInput {
@@ -65,7 +86,24 @@ impl RepairerInput {
         // The answer keeps a reboot's budget slot, and so has to outlast the steps of the policy.
         let answer = node.repair_record().and_then(|record| record.answer).filter(|_| !node.is_ready());
         let is_away = answer.is_some_and(|answer| answer.kind == StepKind::Reboot && answer.result.is_none());
-        Self { node_uid: node.uid.clone(), has_steps: is_away || has_steps_for_agent(policies, node), annotation }
+        let links = node.action_record().applied.iter().filter_map(|(policy, action, applied)| {
+            Some((policy, action, applied.repair.as_ref().filter(|link| link.state == RepairLinkState::Active)?))
+        });
+        let active = links.last();
+        let cure_by_pod = active.and_then(|(policy, action, link)| {
+            let step = EndedStep { policy: policy.into(), action: action.into(), may_have_cured: true };
+            Some((step, link.name.clone(), link.cured_by_pod?))
+        });
+        // A repair's `finally` steps also come when its policy is gone.
+        let may_have_finally = active.is_some() && annotation.is_some();
+        Self {
+            node_uid: node.uid.clone(),
+            has_steps: is_away || may_have_finally || has_steps_for_agent(policies, node),
+            annotation,
+            scripts: policies.values().flat_map(|policy| scripts_for_agent(policy, node)).cloned().collect(),
+            is_under_repair: active.is_some(),
+            cure_by_pod,
+        }
     }
 
     /// The Node, as far as this tells of it.
@@ -90,6 +128,8 @@ pub struct Repairer<A, H> {
     /// The latest attempt that this process has set out to take up, with its result once it has one.
     own: Option<AgentAnswer>,
     obstacle: Option<AgentObstacle>,
+    /// The commands that the policies have had for this node since it was last seen without a repair.
+    known_scripts: Vec<RepairStep>,
     /// The pause before the next try at what has failed on the host, and the time of that try.
     host_pause: Duration,
     host_retry_at: Duration,
@@ -111,6 +151,7 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
             orders,
             own,
             obstacle,
+            known_scripts: Vec::new(),
             host_pause,
             host_retry_at,
             backoff,
@@ -124,8 +165,10 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
         mut inputs: watch::Receiver<RepairerInput>,
         mut orders: mpsc::UnboundedReceiver<String>,
     ) {
+        let mut earlier = RepairerInput::default();
         loop {
             let input = inputs.borrow_and_update().clone();
+            self.follow_input(&std::mem::replace(&mut earlier, input.clone()), &input).await;
             let pause = match self.work(&input).await {
                 Ok(pause) => {
                     self.backoff = Backoff::default();
@@ -143,6 +186,16 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
                 Some(name) = orders.recv() => self.orders.extend([name]),
                 Some(()) = OptionFuture::from(pause.map(|pause| self.api.sleep(pause))) => {}
             }
+        }
+    }
+
+    async fn follow_input(&mut self, earlier: &RepairerInput, input: &RepairerInput) {
+        self.known_scripts.retain(|step| input.is_under_repair && !input.scripts.contains(step));
+        self.known_scripts.extend(input.scripts.iter().cloned());
+        // A new process does not know whether the log has spoken again since a Pod that had ended before it began.
+        let is_news = !earlier.node_uid.is_empty() && earlier.cure_by_pod != input.cure_by_pod;
+        if let Some((step, ..)) = input.cure_by_pod.as_ref().filter(|_| is_news) {
+            self.host.renew_verdicts(step.clone()).await;
         }
     }
 
@@ -246,6 +299,7 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
             node: &node,
             boot_id: &self.boot_id,
             allowed: &self.host.rights(),
+            known_scripts: &self.known_scripts,
             noted: &noted,
             claimed: self.own.as_ref(),
             now: self.api.wall_clock(),
@@ -263,20 +317,24 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
 
     /// Notes the attempt and makes it. Returns false if it is known not to have begun, and so may be tried again.
     async fn make_attempt(&mut self, repair: &Repair, step: &RepairStep, claim: AgentAnswer) -> bool {
-        let outcome = match self.host.note(&claim).await {
+        let attempt = repair.status.open_attempt();
+        let (outcome, output_file) = match self.host.note(&claim).await {
             Ok(()) => {
                 tracing::warn!(repair = repair.name, step = repair.status.step, "making a repair's step");
-                self.host.run(step, &claim).await
+                self.host.run(repair, step, &claim).await
             }
-            Err(cause) => Err(StepError::NotBegun(StepObstacle::Unreachable(cause))),
+            Err(cause) => (Err(StepError::NotBegun(StepObstacle::Unreachable(cause))), String::new()),
         };
-        let outcome = match outcome {
+        let is_a_test = attempt.is_some_and(|attempt| attempt.purpose == Some(AttemptPurpose::Verify));
+        let (result, output) = match outcome {
             Ok(_) if claim.kind == StepKind::Reboot => {
                 self.api.sleep(step.timeout()).await;
-                Err(STILL_UP.into())
+                (AttemptResult::Failed, STILL_UP.into())
             }
-            Ok(output) => Ok(output),
-            Err(StepError::Failed(cause)) => Err(cause),
+            Ok(output) => (AttemptResult::Completed, output),
+            // Rule 2: a test that lacks its program has not tested the node.
+            Err(StepError::CannotRun(cause)) if is_a_test => (AttemptResult::Refused, cause),
+            Err(StepError::Failed(cause) | StepError::CannotRun(cause)) => (AttemptResult::Failed, cause),
             // A note that cannot be taken back fails the attempt at the next reading, which is safe.
             Err(StepError::NotBegun(obstacle)) => {
                 let _ = self.host.forget(&claim).await;
@@ -285,11 +343,12 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
                 return false;
             }
         };
-        self.host.renew_verdicts(repair, outcome.is_ok()).await;
-        let result = if outcome.is_ok() { AttemptResult::Completed } else { AttemptResult::Failed };
-        let output = one_line(&outcome.unwrap_or_else(|cause| cause), OUTPUT_LIMIT);
+        let (policy, action) = (repair.spec.policy_name.clone(), repair.spec.action_name.clone());
+        let may_have_cured = result == AttemptResult::Completed && attempt.is_some_and(RepairAttempt::is_cure);
+        self.host.renew_verdicts(EndedStep { policy, action, may_have_cured }).await;
+        let output = one_line(&output, OUTPUT_LIMIT);
         tracing::info!(repair = repair.name, ?result, output, "a repair's step has ended");
-        let answer = AgentAnswer { result: Some(result), output, ..claim };
+        let answer = AgentAnswer { result: Some(result), output, output_file, ..claim };
         if let Err(cause) = self.host.note(&answer).await {
             tracing::warn!(cause, "cannot note a step's result");
         }

@@ -8,12 +8,13 @@ use rustix::thread::{CapabilitySet, capabilities};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::attempts::AttemptLog;
-use super::repairer::{RepairHost, Repairer, RepairerInput};
+use super::outputs::OutputFolder;
+use super::repairer::{EndedStep, RepairHost, Repairer, RepairerInput};
 use crate::api::{NODE_UID_LABEL, Repair, RepairStep, StoredRepair};
 use crate::cluster::{Change, Watch};
 use crate::kube_api::LiveApi;
 use crate::policy::Policies;
-use crate::probe::{Host, StepError, StepObstacle, steps};
+use crate::probe::{Host, StepError, StepObstacle, Transcript, steps};
 use crate::repair::order::is_for_an_agent;
 use crate::snapshot::{AGENT, AgentAnswer, NodeSnapshot, RepairRight};
 
@@ -41,9 +42,7 @@ pub fn rights(allowed: &[AllowedStep], allow_exec: bool) -> Vec<RepairRight> {
 
 /// Asks the agent's loop for verdicts from after a step. The step is answered once `done` is dropped.
 pub struct StepEnded {
-    pub policy: String,
-    pub action: String,
-    pub is_completed: bool,
+    pub step: EndedStep,
     pub done: oneshot::Sender<()>,
 }
 
@@ -51,6 +50,7 @@ pub struct LiveHost {
     pub host: Arc<Host>,
     pub rights: Vec<RepairRight>,
     pub log: AttemptLog,
+    pub outputs: OutputFolder,
     pub steps_ended: mpsc::Sender<StepEnded>,
 }
 
@@ -72,14 +72,24 @@ impl RepairHost for LiveHost {
         steps::obstacle(&self.host, step).await
     }
 
-    async fn run(&self, step: &RepairStep, _: &AgentAnswer) -> Result<String, StepError> {
-        steps::run_step(&self.host, step).await
+    async fn run(
+        &self,
+        repair: &Repair,
+        step: &RepairStep,
+        answer: &AgentAnswer,
+    ) -> (Result<String, StepError>, String) {
+        let transcript = Transcript::default();
+        let outcome = steps::run_step(&self.host, step, transcript.clone()).await;
+        if step.exec.is_none() {
+            return (outcome, String::new());
+        }
+        let saved = self.outputs.save(&repair.name, answer.attempt, transcript.take()).await;
+        (outcome, saved.inspect_err(|cause| tracing::warn!(%cause, "cannot keep a step's output")).unwrap_or_default())
     }
 
-    async fn renew_verdicts(&self, repair: &Repair, is_completed: bool) {
+    async fn renew_verdicts(&self, step: EndedStep) {
         let (done, is_done) = oneshot::channel();
-        let (policy, action) = (repair.spec.policy_name.clone(), repair.spec.action_name.clone());
-        let _ = self.steps_ended.send(StepEnded { policy, action, is_completed, done }).await;
+        let _ = self.steps_ended.send(StepEnded { step, done }).await;
         let _ = is_done.await;
     }
 

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::attempts::AttemptLog;
 use super::lock::acquire;
+use super::outputs::OutputFolder;
 use super::pods::follow;
 use super::repairs::{AllowedStep, LiveHost, RepairerHandle, StepEnded, rights};
 use super::state::{AgentState, Decision, DecisionInput, NodeUpdate};
@@ -41,6 +42,9 @@ pub struct AgentOptions {
     /// A folder that outlives the agent, for its lock and state
     #[arg(long, value_name = "DIR", default_value = "/var/lib/nodepulse")]
     state_dir: PathBuf,
+    /// The folder for the whole output of a repair's commands [default: `output` in the state folder]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
     #[command(flatten)]
     role: runtime::RoleOptions,
 }
@@ -74,6 +78,7 @@ pub async fn run(options: AgentOptions) -> Result<(), String> {
         host: Arc::clone(&host),
         rights: rights(&options.allow_repair, options.host.allow_exec),
         log: AttemptLog::new(&options.state_dir, &options.node_name),
+        outputs: OutputFolder(options.output_dir.clone().unwrap_or_else(|| options.state_dir.join("output"))),
         steps_ended: sender,
     };
     let mut agent = Agent {
@@ -199,11 +204,11 @@ impl Agent {
         }
     }
 
-    /// Makes every later heartbeat stand for probe runs from after a repair's step. A completed step also clears the log
+    /// Makes every later heartbeat stand for probe runs from after a repair's step. A completed cure also clears the log
     /// latches that triggered it: if the fault is still there, the log will say so again.
-    fn step_ended(&mut self, StepEnded { policy, action, is_completed, done }: StepEnded) {
-        if let Some(node) = self.state.node().filter(|_| is_completed) {
-            for (owner, probe) in probes_behind(self.policies.or_none(), node, &policy, &action) {
+    fn step_ended(&mut self, StepEnded { step, done }: StepEnded) {
+        if let Some(node) = self.state.node().filter(|_| step.may_have_cured) {
+            for (owner, probe) in probes_behind(self.policies.or_none(), node, &step.policy, &step.action) {
                 self.scheduler.logs.clear_latch(owner, probe);
             }
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::condition::{ConditionSpec, ConditionStatus, TrueWhen, is_reserved};
 use super::drain::DrainSpec;
-use super::repair::RepairSpec;
+use super::repair::{MAX_SCRIPTS, RepairSpec, RepairStep, ScriptStep};
 use super::schema::{DNS_LABEL, QUALIFIED_NAME, rule};
 use super::selector::LabelSelector;
 use super::window::MaintenanceWindow;
@@ -40,7 +40,10 @@ pub enum Mode {
     "!has(self.repair) || !has(self.removeTaint)",
     "removeTaint cannot be part of a repair: give it an action of its own",
 ), rule(
-    "!has(self.repair) || ((!has(self.when.anyOf) || self.when.anyOf.all(t, t.status != 'Unknown' || t.type == 'Ready')) && (!has(self.when.allOf) || self.when.allOf.all(t, t.status != 'Unknown' || t.type == 'Ready')))",
+    "has(self.when) || has(self.repair)",
+    "the action needs a when: only one with a repair can do without, and then starts by nodepulse run alone",
+), rule(
+    "!has(self.repair) || !has(self.when) || ((!has(self.when.anyOf) || self.when.anyOf.all(t, t.status != 'Unknown' || t.type == 'Ready')) && (!has(self.when.allOf) || self.when.allOf.all(t, t.status != 'Unknown' || t.type == 'Ready')))",
     "a condition that is Unknown is no evidence of a fault: a repair may ask for Unknown only of Ready",
 )]))]
 pub struct ActionSpec {
@@ -50,7 +53,9 @@ pub struct ActionSpec {
     pub name: String,
     /// Narrows the action to some of the policy's nodes, such as canaries. Default: all of them.
     pub node_selector: Option<LabelSelector>,
-    /// The conditions under which the action applies.
+    /// The conditions under which the action applies. An action with a repair may leave it out, and then starts only by
+    /// `nodepulse run`.
+    #[serde(default)]
     pub when: When,
     /// A taint to add. It is removed on release.
     pub taint: Option<TaintSpec>,
@@ -107,13 +112,35 @@ pub struct ActionSpec {
 }
 
 impl ActionSpec {
+    /// The tests that a new node must pass before it loses its start-up taint.
+    pub fn startup_tests(&self) -> &[RepairStep] {
+        self.remove_taint.as_ref().map_or(&[], |removal| &removal.verify)
+    }
+
+    /// Whether the controller makes `NodeRepair` objects for it.
+    pub fn makes_repairs(&self) -> bool {
+        self.repair.is_some() || !self.startup_tests().is_empty()
+    }
+
+    /// Its lists of steps, each with the path of its field.
+    pub fn step_lists(&self) -> impl Iterator<Item = (&'static str, &[RepairStep])> {
+        let of_repair = self.repair.iter().flat_map(|RepairSpec { steps, verify, finally, .. }| {
+            [("repair.steps", &steps[..]), ("repair.verify", verify), ("repair.finally", finally)]
+        });
+        of_repair.chain([("removeTaint.verify", self.startup_tests())])
+    }
+
+    pub fn all_steps(&self) -> impl Iterator<Item = &RepairStep> {
+        self.step_lists().flat_map(|(_, steps)| steps)
+    }
+
     /// Whether it takes nodes out of service, and so counts against budgets.
     pub fn disrupts(&self) -> bool {
         self.taint.is_some() || self.cordon || self.drain.is_some() || self.repair.is_some()
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule("has(self.anyOf) != has(self.allOf)", "set either anyOf or allOf, and not both"), rule(
     "!has(self.anyOf) || !self.anyOf.exists(term, has(term.precondition) && term.precondition)",
@@ -251,6 +278,11 @@ pub struct RemoveTaint {
     /// The key of the taint, whatever its value and effect.
     #[schemars(length(max = 317), pattern(QUALIFIED_NAME))]
     pub key: String,
+    /// Tests that the node must pass first. After a failure it keeps the taint, and is tested again after `nodepulse
+    /// ack`. At most 4.
+    #[serde(default)]
+    #[schemars(length(max = MAX_SCRIPTS), with = "Vec<ScriptStep>")]
+    pub verify: Vec<RepairStep>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -27,13 +27,13 @@ pub use condition::{ConditionSpec, ConditionStatus, Severity, TrueWhen, is_reser
 pub use drain::DrainSpec;
 pub use generated::{POLICY_SPEC_SCHEMA, crds, observation_schema, policy_schema};
 pub use node_repair::{
-    AttemptResult, AwaitedReport, NODE_UID_LABEL, NodeRepairSpec, Phase, RepairAttempt, RepairCondition, RepairReason,
-    RepairStatus, TriggerCondition,
+    AttemptPod, AttemptPurpose, AttemptResult, AwaitedReport, FINALLY_FINALIZER, NODE_UID_LABEL, NodeRepairSpec, Phase,
+    RepairAttempt, RepairCondition, RepairEnding, RepairReason, RepairRequest, RepairStatus, TriggerCondition,
 };
 pub use policy::{MAX_PROBES, NodeConditionPolicy, PROBE_REFERENCES_RULE, PolicySpec};
 pub use probe::kind::{PROBE_KINDS, ProbeKind};
 pub use probe::spec::{MAX_TARGETS, OnUnreachable, ProbeSpec};
-pub use repair::{DrainStep, RepairLimit, RepairSpec, RepairStep, StepKind, TemplateRef};
+pub use repair::{DrainStep, PodStep, RepairLimit, RepairSpec, RepairStep, StepKind, TemplateRef};
 pub use selector::{LabelSelector, Operator};
 pub use status::{
     ActionStatus, ConditionCounts, NodeCounts, NodeProblem, NodeSilence, PolicyCondition, PolicyStatus, ProblemState,

@@ -12,12 +12,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::condition::ConditionStatus;
-use super::repair::{MAX_STEPS, RepairStep, StepKind};
+use super::repair::{MAX_SCRIPTS, MAX_STEPS, RepairStep, ScriptStep, StepKind};
 use super::schema::{keyed_by, rule, structural};
 use crate::time::Timestamp;
 
 /// The label by which an agent watches only its own node's repairs.
 pub const NODE_UID_LABEL: &str = "nodepulse.io/node-uid";
+/// It keeps a repair that a person deletes until its `finally` steps have run.
+pub const FINALLY_FINALIZER: &str = "nodepulse.io/finally";
 
 /// Which node is repaired, why, and by which steps. It cannot be changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -28,6 +30,7 @@ pub const NODE_UID_LABEL: &str = "nodepulse.io/node-uid";
     kind = "NodeRepair",
     status = "RepairStatus",
     shortname = "nrep",
+    selectable = ".spec.nodeName",
     doc = "A NodeRepair is one repair of one node, which nodepulse's controller has started for an action of a \
            NodeConditionPolicy. Delete it to cancel the repair.",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
@@ -58,10 +61,33 @@ pub struct NodeRepairSpec {
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub trigger: Vec<TriggerCondition>,
-    /// The action's steps. If the policy's are edited, the repair is cancelled.
+    /// Set if `nodepulse run` has asked for the repair.
+    pub request: Option<RepairRequest>,
+    /// For the tests of a new node: the key of the taint that it loses if they pass.
+    pub startup_taint: Option<String>,
+    /// The action's steps. If the policy's are edited, the repair is cancelled. The tests of a new node have none.
     #[serde(default)]
     #[schemars(length(max = MAX_STEPS), with = "Vec<RepairStep>")]
     pub steps: Arc<[RepairStep]>,
+    /// The action's tests, as they were at the start.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    #[schemars(length(max = MAX_SCRIPTS), with = "Vec<ScriptStep>")]
+    pub verify: Arc<[RepairStep]>,
+    /// The action's finally steps, as they were at the start.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    #[schemars(length(max = MAX_SCRIPTS), with = "Vec<ScriptStep>")]
+    pub finally: Arc<[RepairStep]>,
+}
+
+/// One call of `nodepulse run`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RepairRequest {
+    /// When it was made, with a fraction of a second that tells it from any other.
+    pub time: String,
+    /// Whether the repair may run outside the action's maintenance windows.
+    #[serde(default)]
+    pub ignore_windows: bool,
 }
 
 /// One condition of the node.
@@ -102,6 +128,8 @@ pub struct RepairStatus {
     pub step: String,
     /// Each attempt at a step, in order. An attempt is stored before it is made.
     pub attempts: Vec<RepairAttempt>,
+    /// While its finally steps run: how the repair will have ended after them.
+    pub ending: Option<RepairEnding>,
     /// When the phase stopped being Running.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub completion_time: Option<Timestamp>,
@@ -122,7 +150,7 @@ pub struct RepairStatus {
     pub first_step: usize,
     /// The types of the conditions that were healthy at the start, and must be so again at the end.
     pub healthy_at_start: Vec<String>,
-    /// Whether notices alone started it.
+    /// Whether it is no repair of a fault: notices alone or `nodepulse run` started it, or it tests a new node.
     pub planned: bool,
     /// When the conditions that started it turned bad. Only a Node that has joined since then can replace this one.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -140,6 +168,21 @@ pub struct RepairStatus {
     /// When the controller found the Node deleted, or being deleted. The repair is deleted 30 days later.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub node_deletion_time: Option<Timestamp>,
+}
+
+/// The fields of the same names in the status, as they are to become.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RepairEnding {
+    /// Succeeded, Failed or Cancelled.
+    pub phase: Phase,
+    /// Why, in one CamelCase word.
+    #[schemars(with = "String")]
+    pub reason: RepairReason,
+    /// Why, for a person.
+    pub message: String,
+    /// Whether the repair is to keep its node.
+    pub waits_for_ack: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -160,6 +203,8 @@ pub enum RepairReason {
     Verifying,
     /// The next step may not start yet.
     Held,
+    /// It is over but for its `finally` steps.
+    Finally,
     // Succeeded.
     Verified,
     Replaced,
@@ -174,7 +219,11 @@ pub enum RepairReason {
     /// A step lacks its chart value, or its agent refused it or did not answer.
     StepNotPossible,
     LimitReached,
+    RequiredStepFailed,
+    /// A test of `verify` has failed, and no step is left.
+    TestFailed,
     // Cancelled by a person.
+    Deleted,
     Exempt,
     RemovedByHand,
     Observe,
@@ -190,6 +239,8 @@ pub enum RepairReason {
     WindowClosed,
     /// A silence has asked for the release of its action. Another repair may start when that ends.
     Silenced,
+    /// A person has taken the node. Another repair may start when they release it.
+    OnHold,
     NodeDeleted,
     /// Two leaders each started a repair of the node during a failover.
     Duplicate,
@@ -202,8 +253,11 @@ pub enum RepairReason {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RepairAttempt {
-    /// The number of the step in spec.steps, from 1.
+    /// The number of the step in its list, from 1.
     pub step: usize,
+    /// Verify or Finally for a step of those lists. For one of spec.steps it is Required, or absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<AttemptPurpose>,
     /// The kind of that step.
     pub kind: StepKind,
     /// The node's boot ID when the attempt was ordered. An agent refuses it in any other boot.
@@ -221,9 +275,38 @@ pub struct RepairAttempt {
     /// The first line of its output, or the cause of its result.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+    /// For an exec: the file on the node that has its whole output, up to 1 MiB.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output_file: String,
+    /// For a pod: its Pod, once that exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Box<AttemptPod>>,
     /// For a remediation: true until the other operator's object is known to be deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_object: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum AttemptPurpose {
+    Required,
+    Verify,
+    Finally,
+}
+
+/// The one Pod that may run for an attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AttemptPod {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// Whether one of its template's containers was seen to start.
+    pub started: bool,
+    /// Whether it is known to have ended, or was stopped.
+    pub ended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -278,11 +361,39 @@ impl Phase {
 impl RepairReason {
     /// Whether a person stopped the repair, so that no other may start until the trigger has cleared.
     pub fn is_a_persons_cancel(self) -> bool {
-        matches!(self, Self::Exempt | Self::RemovedByHand | Self::Observe | Self::ActionRemoved | Self::Uninstalled)
+        use RepairReason::{ActionRemoved, Deleted, Exempt, Observe, RemovedByHand, Uninstalled};
+        matches!(self, Deleted | Exempt | RemovedByHand | Observe | ActionRemoved | Uninstalled)
     }
 }
 
 impl RepairAttempt {
+    /// Whether its step is one of `spec.steps`, and not of `verify` or `finally`.
+    pub fn is_in_steps(&self) -> bool {
+        matches!(self.purpose, None | Some(AttemptPurpose::Required))
+    }
+
+    pub fn is_cure(&self) -> bool {
+        self.purpose.is_none() && self.kind != StepKind::Drain
+    }
+
+    pub fn is_completed(&self) -> bool {
+        self.result == Some(AttemptResult::Completed)
+    }
+
+    /// "verify" or "finally" for a step of those lists, and otherwise its kind.
+    pub fn label(&self) -> &'static str {
+        match self.purpose {
+            Some(AttemptPurpose::Verify) => "verify",
+            Some(AttemptPurpose::Finally) => "finally",
+            Some(AttemptPurpose::Required) | None => self.kind.as_str(),
+        }
+    }
+
+    /// Whether it has a Pod that may still run.
+    pub fn has_live_pod(&self) -> bool {
+        self.pod.as_ref().is_some_and(|pod| !pod.ended)
+    }
+
     /// False only if the step is known not to have been carried out.
     pub fn may_have_run(&self) -> bool {
         match self.result {
@@ -300,14 +411,30 @@ impl RepairAttempt {
 
     /// Whether it is a cure that has ended, and may have changed the node.
     pub fn is_finished_cure(&self) -> bool {
-        self.kind.is_cure() && self.result.is_some() && self.may_have_run()
+        self.is_cure() && self.result.is_some() && self.may_have_run()
     }
 }
 
 impl RepairStatus {
     /// The latest attempt at a step that can cure.
     pub fn last_cure(&self) -> Option<&RepairAttempt> {
-        self.attempts.iter().rfind(|attempt| attempt.kind.is_cure())
+        self.attempts.iter().rfind(|attempt| attempt.is_cure())
+    }
+
+    /// The latest attempt at one of `spec.steps`.
+    pub fn last_step(&self) -> Option<&RepairAttempt> {
+        self.attempts.iter().rfind(|attempt| attempt.is_in_steps())
+    }
+
+    /// The first of its `finally` steps that has not completed, although it has ended.
+    pub fn failed_finally(&self) -> Option<&RepairAttempt> {
+        let mut ended = self.attempts.iter().filter(|attempt| attempt.result.is_some());
+        ended.find(|attempt| attempt.purpose == Some(AttemptPurpose::Finally) && !attempt.is_completed())
+    }
+
+    /// The phase and the reason, or those that it will have after its `finally` steps.
+    pub fn outcome(&self) -> (Phase, RepairReason) {
+        self.ending.as_ref().map_or((self.phase, self.reason), |ending| (ending.phase, ending.reason))
     }
 
     /// Whether any attempt so far stops Pods.
@@ -317,7 +444,7 @@ impl RepairStatus {
 
     /// The latest attempt that may have changed the node.
     pub fn last_change(&self) -> Option<&RepairAttempt> {
-        self.attempts.iter().rfind(|attempt| attempt.kind.is_cure() && attempt.may_have_run())
+        self.attempts.iter().rfind(|attempt| attempt.is_cure() && attempt.may_have_run())
     }
 
     /// Whether the repair keeps its node's effects and a budget slot.
@@ -325,9 +452,9 @@ impl RepairStatus {
         self.phase == Phase::Running || self.waits_for_ack
     }
 
-    /// The attempt that is under way.
+    /// The attempt that is under way. In a failed repair it is a test of a node that seems to have recovered.
     pub fn open_attempt(&self) -> Option<&RepairAttempt> {
-        self.attempts.last().filter(|attempt| self.phase == Phase::Running && attempt.result.is_none())
+        self.attempts.last().filter(|attempt| self.is_active() && attempt.result.is_none())
     }
 }
 
@@ -351,27 +478,34 @@ mod tests {
                     {"restartUnit": {"unit": "a"}, "timeoutSeconds": 60, "maxAttempts": 2}, {"exec": {"command": ["a"]}},
                     {"drain": {"onTimeout": "Continue"}}, {"reboot": {"withoutDrain": true}},
                     {"remediation": {"templateRef": template}}, {"deleteNode": {"finalizer": "a.io/b"}},
+                    {"pod": {"template": "t", "runOn": "OtherNode"}, "required": true},
                 ],
+                "verify": [{"pod": {"template": "t"}}], "finally": [{"exec": {"command": ["a"]}}],
+                "startupTaint": "k", "request": {"time": time, "ignoreWindows": true},
             },
             "status": {
                 "phase": "Failed", "reason": "NotCured", "message": "m", "heldBy": "OutsideWindow", "step": "5/6 remediation",
                 "attempts": [{
                     "step": 5, "kind": "remediation", "bootID": "b", "startTime": time, "endTime": time,
-                    "result": "Completed", "output": "o", "hasObject": true,
+                    "result": "Completed", "output": "o", "hasObject": true, "purpose": "Verify", "outputFile": "/f",
+                    "pod": {"namespace": "s", "name": "p", "uid": "u", "started": true, "ended": true},
                 }],
                 "completionTime": time, "waitsForAck": true, "acknowledgedTime": time, "ack": "a", "firstStep": 2,
                 "conditions": [{"type": "Complete", "status": "True", "reason": "Failed", "lastTransitionTime": time}],
                 "healthyAtStart": ["Ready"], "planned": true, "domain": "z", "replacement": "m", "nodeDeletionTime": time,
                 "number": 3, "faultTime": time, "atDeletionLimit": true, "replacementTime": time,
+                "ending": {"phase": "Failed", "reason": "NotCured", "message": "m", "waitsForAck": true},
             },
         });
         let reasons = "Starting StepRunning Verifying Held Verified Replaced NotCured NoEvidence NotReplaced DrainTimedOut \
             StepNotPossible LimitReached Exempt RemovedByHand Observe ActionRemoved Uninstalled StepsEdited TriggerCleared \
-            WindowClosed Silenced NodeDeleted Duplicate Removed NotSick PartlyCleared";
+            WindowClosed Silenced NodeDeleted Duplicate Removed NotSick PartlyCleared Finally RequiredStepFailed \
+            TestFailed Deleted OnHold";
         for (field, names) in [
             ("/status/reason", reasons),
             ("/status/phase", "Running Succeeded Failed Cancelled"),
-            ("/status/attempts/0/kind", "restartUnit exec drain reboot remediation deleteNode"),
+            ("/status/attempts/0/kind", "restartUnit exec pod drain reboot remediation deleteNode"),
+            ("/status/attempts/0/purpose", "Required Verify Finally"),
             ("/status/attempts/0/result", "Completed Failed Refused Skipped TimedOut Cancelled"),
         ] {
             for name in names.split(' ') {

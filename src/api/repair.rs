@@ -9,17 +9,29 @@ use serde::{Deserialize, Serialize};
 use super::drain::DrainSpec;
 use super::probe::exec::{EnvVar, ExecProbe, RunIn};
 use super::probe::systemd::UNIT_NAME;
-use super::schema::{DNS_LABEL, QUALIFIED_NAME, rule};
+use super::schema::{DNS_LABEL, OBJECT_NAME, QUALIFIED_NAME, rule};
 use crate::time::seconds;
 
 pub const MAX_STEPS: usize = 8;
+/// For `verify`, and for `finally`.
+pub const MAX_SCRIPTS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RepairSpec {
-    /// What to try, the mildest first. The next step follows only if the one before has not cured the node. At most 8.
+    /// What to try, the mildest first. The next step follows only if the one before has not cured the node, or is a
+    /// drain or required. At most 8.
     #[schemars(length(min = 1, max = MAX_STEPS), extend("x-kubernetes-validations" = [drain_comes_first()]))]
     pub steps: Vec<RepairStep>,
+    /// Tests that run after each cure, once the conditions look healthy and while the node is still out of service. All
+    /// must pass, or the node is not cured. At most 4.
+    #[serde(default)]
+    #[schemars(length(max = MAX_SCRIPTS), with = "Vec<ScriptStep>")]
+    pub verify: Vec<RepairStep>,
+    /// Steps that run when the repair ends in any way, if any step had begun. At most 4.
+    #[serde(default)]
+    #[schemars(length(max = MAX_SCRIPTS), with = "Vec<ScriptStep>")]
+    pub finally: Vec<RepairStep>,
     /// Seconds for which the node must be healthy after a step before the repair has succeeded. Default 120.
     #[schemars(range(min = 1, max = 86400))]
     pub verify_seconds: Option<u32>,
@@ -40,15 +52,18 @@ pub struct RepairLimit {
     pub within_seconds: Option<u32>,
 }
 
-/// One thing to try. Set exactly one of restartUnit, exec, drain, reboot, remediation and deleteNode.
+/// One thing to try. Set exactly one of restartUnit, exec, pod, drain, reboot, remediation and deleteNode.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule(
-    "[has(self.restartUnit), has(self.exec), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)",
-    "a step needs exactly one of restartUnit, exec, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings",
+    "[has(self.restartUnit), has(self.exec), has(self.pod), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)",
+    "a step needs exactly one of restartUnit, exec, pod, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings",
 ), rule(
-    "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.reboot)",
-    "only restartUnit, exec and reboot can be repeated: remove maxAttempts",
+    "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.pod) || has(self.reboot)",
+    "only restartUnit, exec, pod and reboot can be repeated: remove maxAttempts",
+), rule(
+    "!has(self.required) || !self.required || has(self.restartUnit) || has(self.exec) || has(self.pod)",
+    "only restartUnit, exec and pod can be required: remove required",
 ), rule(
     "!has(self.drain) || !has(self.timeoutSeconds)",
     "a drain has its own timeout: move timeoutSeconds under drain",
@@ -59,6 +74,8 @@ pub struct RepairStep {
     pub restart_unit: Option<RestartUnitStep>,
     /// The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and agent.allowExec.
     pub exec: Option<ExecStep>,
+    /// The controller runs a PodTemplate once. Needs the chart value controller.podNamespace.
+    pub pod: Option<PodStep>,
     /// The controller cordons the node and evicts its Pods. A drain is no cure: the next step follows even if the
     /// trigger has cleared, unless it is a remediation or deleteNode. Needs the chart value controller.allowEviction.
     pub drain: Option<DrainStep>,
@@ -70,13 +87,57 @@ pub struct RepairStep {
     /// The controller deletes the Node, so that its provisioner ends the machine. Needs the chart value
     /// controller.allowNodeDeletion.
     pub delete_node: Option<DeleteNodeStep>,
+    /// Makes the step a part of a sequence, and no cure. If it succeeds, the next follows at once, even if the trigger
+    /// has cleared. If it fails, the repair stops. Default false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
     /// How often to try the step before the next one. Default 1.
     #[schemars(range(min = 1, max = 5))]
     pub max_attempts: Option<u32>,
-    /// Seconds from the start of an attempt within which the node must have begun to be healthy. Default 300; for
-    /// reboot, remediation and deleteNode, 900.
+    /// Seconds from the start of an attempt within which the node must have begun to be healthy, or a required step
+    /// must have ended. Default 300; for reboot, remediation and deleteNode, 900.
     #[schemars(range(min = 1, max = 86400))]
     pub timeout_seconds: Option<u32>,
+}
+
+/// A command or a Pod, which has succeeded if it exits with 0. Set exactly one of exec and pod.
+// Only the schema has this type. It admits a part of the fields of `RepairStep`, which is what the code holds.
+#[derive(JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [rule("has(self.exec) != has(self.pod)", "set either exec or pod, and not both")]))]
+#[expect(dead_code, reason = "it is never constructed")]
+pub struct ScriptStep {
+    /// The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and agent.allowExec.
+    exec: Option<ExecStep>,
+    /// The controller runs a PodTemplate once. Needs the chart value controller.podNamespace.
+    pod: Option<PodStep>,
+    /// Seconds within which it must have begun, and then within which it must have ended. Default 300.
+    #[schemars(range(min = 1, max = 86400))]
+    timeout_seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStep {
+    /// The name of a PodTemplate in the namespace that the chart value controller.podNamespace names. Its containers get
+    /// the variable NODE_NAME.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub template: String,
+    /// Node (the default) runs the Pod on the node under repair, past its cordon and nodepulse's taints. OtherNode runs
+    /// it on any other.
+    pub run_on: Option<RunOn>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum RunOn {
+    Node,
+    OtherNode,
+}
+
+impl PodStep {
+    pub fn runs_on_the_node(&self) -> bool {
+        self.run_on != Some(RunOn::OtherNode)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -156,7 +217,7 @@ pub struct TemplateRef {
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub namespace: Option<String>,
     /// The template's name.
-    #[schemars(length(max = 253), pattern("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: String,
 }
 
@@ -183,6 +244,7 @@ impl DeleteNodeStep {
 pub enum StepKind {
     RestartUnit,
     Exec,
+    Pod,
     Drain,
     Reboot,
     Remediation,
@@ -195,6 +257,7 @@ impl StepKind {
         match self {
             Self::RestartUnit => "restartUnit",
             Self::Exec => "exec",
+            Self::Pod => "pod",
             Self::Drain => "drain",
             Self::Reboot => "reboot",
             Self::Remediation => "remediation",
@@ -206,11 +269,6 @@ impl StepKind {
         matches!(self, Self::RestartUnit | Self::Exec | Self::Reboot)
     }
 
-    /// Whether it can make the node healthy. A step that cannot only prepares the next, which follows it in any case.
-    pub fn is_cure(self) -> bool {
-        self != Self::Drain
-    }
-
     /// Whether it can end the machine for good.
     pub fn destroys(self) -> bool {
         matches!(self, Self::Remediation | Self::DeleteNode)
@@ -218,7 +276,7 @@ impl StepKind {
 
     /// Whether it stops the node's Pods.
     pub fn evicts(self) -> bool {
-        !matches!(self, Self::RestartUnit | Self::Exec)
+        !matches!(self, Self::RestartUnit | Self::Exec | Self::Pod)
     }
 }
 
@@ -228,6 +286,7 @@ impl RepairStep {
         let kinds = [
             (self.restart_unit.is_some(), StepKind::RestartUnit),
             (self.exec.is_some(), StepKind::Exec),
+            (self.pod.is_some(), StepKind::Pod),
             (self.drain.is_some(), StepKind::Drain),
             (self.reboot.is_some(), StepKind::Reboot),
             (self.remediation.is_some(), StepKind::Remediation),
@@ -249,8 +308,15 @@ impl RepairStep {
         self.drain.as_ref().map_or(seconds(self.timeout_seconds.unwrap_or(default)), |drain| drain.settings.timeout())
     }
 
+    /// Whether it is meant to make the node healthy. Any other step prepares the next, which follows it in any case.
     pub fn is_cure(&self) -> bool {
-        self.kind().is_none_or(StepKind::is_cure)
+        self.drain.is_none() && !self.required
+    }
+
+    /// The name of its PodTemplate, or the program of its command.
+    pub fn name(&self) -> Option<&str> {
+        let program = || self.exec.as_ref()?.command.first();
+        self.pod.as_ref().map(|pod| &pod.template).or_else(program).map(String::as_str)
     }
 
     pub fn max_attempts(&self) -> usize {

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::annotations::ACK;
-use super::node_repair::{NODE_UID_LABEL, NodeRepair, NodeRepairSpec, RepairAttempt, RepairStatus};
+use super::node_repair::{
+    AttemptPurpose, FINALLY_FINALIZER, NODE_UID_LABEL, NodeRepair, NodeRepairSpec, Phase, RepairAttempt, RepairStatus,
+};
 use super::repair::RepairStep;
 use crate::time::Timestamp;
 
@@ -32,6 +34,9 @@ pub struct Repair {
     pub created: Timestamp,
     /// Whether it has the ack annotation itself, which is how a repair whose Node is gone is acknowledged.
     pub has_ack: bool,
+    /// Whether it has a deletionTimestamp, and exists only until its finalizers are gone.
+    pub is_deleting: bool,
+    pub finalizers: Vec<String>,
     pub spec: NodeRepairSpec,
     pub status: RepairStatus,
 }
@@ -47,6 +52,8 @@ impl From<Value> for StoredRepair {
                 resource_version: resource_version.clone(),
                 created: text("creationTimestamp").parse().ok()?,
                 has_ack: object["metadata"]["annotations"][ACK].is_string(),
+                is_deleting: object["metadata"]["deletionTimestamp"].is_string(),
+                finalizers: Vec::deserialize(&object["metadata"]["finalizers"]).unwrap_or_default(),
                 spec: NodeRepairSpec::deserialize(&object["spec"]).ok()?,
                 status: RepairStatus::deserialize(&object["status"]).ok()?,
             })
@@ -68,8 +75,20 @@ impl Repair {
             "spec": self.spec,
             "status": self.status,
         });
+        object["metadata"]["finalizers"] = json!(Some(&self.finalizers).filter(|names| !names.is_empty()));
         drop_nulls(&mut object);
         object
+    }
+
+    /// The finalizers that it is to have with its present status.
+    pub fn wanted_finalizers(&self) -> Vec<String> {
+        let is_wanted = |name: &&String| *name != FINALLY_FINALIZER || self.status.phase == Phase::Running;
+        self.finalizers.iter().filter(is_wanted).cloned().collect()
+    }
+
+    /// Whether it only tests a node that has yet to take work. It then has no effects and no budget slot.
+    pub fn is_startup_test(&self) -> bool {
+        self.spec.startup_taint.is_some()
     }
 
     pub fn is_stored(&self) -> bool {
@@ -86,14 +105,28 @@ impl Repair {
         (status.number, self.created, status.is_active(), status.completion_time, self.name.as_str())
     }
 
-    /// The steps from the one with this number on that the repair will make if none cures the node, but for drains.
+    /// The steps from the one with this number on that the repair will make if none cures the node, as far as they
+    /// are cures.
     pub fn cures_from(&self, number: usize) -> impl Iterator<Item = &RepairStep> {
         let skipped = number.max(self.status.first_step).saturating_sub(1);
         self.spec.steps.iter().skip(skipped).filter(|step| step.is_cure())
     }
 
     pub fn step_of(&self, attempt: &RepairAttempt) -> Option<&RepairStep> {
-        self.spec.steps.get(attempt.step.checked_sub(1)?)
+        self.list(attempt.purpose).get(attempt.step.checked_sub(1)?)
+    }
+
+    /// The list that has the steps of this purpose.
+    pub fn list(&self, purpose: Option<AttemptPurpose>) -> &[RepairStep] {
+        match purpose {
+            Some(AttemptPurpose::Verify) => &self.spec.verify,
+            Some(AttemptPurpose::Finally) => &self.spec.finally,
+            Some(AttemptPurpose::Required) | None => &self.spec.steps,
+        }
+    }
+
+    pub fn all_steps(&self) -> impl Iterator<Item = &RepairStep> {
+        self.spec.steps.iter().chain(&*self.spec.verify).chain(&*self.spec.finally)
     }
 }
 

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+const DATES: &str = "^[0-9]{4}-[0-9]{2}-[0-9]{2}(/[0-9]{4}-[0-9]{2}-[0-9]{2})?$";
 const TIME_OF_DAY: &str = "^([01][0-9]|2[0-3]):[0-5][0-9]$";
 
 /// A span of local time that repeats on some days of the week.
@@ -22,6 +23,11 @@ pub struct MaintenanceWindow {
     /// The time zone of start, end and days, by its IANA name, such as Europe/Berlin. Default UTC.
     #[schemars(length(min = 1, max = 64))]
     pub time_zone: Option<String>,
+    /// Dates such as "2027-01-04", and ranges such as "2027-12-20/2028-01-02" with both ends included. The window does
+    /// not open on those days, and one from the evening before closes at midnight. At most 64.
+    #[serde(default)]
+    #[schemars(length(max = 64), inner(length(max = 21), pattern(DATES)))]
+    pub except: Vec<String>,
 }
 
 /// In the order of ISO 8601.

@@ -51,11 +51,7 @@ pub async fn run(options: AckOptions) -> Result<(), String> {
     let value = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
     for node in nodes {
         let name = Text::clone(&node.name);
-        let failed = |error| remote::explain(&error, &format!("annotate node {name}"), "patch nodes");
-        let edit = |node: &NodeSnapshot| {
-            (node.annotation(ACK) != Some(&value)).then(|| node.with_annotation(ACK, Some(&value)))
-        };
-        writer.apply_until_done(node, edit, |_, _| ()).await.map_err(failed)?;
+        remote::annotate(&writer, node, ACK, Some(&value)).await?;
         output::print(&format!("node/{name} acknowledged\n"))?;
     }
     for name in repairs {
@@ -79,7 +75,8 @@ async fn find(client: &Client, api: &RepairApi, name: &str) -> Result<AckTarget,
             "there is no node \"{name}\": `kubectl get nodes` lists them, and `kubectl get noderepairs` the repairs"
         ));
     };
-    if !repair.status.waits_for_ack {
+    let waits = repair.status.waits_for_ack || (repair.is_startup_test() && repair.status.phase == Phase::Failed);
+    if !waits && repair.status.failed_finally().is_none() {
         let (phase, hint) = (repair.status.phase, format!("; `kubectl delete noderepair {name}` cancels it"));
         let hint = if phase == Phase::Running { hint.as_str() } else { "" };
         return Err(format!("repair {name} is {}, and does not wait for an acknowledgement{hint}", phase.as_str()));

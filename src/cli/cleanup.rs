@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use super::output;
 use crate::action::effect::presence;
-use crate::api::{PolicyStatus, Repair, UncheckedPolicy};
+use crate::api::annotations::KEEP_CORDON;
+use crate::api::{Phase, PolicyStatus, Repair, UncheckedPolicy};
 use crate::cluster::{Location, PAGE_SIZE, RepairApi, TrimmedPod, call, list, list_nodes, unless_missing};
 use crate::condition::orphans::without_orphans;
 use crate::condition::ownership::Owners;
@@ -21,10 +22,11 @@ use crate::controller::tasks::run_task;
 use crate::kube_api::LiveApi;
 use crate::node::Writer;
 use crate::policy::Policies;
+use crate::policy::hold::hold_drain;
 use crate::repair::{StepReport, object_deletions, uninstalled};
 use crate::snapshot::{
-    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, CONTROLLER, NodeSnapshot, RECORD_IS_NEWER, REPAIR_ANNOTATION,
-    SILENCES_ANNOTATION, Stored,
+    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, CONTROLLER, Effect, HOLD_ANNOTATION, NodeSnapshot, RECORD_IS_NEWER,
+    REPAIR_ANNOTATION, RUN_ANNOTATION, SILENCES_ANNOTATION, Stored,
 };
 use crate::text::{MESSAGE_LIMIT, one_line};
 use crate::time::seconds;
@@ -56,7 +58,14 @@ pub struct CleanupOptions {
 /// clean.
 fn next_cleanup_edit(node: &NodeSnapshot) -> Option<NodeSnapshot> {
     let without = |key| node.annotation(key).map(|_| node.with_annotation(key, None));
-    action::release_all(node)
+    // Someone may still be at work on a held node, so its cordon stays, and becomes theirs to remove.
+    let has_cordon = hold_drain(node).is_some_and(|applied| applied.effects.contains(&Effect::Cordon));
+    let keeps_cordon =
+        |node: NodeSnapshot| if has_cordon { node.with_annotation(KEEP_CORDON, Some("true")) } else { node };
+    without(HOLD_ANNOTATION)
+        .map(keeps_cordon)
+        .or_else(|| without(RUN_ANNOTATION))
+        .or_else(|| action::release_all(node))
         .or_else(|| without_orphans(&Policies::new(), &Owners::new(), node))
         .or_else(|| without(REPAIR_ANNOTATION))
         .or_else(|| without(SILENCES_ANNOTATION))
@@ -141,6 +150,12 @@ impl Cleaner {
     async fn node(&self, node: NodeSnapshot) -> Removed {
         let writer = Writer::new(self.client.clone(), CONTROLLER).dry_run(self.dry_run);
         let mut removed = Vec::new();
+        if node.is_held() && node.cordoned_by.is_some() {
+            output::warning(&format!(
+                "node {} is on hold, and stays cordoned: uncordon it when the work is done",
+                node.name
+            ));
+        }
         let applied = writer
             .apply_until_done(node, next_cleanup_edit, |before, after| removed.extend(removed_items(before, after)));
         // A Node that was deleted meanwhile is clean.
@@ -164,19 +179,29 @@ impl Cleaner {
         if !was_active && deletions.is_empty() {
             return Ok(None);
         }
+        if repair.status.phase == Phase::Running
+            && !repair.spec.finally.is_empty()
+            && !repair.status.attempts.is_empty()
+        {
+            output::warning(&format!(
+                "the finally steps of repair {} will not run: do their work by hand",
+                repair.name
+            ));
+        }
         if !self.dry_run {
             let api = RepairApi::new(self.client.clone(), CONTROLLER);
             let mut ended =
                 api.set_status(&Repair { status: uninstalled(&repair, chrono::Utc::now()), ..repair }).await?;
             for task in &deletions {
                 if let StepReport::Unfinished(cause) =
-                    run_task(&LiveApi::new(self.client.clone(), CONTROLLER), task).await
+                    run_task(&LiveApi::new(self.client.clone(), CONTROLLER), None, task).await
                 {
                     return Err(cause.into());
                 }
             }
             ended.status.attempts.iter_mut().for_each(|attempt| attempt.has_object = false);
-            api.set_status(&ended).await?;
+            // One that a person had deleted went with its finalizer.
+            unless_missing(api.set_status(&ended).await)?;
         }
         Ok(Some(if was_active { "its hold on the node" } else { "its remediation" }.into()))
     }
@@ -223,11 +248,11 @@ fn removed_items(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<String> {
     let records = [
         (before.condition_annotation != after.condition_annotation).then_some(CONDITIONS_ANNOTATION),
         (before.action_annotation != after.action_annotation).then_some(ACTIONS_ANNOTATION),
-        (before.annotation(REPAIR_ANNOTATION) != after.annotation(REPAIR_ANNOTATION)).then_some(REPAIR_ANNOTATION),
-        (before.annotation(SILENCES_ANNOTATION) != after.annotation(SILENCES_ANNOTATION))
-            .then_some(SILENCES_ANNOTATION),
     ];
-    let names = gone.map(|condition| &*condition.type_).chain(records.into_iter().flatten()).map(str::to_owned);
+    let others = [REPAIR_ANNOTATION, SILENCES_ANNOTATION, HOLD_ANNOTATION, RUN_ANNOTATION].into_iter();
+    let records =
+        records.into_iter().flatten().chain(others.filter(|key| before.annotation(key) != after.annotation(key)));
+    let names = gone.map(|condition| &*condition.type_).chain(records).map(str::to_owned);
     undone.collect::<BTreeSet<_>>().into_iter().map(ToString::to_string).chain(names).collect()
 }
 

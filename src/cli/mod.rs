@@ -6,15 +6,21 @@ mod cleanup;
 mod crd;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod hold;
 mod import;
 mod input;
 mod output;
 mod plan;
+mod release;
 mod remote;
+mod repairs;
+mod run;
+mod run_once;
 mod silence;
 mod status;
 mod test;
 mod validate;
+mod values;
 
 use std::process::ExitCode;
 
@@ -56,6 +62,17 @@ enum Command {
     Ack(ack::AckOptions),
     /// Keep one policy or condition on a node from firing alerts and starting actions, for a time
     Silence(silence::SilenceOptions),
+    /// Drain nodes for a person, and keep all actions, repairs and alerts away from them until they are released
+    Hold(hold::HoldOptions),
+    /// Give held nodes back, once they are Ready and have no problem
+    Release(release::ReleaseOptions),
+    /// Run an action's repair once on these nodes, under every budget check
+    Run(run::RunOptions),
+    /// Show the history of repairs, and the nodes that keep breaking
+    Repairs(repairs::RepairsOptions),
+    /// Fail if this has run before in the folder. It is the init container of a step's Pod
+    #[command(hide = true)]
+    RunOnce { folder: std::path::PathBuf },
     /// Remove all that nodepulse keeps on Nodes, once it is uninstalled
     Cleanup(cleanup::CleanupOptions),
     /// Print the CustomResourceDefinitions, or apply them
@@ -134,6 +151,11 @@ async fn run(command: Command) -> Result<ExitCode, String> {
         Command::Import(tool) => import::run(&tool)?,
         Command::Status(options) => status::run(options).await?,
         Command::Ack(options) => ack::run(options).await?,
+        Command::Hold(options) => hold::run(options).await?,
+        Command::Release(options) => release::run(options).await?,
+        Command::Run(options) => run::run(options).await?,
+        Command::Repairs(options) => repairs::run(options).await?,
+        Command::RunOnce { folder } => run_once::run(&folder)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "nodepulse", &mut script);

@@ -1,5 +1,7 @@
 //! Helpers for the commands that a person runs against a cluster: reading what they need, and explaining a failed call.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, Client};
@@ -7,7 +9,8 @@ use kube::{Api, Client};
 use crate::action::Limits;
 use crate::api::UncheckedPolicy;
 use crate::cluster::{self, CallError, call};
-use crate::policy::Policies;
+use crate::node::Writer;
+use crate::policy::{Policies, compile_stored};
 use crate::snapshot::{CONTROLLER, NodeSnapshot};
 use crate::text::suggest;
 
@@ -32,6 +35,36 @@ pub async fn node(client: &Client, name: &str) -> Result<NodeSnapshot, String> {
 
 pub async fn nodes(client: &Client) -> Result<Vec<NodeSnapshot>, String> {
     cluster::list_nodes(client).await.map_err(|error| explain(&error, "list nodes", "list nodes"))
+}
+
+/// Reads them all before anything is written, so that a misspelt name changes nothing.
+pub async fn named_nodes(client: &Client, names: &[String]) -> Result<Vec<NodeSnapshot>, String> {
+    let mut nodes = Vec::<NodeSnapshot>::new();
+    for name in names {
+        if nodes.iter().all(|earlier| *earlier.name != **name) {
+            nodes.push(node(client, name).await?);
+        }
+    }
+    Ok(nodes)
+}
+
+pub async fn selected_nodes(client: &Client, selector: Option<&str>) -> Result<Vec<NodeSnapshot>, String> {
+    cluster::list_selected_nodes(client, selector).await.map_err(|error| match error.code() {
+        Some(400) => format!("the selector is not valid: {error}; write it as for kubectl, such as pool=a,zone!=b"),
+        _ => explain(&error, "list nodes", "list nodes"),
+    })
+}
+
+/// Sets or removes one annotation. The `writer` has a field manager of its own, since Flux removes what kubectl's wrote.
+pub async fn annotate(writer: &Writer, node: NodeSnapshot, key: &str, value: Option<&str>) -> Result<(), String> {
+    let doing = format!("annotate node {}", node.name);
+    let edit = |node: &NodeSnapshot| (node.annotation(key) != value).then(|| node.with_annotation(key, value));
+    let written = writer.apply_until_done(node, edit, |_, _| ()).await;
+    written.map(drop).map_err(|error| explain(&error, &doing, "patch nodes"))
+}
+
+pub async fn compiled_policies(client: &Client) -> Result<Policies, String> {
+    Ok(policies(client).await?.iter().map(|it| (it.name().to_owned(), Arc::new(compile_stored(it)))).collect())
 }
 
 pub async fn policies(client: &Client) -> Result<Vec<UncheckedPolicy>, String> {

@@ -1,23 +1,20 @@
 //! `nodepulse silence`: adds a silence to a Node's annotation, or removes one.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use chrono::{SubsecRound, TimeDelta, Utc};
-use jiff::{Span, SpanRelativeTo};
 
+use super::values::{duration, reason};
 use super::{output, remote};
 use crate::cluster::Location;
 use crate::node::Writer;
+use crate::policy::Policies;
 use crate::policy::silence::silenceable_types;
-use crate::policy::{Policies, compile_stored};
 use crate::snapshot::{NodeSnapshot, SILENCES_ANNOTATION, SILENCES_BYTES, Silence, SilenceRecord, Stored};
 use crate::text::suggest;
 use crate::time::{Timestamp, rfc3339};
 
 const FIELD_MANAGER: &str = "nodepulse-silence";
-const LONGEST_DAYS: i64 = 90;
-const REASON_BYTES: usize = 256;
 
 #[derive(Debug, clap::Args)]
 pub struct SilenceOptions {
@@ -43,18 +40,6 @@ pub struct SilenceOptions {
     location: Location,
 }
 
-fn duration(text: &str) -> Result<TimeDelta, String> {
-    let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = span.ok().and_then(|span| TimeDelta::try_seconds(span.as_secs()));
-    duration
-        .filter(|duration| (TimeDelta::seconds(1)..=TimeDelta::days(LONGEST_DAYS)).contains(duration))
-        .ok_or_else(|| format!("give a time from 1s to {LONGEST_DAYS}d with its unit, such as 30m, 4h or 1d12h"))
-}
-
-fn reason(text: &str) -> Result<String, String> {
-    (text.len() <= REASON_BYTES).then(|| text.to_owned()).ok_or_else(|| format!("keep it to {REASON_BYTES} bytes"))
-}
-
 pub async fn run(options: SilenceOptions) -> Result<(), String> {
     let client = options.location.connect().await?;
     let (node, now) = (remote::node(&client, &options.node).await?, Utc::now().trunc_subsecs(0));
@@ -69,8 +54,7 @@ pub async fn run(options: SilenceOptions) -> Result<(), String> {
         release: options.release,
     });
     if let Some(new) = &new {
-        let stored = remote::policies(&client).await?;
-        let policies: Policies = stored.iter().map(|it| (it.name().to_owned(), Arc::new(compile_stored(it)))).collect();
+        let policies = remote::compiled_policies(&client).await?;
         check(new, &policies, &node)?;
         let record = node.action_record();
         let acts = |name: &str| record.applied.iter().any(|(policy, ..)| policy == name);

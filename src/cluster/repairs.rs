@@ -47,7 +47,10 @@ impl RepairApi {
     /// Stores the status of `repair`, provided that it still has its resourceVersion. The spec is not sent, since it may
     /// have fields that this release does not know.
     pub async fn set_status(&self, repair: &Repair) -> Result<Repair, CallError> {
-        let metadata = json!({"uid": repair.uid, "resourceVersion": repair.resource_version});
+        let mut metadata = json!({"uid": repair.uid, "resourceVersion": repair.resource_version});
+        if repair.wanted_finalizers() != repair.finalizers {
+            metadata["finalizers"] = repair.wanted_finalizers().into();
+        }
         self.patch(&repair.name, &json!({"metadata": metadata, "status": repair.status})).await
     }
 

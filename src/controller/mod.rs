@@ -13,6 +13,7 @@ mod repairs;
 mod run;
 pub mod state;
 mod statuses;
+mod step_pods;
 pub mod tasks;
 
 pub use run::{ControllerOptions, run};

@@ -104,7 +104,7 @@ impl<'a, A: KubeApi> RemediationObject<'a, A> {
             },
             data: json!({"spec": spec.unwrap_or(&json!({}))}),
         };
-        self.api.create_object(&self.objects, object).await?;
+        self.api.create_object(&self.objects, object, false).await?;
         Ok(made)
     }
 
@@ -130,8 +130,9 @@ impl<'a, A: KubeApi> RemediationObject<'a, A> {
         let is_at_work = |object: &DynamicObject| {
             !object.annotations().contains_key(TIMED_OUT) && succeeded_condition(object, "True").is_none()
         };
+        let mark = json!({"metadata": {"annotations": {TIMED_OUT: rfc3339(self.api.wall_clock())}}});
         match self.own().await?.filter(is_at_work) {
-            Some(it) => self.api.annotate_object(&self.objects, &it, TIMED_OUT, rfc3339(self.api.wall_clock())).await,
+            Some(object) => self.api.patch_object(&self.objects, &object, mark).await,
             None => Ok(()),
         }
     }
@@ -143,7 +144,7 @@ impl<'a, A: KubeApi> RemediationObject<'a, A> {
         if object.metadata.deletion_timestamp.is_none() {
             self.api.delete_object(&self.objects, &object).await?;
         }
-        let waits = self.repair.status.phase == Phase::Running && !object.finalizers().is_empty();
+        let waits = self.repair.status.outcome().0 == Phase::Running && !object.finalizers().is_empty();
         Ok(if waits { StepReport::Unfinished(String::new()) } else { StepReport::Done(String::new()) })
     }
 

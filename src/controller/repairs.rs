@@ -1,19 +1,27 @@
 //! The controller's calls for repairs: their watch, their writes, and the tasks of their steps.
 
+use std::time::Duration;
+
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use kube::api::ListParams;
 use kube::{Api, Client};
+use tokio::time::Instant;
 
 use super::state::RepairWrite;
+use super::step_pods::prune;
 use super::tasks::run_task;
 use crate::api::{Phase, Repair, StoredRepair};
 use crate::cluster::{CallError, Change, RepairApi, Watch, call};
 use crate::kube_api::LiveApi;
+use crate::repair::step_pod::StepPodSettings;
 use crate::repair::{StepReport, StepTask};
 use crate::snapshot::CONTROLLER;
 use crate::telemetry::metrics::{METRICS, labels};
+
+/// How often the Pods of steps are listed, to delete those that have been kept for long enough.
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 #[expect(clippy::large_enum_variant, reason = "one at a time, and handed on at once")]
 pub enum RepairInput {
@@ -25,6 +33,9 @@ pub enum RepairInput {
 pub struct RepairCalls {
     client: Client,
     dry_run: bool,
+    /// `None` if `pod` steps are off.
+    pods: Option<StepPodSettings>,
+    prune_at: Instant,
     /// `None` until repairs are used.
     watch: Option<Watch<StoredRepair>>,
     /// Whether the cluster has repairs from earlier, which may have to be ended although no policy has any now.
@@ -33,8 +44,16 @@ pub struct RepairCalls {
 }
 
 impl RepairCalls {
-    pub fn new(client: Client, dry_run: bool) -> Self {
-        Self { client, dry_run, watch: None, has_earlier: None, calls: FuturesUnordered::new() }
+    pub fn new(client: Client, pods: Option<StepPodSettings>, dry_run: bool) -> Self {
+        Self {
+            client,
+            dry_run,
+            pods,
+            prune_at: Instant::now(),
+            watch: None,
+            has_earlier: None,
+            calls: FuturesUnordered::new(),
+        }
     }
 
     pub fn start_watch(&mut self) {
@@ -77,12 +96,22 @@ impl RepairCalls {
     }
 
     pub fn run_task(&mut self, task: Box<StepTask>) {
-        let api = LiveApi::new(self.client.clone(), CONTROLLER);
+        let (api, pods) = (LiveApi::new(self.client.clone(), CONTROLLER), self.pods.clone());
         if !self.dry_run {
             self.calls.push(Box::pin(async move {
-                let report = run_task(&api, &task).await;
+                let report = run_task(&api, pods.as_ref(), &task).await;
                 RepairInput::TaskEnded(task, report)
             }));
+        }
+    }
+
+    /// Starts to delete the old Pods of steps, if that is due. A cluster that has never had a repair has none.
+    pub fn prune_pods(&mut self) {
+        if let Some(pods) = self.pods.as_ref().filter(|_| !self.dry_run && self.watch.is_some())
+            && self.prune_at <= Instant::now()
+        {
+            self.prune_at = Instant::now() + PRUNE_EVERY;
+            tokio::spawn(prune(self.client.clone(), pods.namespace.clone()));
         }
     }
 
@@ -116,7 +145,7 @@ impl RepairCalls {
 
 /// Logs a write that failed, and counts the attempts and the repairs that a write has ended.
 fn report(write: &RepairWrite, result: &Result<Option<Repair>, CallError>) {
-    let Repair { name, spec, status, .. } = write.repair();
+    let Repair { name, spec, status, is_deleting, .. } = write.repair();
     let before = match (write, result) {
         (_, Err(error)) if !matches!(error.code(), Some(404 | 409)) => {
             return tracing::warn!(repair = name, cause = %error, "cannot write the NodeRepair, and will keep trying");
@@ -131,5 +160,7 @@ fn report(write: &RepairWrite, result: &Result<Option<Repair>, CallError>) {
     }
     if status.phase != before.map_or(Phase::Running, |before| before.phase) {
         METRICS.repairs_ended.get_or_create(&with("phase", status.phase.as_str())).inc();
+        // Nothing is left of such a repair for a gauge to go by.
+        METRICS.failed_finally_of_deleted.inc_by((*is_deleting && status.failed_finally().is_some()).into());
     }
 }

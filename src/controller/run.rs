@@ -19,6 +19,7 @@ use crate::api::{Amount, UncheckedPolicy};
 use crate::cluster::{self, CallError, NodeAs, Watch, watch_policies};
 use crate::kube_api::LiveApi;
 use crate::node::{Applied, Writer};
+use crate::repair::step_pod::StepPodSettings;
 use crate::runtime::{self, Role, Started, sleep_until};
 use crate::snapshot::{CONTROLLER, NodeSnapshot};
 use crate::telemetry::events::EventRecorder;
@@ -42,6 +43,12 @@ pub struct ControllerOptions {
     /// How long the actions of a deleted policy stay, and a missing condition counts as undecided
     #[arg(long, value_name = "S", default_value_t = 60, value_parser = clap::value_parser!(u32).range(..=86400))]
     orphan_grace_seconds: u32,
+    /// The namespace of the PodTemplates that `pod` steps name, and of their Pods [default: such steps are off]
+    #[arg(long, value_name = "NS", value_parser = runtime::object_name, requires = "pod_guard_image")]
+    pod_namespace: Option<String>,
+    /// nodepulse's own image, for the init container that keeps a step's Pod from running twice
+    #[arg(long, value_name = "IMAGE", requires = "pod_namespace")]
+    pod_guard_image: Option<String>,
     #[command(flatten)]
     role: runtime::RoleOptions,
 }
@@ -68,7 +75,9 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
     let namespace = options.lease_namespace.unwrap_or_else(|| client.default_namespace().to_owned());
     let limits =
         Limits { max_disrupted: options.max_disrupted_nodes, orphan_grace: seconds(options.orphan_grace_seconds) };
-    let mut this = Controller::new(client.clone(), ControllerState::new(timing, limits), dry_run);
+    let pods = options.pod_namespace.zip(options.pod_guard_image);
+    let pods = pods.map(|(namespace, guard_image)| StepPodSettings { namespace, guard_image });
+    let mut this = Controller::new(client.clone(), ControllerState::new(timing, limits), pods, dry_run);
     let mut election = LeaderElection::start(client, &namespace, timing, limits, this.started, dry_run);
     let mut ticks = tokio::time::interval(TICK);
     loop {
@@ -122,7 +131,7 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
 }
 
 impl Controller {
-    fn new(client: Client, state: ControllerState, dry_run: bool) -> Self {
+    fn new(client: Client, state: ControllerState, pods: Option<StepPodSettings>, dry_run: bool) -> Self {
         Self {
             started: Instant::now(),
             state,
@@ -132,7 +141,7 @@ impl Controller {
             node_writes: FuturesUnordered::new(),
             policy_list: FuturesUnordered::new(),
             drains: Drains::new(LiveApi::new(client.clone(), CONTROLLER), dry_run),
-            repairs: RepairCalls::new(client.clone(), dry_run),
+            repairs: RepairCalls::new(client.clone(), pods, dry_run),
             statuses: Statuses::new(client.clone(), dry_run),
             events: EventRecorder::start(client.clone(), CONTROLLER, dry_run),
             client,
@@ -155,6 +164,9 @@ impl Controller {
         self.state.work(&now);
         let changed = self.state.report(&now);
         self.statuses.refresh(&self.state, &changed);
+        if self.state.may_act(&now) {
+            self.repairs.prune_pods();
+        }
         set_gauges(&self.state.gauges(&now));
     }
 
@@ -232,6 +244,15 @@ fn set_gauges(gauges: &Gauges) {
     for ([policy, action, node], times) in &gauges.postponed_repairs {
         let labels = labels([("policy", policy), ("action", action), ("target_node", node)]);
         METRICS.postponed_repairs.get_or_create(&labels).set((*times).into());
+    }
+    METRICS.failed_finally.clear();
+    for [policy, action, node] in &gauges.failed_finally {
+        let labels = labels([("policy", policy), ("action", action), ("target_node", node)]);
+        METRICS.failed_finally.get_or_create(&labels).set(1);
+    }
+    METRICS.hold_overdue.clear();
+    for (node, is_overdue) in &gauges.holds {
+        METRICS.hold_overdue.get_or_create(&labels([("target_node", node)])).set((*is_overdue).into());
     }
     METRICS.active_repairs.clear();
     for ((policy, action, phase), repairs) in &gauges.active_repairs {

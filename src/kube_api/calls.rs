@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kube::api::{ApiResource, DynamicObject};
+use serde_json::Value;
 
 use crate::action::drain::{DrainPod, DrainedNode};
 use crate::api::{Repair, UncheckedPolicy};
@@ -11,7 +12,7 @@ use crate::node::Attempt;
 use crate::snapshot::{NodeEdit, NodeSnapshot};
 use crate::time::Timestamp;
 
-/// The objects of one of another operator's kinds, in one namespace if the kind has namespaces.
+/// The objects of one kind, in one namespace if the kind has namespaces.
 #[derive(Clone)]
 pub struct ApiCollection {
     pub resource: ApiResource,
@@ -50,13 +51,19 @@ pub trait KubeApi: Clone + 'static {
         namespace: Option<&str>,
     ) -> Result<Option<ApiCollection>, CallError>;
     async fn object(&self, collection: &ApiCollection, name: &str) -> Result<Option<DynamicObject>, CallError>;
-    async fn create_object(&self, collection: &ApiCollection, object: DynamicObject) -> Result<(), CallError>;
-    async fn annotate_object(
+    /// A dry run is refused whenever the creation would be, and stores nothing.
+    async fn create_object(
+        &self,
+        collection: &ApiCollection,
+        object: DynamicObject,
+        dry_run: bool,
+    ) -> Result<(), CallError>;
+    /// A JSON merge patch. It fails unless the object is still of this version.
+    async fn patch_object(
         &self,
         collection: &ApiCollection,
         object: &DynamicObject,
-        key: &str,
-        value: String,
+        patch: Value,
     ) -> Result<(), CallError>;
     async fn delete_object(&self, collection: &ApiCollection, object: &DynamicObject) -> Result<(), CallError>;
 }

@@ -14,7 +14,7 @@ use kube::core::{Selector, SelectorExt};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::calls::{ApiCollection, KubeApi};
@@ -208,19 +208,24 @@ impl KubeApi for LiveApi {
         unless_missing(call(self.objects(collection).get(name)).await)
     }
 
-    async fn create_object(&self, collection: &ApiCollection, object: DynamicObject) -> Result<(), CallError> {
-        let params = PostParams { field_manager: Some(self.field_manager.into()), dry_run: false };
+    async fn create_object(
+        &self,
+        collection: &ApiCollection,
+        object: DynamicObject,
+        dry_run: bool,
+    ) -> Result<(), CallError> {
+        let params = PostParams { field_manager: Some(self.field_manager.into()), dry_run };
         call(self.objects(collection).create(&params, &object)).await.map(drop)
     }
 
-    async fn annotate_object(
+    async fn patch_object(
         &self,
         collection: &ApiCollection,
         object: &DynamicObject,
-        key: &str,
-        value: String,
+        mut patch: Value,
     ) -> Result<(), CallError> {
-        let patch = Patch::Merge(json!({"metadata": {"uid": object.uid(), "annotations": {key: value}}}));
+        patch["metadata"]["resourceVersion"] = object.resource_version().into();
+        let patch = Patch::Merge(patch);
         let params = PatchParams { field_manager: Some(self.field_manager.into()), ..PatchParams::default() };
         call(self.objects(collection).patch(&object.name_any(), &params, &patch)).await.map(drop)
     }

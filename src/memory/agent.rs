@@ -142,10 +142,9 @@ impl<P: AgentProbes> MemoryAgent<P> {
         let Some(process) = &mut self.process else { return };
         let (api, mut events) = (&self.connection.api, Vec::new());
         let now = api.monotonic();
-        for (repair, is_completed) in std::mem::take(&mut self.host.state().renewals) {
-            let (policy, action) = (&repair.spec.policy_name, &repair.spec.action_name);
-            let node = process.state.node().filter(|_| is_completed);
-            let latches = node.map(|node| probes_behind(process.policies.or_none(), node, policy, action));
+        for step in std::mem::take(&mut self.host.state().renewals) {
+            let node = process.state.node().filter(|_| step.may_have_cured);
+            let latches = node.map(|node| probes_behind(process.policies.or_none(), node, &step.policy, &step.action));
             self.probes.start_afresh(&latches.unwrap_or_default(), now);
         }
         process.has_news |= self.probes.run_due(now, &mut events);

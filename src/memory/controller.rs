@@ -17,6 +17,7 @@ use crate::controller::leader::election::{LeaderCandidate, LeaseResult, LeaseSta
 use crate::controller::state::{ControllerCommand, ControllerState, Moment};
 use crate::controller::tasks::run_task;
 use crate::kube_api::KubeApi;
+use crate::repair::step_pod::StepPodSettings;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A bound on the rounds of work within one step. What is left goes on in the next.
@@ -192,7 +193,10 @@ impl MemoryController {
                     |(write, result), state, now| state.repair_written(&write, result, now),
                 ),
                 ControllerCommand::RunTask(task) => self.start_call(
-                    async move |api| (run_task(&api.for_task(&task.repair.uid, task.attempt), &task).await, task),
+                    async move |api| {
+                        let pods = StepPodSettings { namespace: "steps".into(), guard_image: "nodepulse".into() };
+                        (run_task(&api.for_task(&task.repair.uid, task.attempt), Some(&pods), &task).await, task)
+                    },
                     |(report, task), state, now| state.task_finished(&task, report, now),
                 ),
                 ControllerCommand::ListPolicies => self.start_call(

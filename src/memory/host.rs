@@ -1,11 +1,12 @@
 //! The machine on which an agent's steps run. What they do to it is up to whoever reads `completed`.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::network::MemoryApi;
-use crate::agent::repairer::RepairHost;
+use crate::agent::repairer::{EndedStep, RepairHost};
 use crate::api::{Repair, RepairStep, StepKind};
 use crate::probe::{StepError, StepObstacle};
 use crate::snapshot::{AgentAnswer, RepairRight};
@@ -28,14 +29,16 @@ pub struct HostState {
     /// A kind that has none behaves as `by_default`.
     behaviours: Vec<(StepKind, StepBehaviour)>,
     by_default: StepBehaviour,
+    /// By the program of a command. These go before those of its kind.
+    pub programs: BTreeMap<String, StepBehaviour>,
     pub has_bus: bool,
     pub is_inhibited: bool,
     /// The state folder, which outlasts the process and the boot.
     noted: Vec<AgentAnswer>,
-    /// The kinds of the steps that have worked, since someone last took them.
-    pub completed: Vec<StepKind>,
-    /// The repairs after whose step the probes are to start afresh, each with whether it completed.
-    pub(super) renewals: Vec<(Repair, bool)>,
+    /// The steps that have worked, since someone last took them.
+    pub completed: Vec<RepairStep>,
+    /// The steps after which the probes are to start afresh.
+    pub(super) renewals: Vec<EndedStep>,
 }
 
 /// A clone is the same machine.
@@ -57,6 +60,7 @@ impl HostState {
 
     pub fn reset_behaviours(&mut self) {
         self.behaviours.clear();
+        self.programs.clear();
     }
 
     fn behaviour(&self, kind: StepKind) -> StepBehaviour {
@@ -66,10 +70,18 @@ impl HostState {
 
 impl MemoryHost {
     pub fn new(step_time: Duration) -> Self {
-        let (behaviours, noted, completed, renewals) = Default::default();
+        let (behaviours, programs, noted, completed, renewals) = Default::default();
         let by_default = StepBehaviour::Completes(step_time);
-        let state =
-            HostState { behaviours, by_default, has_bus: true, is_inhibited: false, noted, completed, renewals };
+        let state = HostState {
+            behaviours,
+            by_default,
+            programs,
+            has_bus: true,
+            is_inhibited: false,
+            noted,
+            completed,
+            renewals,
+        };
         Self(Rc::new(RefCell::new(state)))
     }
 
@@ -79,6 +91,32 @@ impl MemoryHost {
 }
 
 impl HostOfProcess {
+    async fn carry_out(&self, step: &RepairStep, answer: &AgentAnswer) -> Result<String, StepError> {
+        // logind too refuses a reboot for a lock that was taken since the agent looked.
+        if let Some(obstacle) = self.obstacle(step).await {
+            return Err(StepError::NotBegun(obstacle));
+        }
+        let of_program = step.name().and_then(|name| self.host.state().programs.get(name).copied());
+        let behaviour = of_program.unwrap_or_else(|| self.host.state().behaviour(answer.kind));
+        let (takes, failure) = match behaviour {
+            StepBehaviour::Completes(_) if answer.kind == StepKind::Reboot => (Duration::ZERO, None),
+            StepBehaviour::Completes(time) => (time, None),
+            StepBehaviour::Fails(time) => (time, Some("the test lets it fail")),
+            StepBehaviour::Hangs => (step.timeout(), Some("the test lets it time out")),
+            StepBehaviour::IsDenied | StepBehaviour::IsNotAllowed => {
+                return Err(StepError::NotBegun(StepObstacle::Unreachable("the call is denied".into())));
+            }
+        };
+        // A call for a reboot that fails has done nothing.
+        if answer.kind != StepKind::Reboot || failure.is_none() {
+            let made = self.api.step(&self.node_name, &answer.repair_uid, answer.attempt);
+            self.api.network.server().note(|| made);
+        }
+        self.api.network.sleep(takes).await;
+        self.host.state().completed.extend(failure.is_none().then(|| step.clone()));
+        failure.map_or(Ok("the test lets it complete".into()), |cause| Err(StepError::Failed(cause.into())))
+    }
+
     fn bus(&self, is_needed: bool) -> Result<(), String> {
         if is_needed && !self.host.state().has_bus { Err("the system bus refused the agent".into()) } else { Ok(()) }
     }
@@ -107,33 +145,12 @@ impl RepairHost for HostOfProcess {
         self.bus(step.command().is_none()).err().map(StepObstacle::Unreachable).or(inhibited)
     }
 
-    async fn run(&self, step: &RepairStep, answer: &AgentAnswer) -> Result<String, StepError> {
-        // logind too refuses a reboot for a lock that was taken since the agent looked.
-        if let Some(obstacle) = self.obstacle(step).await {
-            return Err(StepError::NotBegun(obstacle));
-        }
-        let behaviour = self.host.state().behaviour(answer.kind);
-        let (takes, failure) = match behaviour {
-            StepBehaviour::Completes(_) if answer.kind == StepKind::Reboot => (Duration::ZERO, None),
-            StepBehaviour::Completes(time) => (time, None),
-            StepBehaviour::Fails(time) => (time, Some("the test lets it fail")),
-            StepBehaviour::Hangs => (step.timeout(), Some("the test lets it time out")),
-            StepBehaviour::IsDenied | StepBehaviour::IsNotAllowed => {
-                return Err(StepError::NotBegun(StepObstacle::Unreachable("the call is denied".into())));
-            }
-        };
-        // A call for a reboot that fails has done nothing.
-        if answer.kind != StepKind::Reboot || failure.is_none() {
-            let made = self.api.step(&self.node_name, &answer.repair_uid, answer.attempt);
-            self.api.network.server().note(|| made);
-        }
-        self.api.network.sleep(takes).await;
-        self.host.state().completed.extend(failure.is_none().then_some(answer.kind));
-        failure.map_or(Ok("the test lets it complete".into()), |cause| Err(StepError::Failed(cause.into())))
+    async fn run(&self, _: &Repair, step: &RepairStep, answer: &AgentAnswer) -> (Result<String, StepError>, String) {
+        (self.carry_out(step, answer).await, String::new())
     }
 
-    async fn renew_verdicts(&self, repair: &Repair, is_completed: bool) {
-        self.host.state().renewals.push((repair.clone(), is_completed));
+    async fn renew_verdicts(&self, step: EndedStep) {
+        self.host.state().renewals.push(step);
     }
 
     async fn noted(&self) -> Result<Vec<AgentAnswer>, String> {

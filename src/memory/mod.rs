@@ -1,6 +1,6 @@
 //! A cluster in memory, on virtual time. `nodepulse test` and the simulation both run on it.
 //!
-//! Only what lies outside nodepulse is made up here: the API `server` with its `pods`, the `network` that carries calls
+//! Only what lies outside nodepulse is made up here: the API `server` with its `pods` and `step_pods`, the `network` that carries calls
 //! and each `watch`, and the `host` on which steps run. The `controller` and each `agent` are the product's own state
 //! machines and protocols, with a loop around them that is polled instead of woken.
 //!
@@ -15,6 +15,7 @@ mod host;
 mod network;
 mod pods;
 mod server;
+mod step_pods;
 mod watch;
 
 pub use agent::{AgentProbes, MemoryAgent};

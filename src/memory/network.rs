@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures::FutureExt;
-use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use serde_json::Value;
 
 use super::server::{Happening, Server, answer, remediated_node};
+use super::step_pods::{POD, repaired_node};
 use crate::action::drain::{DrainPod, DrainedNode};
 use crate::api::{Repair, UncheckedPolicy};
 use crate::cluster::CallError;
@@ -262,24 +263,23 @@ impl KubeApi for MemoryApi {
         self.call(move |server| Ok(server.object(&kind, &name))).await
     }
 
-    async fn create_object(&self, collection: &ApiCollection, object: DynamicObject) -> Result<(), CallError> {
+    async fn create_object(
+        &self,
+        collection: &ApiCollection,
+        object: DynamicObject,
+        dry_run: bool,
+    ) -> Result<(), CallError> {
         let (kind, node) = (collection.resource.kind.clone(), remediated_node(&object).to_owned());
-        self.make_step(&node, move |server| server.create_object(&kind, object)).await
+        let is_a_step = kind != POD;
+        let create = move |server: &mut Server| server.create_object(&kind, object, dry_run);
+        if is_a_step { self.make_step(&node, create).await } else { self.call(create).await }
     }
 
-    async fn annotate_object(
-        &self,
-        _: &ApiCollection,
-        object: &DynamicObject,
-        key: &str,
-        value: String,
-    ) -> Result<(), CallError> {
-        let (object, key) = (object.clone(), key.to_owned());
-        self.call(move |server| {
-            server.edit_object(&object, |stored| _ = stored.annotations_mut().insert(key, value));
-            Ok(())
-        })
-        .await
+    async fn patch_object(&self, _: &ApiCollection, object: &DynamicObject, patch: Value) -> Result<(), CallError> {
+        // A Pod's step is made when its gate is lifted.
+        let (is_a_step, read) = (patch["spec"]["schedulingGates"].is_array(), object.clone());
+        let edit = move |server: &mut Server| server.patch_object(&read, &patch);
+        if is_a_step { self.make_step(repaired_node(object), edit).await } else { self.call(edit).await }
     }
 
     async fn delete_object(&self, _: &ApiCollection, object: &DynamicObject) -> Result<(), CallError> {

@@ -10,7 +10,9 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::host::StepBehaviour;
 use super::pods::PodStore;
+use super::step_pods::{self, POD};
 use crate::api::{Repair, UncheckedPolicy};
 use crate::cluster::CallError;
 use crate::controller::leader::election::LeaseState;
@@ -71,7 +73,7 @@ pub struct StoredObjects {
     pub nodes: BTreeMap<Text, NodeSnapshot>,
     pub policies: BTreeMap<String, UncheckedPolicy>,
     pub repairs: BTreeMap<String, Repair>,
-    /// Those of other operators, by kind and name.
+    /// Those of other operators and the Pods of steps, by kind and name.
     pub objects: BTreeMap<(String, String), DynamicObject>,
     pub lease: Option<LeaseState>,
 }
@@ -87,6 +89,8 @@ pub struct Server {
     pub raised: Vec<RaisedEvent>,
     /// The status code with which a call about the node of this name is answered.
     pub refusals: BTreeMap<(Verb, Text), u16>,
+    /// How a step's Pod fares, by the names of the node under repair and of the template. The empty name is for any.
+    pub pod_behaviours: BTreeMap<(String, String), StepBehaviour>,
     /// `None` unless someone reads it.
     pub journal: Option<Vec<Happening>>,
     /// It is part of each resourceVersion. A number that came twice after a restore would fool any client.
@@ -223,6 +227,12 @@ impl Server {
         repair
     }
 
+    /// As `kubectl delete` does it.
+    pub fn delete_repair(&mut self, repair: Repair) {
+        let is_gone = repair.finalizers.is_empty();
+        self.store_repair(Repair { is_deleting: true, ..repair }, is_gone, false);
+    }
+
     /// Returns the stored repair, unless the write deleted it.
     pub fn write_repair(&mut self, write: &RepairWrite) -> Result<Option<Repair>, CallError> {
         let next = match (write, self.stored.repairs.get(&write.repair().name).cloned()) {
@@ -232,7 +242,7 @@ impl Server {
                 ..new.clone()
             },
             (RepairWrite::Update { after, .. }, Some(stored)) if after.resource_version == stored.resource_version => {
-                Repair { status: after.status.clone(), ..stored }
+                Repair { status: after.status.clone(), finalizers: after.wanted_finalizers(), ..stored }
             }
             (RepairWrite::Delete(_), stored) => {
                 stored.map(|stored| self.store_repair(stored, true, true));
@@ -241,7 +251,11 @@ impl Server {
             (_, None) => return Err(answer(404, "there is no such repair")),
             (_, Some(_)) => return Err(answer(409, "the repair has changed")),
         };
-        Ok(Some(self.store_repair(next, false, true)))
+        let mut stored = self.store_repair(next, false, true);
+        if stored.is_deleting && stored.finalizers.is_empty() {
+            stored = self.store_repair(stored, true, false);
+        }
+        Ok(Some(stored))
     }
 
     /// Every template exists, and lets its remediator find the Node by an annotation.
@@ -249,7 +263,9 @@ impl Server {
         let annotations = json!({"remediation.medik8s.io/multiple-templates-support": "true"});
         let template =
             || DynamicObject::deserialize(json!({"metadata": {"name": name, "annotations": annotations}})).ok();
-        if kind.ends_with("Template") {
+        if kind == "PodTemplate" {
+            step_pods::template(name)
+        } else if kind.ends_with("Template") {
             template()
         } else {
             self.stored.objects.get(&(kind.into(), name.into())).cloned()
@@ -261,14 +277,33 @@ impl Server {
         self.stored.objects.values_mut().filter(move |object| remediated_node(object) == node)
     }
 
-    pub fn create_object(&mut self, kind: &str, mut object: DynamicObject) -> Result<(), CallError> {
-        self.allow(Verb::CreateObject, remediated_node(&object))?;
+    pub fn create_object(&mut self, kind: &str, mut object: DynamicObject, dry_run: bool) -> Result<(), CallError> {
+        if kind == POD { self.admit(&object) } else { self.allow(Verb::CreateObject, remediated_node(&object)) }?;
         let key = (kind.to_owned(), object.name_any());
         if self.stored.objects.contains_key(&key) {
             return Err(answer(409, "the object exists already"));
         }
         object.metadata.uid = Some(self.next_version());
-        self.stored.objects.insert(key, object);
+        self.stored.objects.extend((!dry_run).then_some((key, object)));
+        Ok(())
+    }
+
+    /// It knows as much of merge patches as nodepulse sends: annotations, and fields of the spec.
+    pub fn patch_object(&mut self, read: &DynamicObject, patch: &Value) -> Result<(), CallError> {
+        let stored = self.stored.objects.values().find(|stored| stored.metadata.uid == read.metadata.uid);
+        if stored.is_none_or(|stored| stored.metadata.resource_version != read.metadata.resource_version) {
+            return Err(answer(409, "the object has changed"));
+        }
+        let version = self.next_version();
+        self.edit_object(read, |stored| {
+            stored
+                .annotations_mut()
+                .extend(BTreeMap::deserialize(&patch["metadata"]["annotations"]).unwrap_or_default());
+            for (field, value) in patch["spec"].as_object().into_iter().flatten() {
+                stored.data["spec"][field] = value.clone();
+            }
+            stored.metadata.resource_version = Some(version);
+        });
         Ok(())
     }
 

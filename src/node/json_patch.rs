@@ -7,14 +7,23 @@ use serde_json::{Value, json};
 
 use crate::api::annotations::{ACK, EXEMPT, KEEP_CORDON};
 use crate::snapshot::{
-    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, FieldsRead, NodeSnapshot, REPAIR_ANNOTATION, SILENCES_ANNOTATION,
-    to_json,
+    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, FieldsRead, HOLD_ANNOTATION, NodeSnapshot, REPAIR_ANNOTATION,
+    RUN_ANNOTATION, SILENCES_ANNOTATION, to_json,
 };
 use crate::text::Text;
 
 /// The annotations that any decision may rest on.
-const ALWAYS_TESTED: [&str; 7] =
-    [CONDITIONS_ANNOTATION, ACTIONS_ANNOTATION, REPAIR_ANNOTATION, SILENCES_ANNOTATION, ACK, EXEMPT, KEEP_CORDON];
+const ALWAYS_TESTED: [&str; 9] = [
+    HOLD_ANNOTATION,
+    RUN_ANNOTATION,
+    CONDITIONS_ANNOTATION,
+    ACTIONS_ANNOTATION,
+    REPAIR_ANNOTATION,
+    SILENCES_ANNOTATION,
+    ACK,
+    EXEMPT,
+    KEEP_CORDON,
+];
 
 pub struct JsonPatch {
     /// The API server takes a test for null to mean that the field is absent.

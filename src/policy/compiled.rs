@@ -134,7 +134,7 @@ impl Policy {
     }
 
     pub fn has_repairs(&self) -> bool {
-        self.actions.iter().any(|action| action.repair.is_some())
+        self.actions.iter().any(ActionSpec::makes_repairs)
     }
 
     /// Whether its actions are left as they are on every node, neither applied nor released.

@@ -3,6 +3,7 @@
 mod compile;
 mod compiled;
 mod forgery;
+pub mod hold;
 mod literals;
 pub mod log_rules;
 mod problem;

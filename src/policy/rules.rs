@@ -3,7 +3,7 @@
 use http::HeaderValue;
 
 use super::problem::{Problem, ProblemKind};
-use super::window::time_zone;
+use super::window::{dates, time_zone};
 use crate::api::probe::dns::{BAD_DNS_NAME, BAD_DNS_SERVER, DnsProbe, host_and_port, query_name};
 use crate::api::probe::exec::ExecProbe;
 use crate::api::probe::http_target::{HttpTarget, Scheme};
@@ -29,12 +29,18 @@ pub fn action_problems(spec: &PolicySpec) -> Vec<Problem> {
                 let path = format!("{path}.maintenanceWindows[{index}].timeZone");
                 problems.push(Problem::of_kind(ProblemKind::UnknownValue, &path, message));
             }
+            for (position, text) in window.except.iter().enumerate() {
+                let path = format!("{path}.maintenanceWindows[{index}].except[{position}]");
+                problems.extend(dates(text).err().map(|message| Problem::new(&path, message)));
+            }
         }
-        for (index, step) in action.repair.iter().flat_map(|repair| &repair.steps).enumerate() {
-            let Some((kind, command)) = step.kind().zip(step.command()) else { continue };
-            for problem in exec_problems(&command) {
-                let path = format!("{path}.repair.steps[{index}].{}.{}", kind.as_str(), problem.path);
-                problems.push(Problem::new(path.trim_end_matches('.'), problem.message));
+        for (list, steps) in action.step_lists() {
+            for (index, step) in steps.iter().enumerate() {
+                let Some((kind, command)) = step.kind().zip(step.command()) else { continue };
+                for problem in exec_problems(&command) {
+                    let path = format!("{path}.{list}[{index}].{}.{}", kind.as_str(), problem.path);
+                    problems.push(Problem::new(path.trim_end_matches('.'), problem.message));
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Which nodes an action may touch.
 
 use super::compiled::{Policies, Policy};
+use super::hold::HOLD_POLICY;
 use super::selector;
 use crate::api::ActionSpec;
 use crate::api::annotations::EXEMPT;
@@ -13,9 +14,9 @@ pub fn targets(policy: &Policy, action: &ActionSpec, node: &NodeSnapshot) -> boo
         && action.node_selector.as_ref().is_none_or(|labels| selector::matches(labels, |key| node.label(key)))
 }
 
-/// Whether the node's annotation tells this policy's actions to leave it alone.
+/// Whether the node's annotation tells this policy's actions to leave it alone. A hold is a person's own wish.
 pub fn is_exempt(node: &NodeSnapshot, policy: &str) -> bool {
-    exempt_names(node).any(|name| name == policy || name.eq_ignore_ascii_case("true"))
+    policy != HOLD_POLICY && exempt_names(node).any(|name| name == policy || name.eq_ignore_ascii_case("true"))
 }
 
 /// What to tell a person whose annotation exempts the node from less than they think. `None` if it names only policies.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::literals::literal_warnings;
 use super::problem::Problem;
-use crate::api::{PolicySpec, ProbeSpec, Term, When};
+use crate::api::{ActionSpec, PolicySpec, ProbeSpec, RepairStep, Severity, Term, When};
 
 /// The warnings that `validate` prints and the policy's status shows.
 pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
@@ -19,8 +19,42 @@ pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
             let message = "holds on a healthy node, which would then be repaired: check the status of each term";
             warnings.push(Problem::new(&format!("spec.actions[{index}].when"), message));
         }
+        for (position, _) in action.maintenance_windows.iter().enumerate().filter(|(_, it)| it.start == it.end) {
+            let message = "starts when it ends, so it stays open for 24 hours: if that is not meant, correct end";
+            warnings.push(Problem::new(&format!("spec.actions[{index}].maintenanceWindows[{position}]"), message));
+        }
+        for (position, message) in sequence_warnings(action, spec) {
+            warnings.push(Problem::new(&format!("spec.actions[{index}].repair.steps[{position}]"), message));
+        }
     }
     warnings
+}
+
+/// Steps are a ladder of cures, and people who script maintenance read them as a sequence. Each warning comes with the
+/// position of its step.
+fn sequence_warnings(action: &ActionSpec, spec: &PolicySpec) -> Vec<(usize, &'static str)> {
+    const BEFORE: &str = "is a cure: the next step follows only if this one has not cleared the trigger, and then even if \
+                          it has failed. For a step of a sequence, set required: true";
+    const AFTER: &str = "runs only if the reboot before it has not cured the node: move it to verify or finally";
+    let steps = action.repair.as_ref().map_or(&[][..], |repair| &repair.steps);
+    let reboot = steps.iter().position(|step| step.reboot.is_some());
+    let is_script = |step: &RepairStep| step.exec.is_some() || step.pod.is_some();
+    let warning = |(position, step): (usize, &RepairStep)| match reboot {
+        _ if !is_script(step) => None,
+        Some(reboot) if reboot < position => Some((position, AFTER)),
+        _ => (!step.required && position + 1 < steps.len()).then_some((position, BEFORE)),
+    };
+    let warnings: Vec<_> = steps.iter().enumerate().filter_map(warning).collect();
+    let severity = |term: &Term| {
+        let declared = spec.conditions.iter().find(|it| it.type_ == term.type_);
+        let is_precondition = term.precondition || term.asks_for_health(declared);
+        if is_precondition { Some(Severity::Notice) } else { declared.map(|declared| declared.severity) }
+    };
+    let is_planned = action.when.terms().all(|term| severity(term) == Some(Severity::Notice));
+    // Another policy may declare the trigger's conditions. Commands on both sides of a reboot then have to tell.
+    let may_be_planned = action.when.terms().all(|term| severity(term) != Some(Severity::Problem));
+    let surrounds_a_reboot = [BEFORE, AFTER].iter().all(|wanted| warnings.iter().any(|(_, found)| found == wanted));
+    if is_planned || (may_be_planned && surrounds_a_reboot) { warnings } else { Vec::new() }
 }
 
 fn holds_on_a_healthy_node(when: &When, spec: &PolicySpec) -> bool {

@@ -62,6 +62,9 @@ impl<'a> TestCluster<'a> {
             self.on_each(step, &|machine| machine.undergo(*deed));
             self.settle();
         }
+        if let Some(run) = &step.run {
+            self.on_each(step, &|machine| machine.request(run));
+        }
         if let Some(lines) = &step.log {
             self.on_each(step, &|machine| machine.log(lines));
         }
@@ -87,6 +90,7 @@ impl<'a> TestCluster<'a> {
         for _ in 0..ROUNDS {
             let before = self.network.server().last_event();
             self.machines.iter_mut().for_each(TestMachine::work);
+            self.network.server().run_step_pods();
             // The controller waits for the agents, so that it counts together the nodes that fall sick together.
             if self.network.server().last_event() == before {
                 self.controller.step();

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::machine::TestMachine;
 use super::names::{find_action, find_probe};
+use crate::api::RepairAttempt;
 use crate::condition::update::Verdicts;
 use crate::memory::{RaisedEvent, Server};
 use crate::policy::Policies;
@@ -51,6 +52,7 @@ impl Evidence<'_> {
                 ("events", _) => hold(field, expected, events.iter().map(|it| describe(it)).collect(), covers_events),
                 (_, None) => hold(field, expected, "there is no such Node".into(), |_, _| false),
                 ("cordoned", Some(node)) => hold(field, expected, node.cordoned_by.is_some().into(), fits),
+                ("held", Some(node)) => hold(field, expected, node.is_held().into(), fits),
                 ("taints", Some(node)) => {
                     hold(field, expected, node.taints.iter().map(taint).collect(), has_same_items)
                 }
@@ -118,7 +120,7 @@ impl Evidence<'_> {
             "reason": status.reason,
             "message": status.message,
             "action": latest.spec.action_name,
-            "attempts": attempts.map(|attempt| attempt.kind.as_str()).collect::<Value>(),
+            "attempts": attempts.map(RepairAttempt::label).collect::<Value>(),
             "results": results.collect::<Value>(),
             "waitsForAck": status.waits_for_ack,
             "count": repairs.len(),

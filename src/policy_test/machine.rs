@@ -7,14 +7,17 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::node_probes::NodeProbes;
-use super::scenario::{Deed, GivenCondition, NodeFields, NodeRemovals, NodeSetup, StepResult, TestStep};
+use super::scenario::{Deed, GivenCondition, NodeFields, NodeRemovals, NodeSetup, StepResult, TestRun, TestStep};
 use crate::api::annotations::ACK;
-use crate::api::{ConditionStatus, StepKind};
+use crate::api::{ConditionStatus, RepairRequest, StepKind};
 use crate::cluster::PolicyCache;
 use crate::memory::{AgentProbes, Link, MemoryAgent, MemoryPod, Network, Server, StepBehaviour, Verb};
 use crate::policy::Policies;
 use crate::probe::log::given::GivenLines;
-use crate::snapshot::{Author, Condition, NodeSnapshot, Taint};
+use crate::snapshot::{
+    Author, Condition, HOLD_ANNOTATION, HoldRecord, NodeSnapshot, RUN_ANNOTATION, RecordFormat, RunRecord, Taint,
+};
+use crate::status::return_to_service::objections_to_release;
 use crate::text::Text;
 use crate::time::Timestamp;
 
@@ -136,7 +139,7 @@ impl<'a> TestMachine<'a> {
         self.play_neighbours(&mut self.network.server());
         self.agent.step();
         let completed = std::mem::take(&mut self.agent.host.state().completed);
-        if completed.contains(&StepKind::Reboot) {
+        if completed.iter().any(|step| step.reboot.is_some()) {
             self.power_off(self.result(StepKind::Reboot) == StepResult::Completed);
         }
     }
@@ -180,6 +183,11 @@ impl<'a> TestMachine<'a> {
     /// Takes in the parts of a step that come before its deeds.
     pub fn prepare(&mut self, step: &TestStep) {
         step.results.iter().for_each(|(kind, result)| self.set_result(*kind, *result));
+        for (name, result) in &step.named_results {
+            let behaviour = behaviour(*result);
+            self.agent.host.state().programs.insert(name.clone(), behaviour);
+            self.network.server().pod_behaviours.insert((self.setup.name.clone(), name.clone()), behaviour);
+        }
         if let Some(mut node) = self.node() {
             let now = self.network.server().wall_clock();
             self.set(&mut node, &step.set, now);
@@ -196,14 +204,12 @@ impl<'a> TestMachine<'a> {
 
     fn set_result(&mut self, kind: StepKind, result: StepResult) {
         self.results.push((kind, result));
-        let behaviour = match result {
-            StepResult::Completed => StepBehaviour::Completes(STEP_TIME),
-            // The machine goes down, and stays off.
-            StepResult::TimedOut if kind == StepKind::Reboot => StepBehaviour::Completes(STEP_TIME),
-            StepResult::TimedOut => StepBehaviour::Hangs,
-            StepResult::Failed => StepBehaviour::Fails(STEP_TIME),
-            StepResult::Refused => StepBehaviour::IsNotAllowed,
-        };
+        // The machine goes down, and stays off.
+        let stays_off = kind == StepKind::Reboot && result == StepResult::TimedOut;
+        let behaviour = behaviour(if stays_off { StepResult::Completed } else { result });
+        if kind == StepKind::Pod {
+            self.network.server().pod_behaviours.insert((self.setup.name.clone(), String::new()), behaviour);
+        }
         self.agent.host.state().set_behaviour(kind, behaviour);
         self.agent.host_changed();
         if kind.destroys() {
@@ -222,6 +228,13 @@ impl<'a> TestMachine<'a> {
                 let value = self.new_id("ack");
                 self.network.server().put(node.with_annotation(ACK, Some(&value)));
             }
+            (Deed::Hold, Some(node)) => {
+                let hold = HoldRecord { reason: "the test holds it".into(), ..HoldRecord::default() }.into_text();
+                self.network.server().put(node.with_annotation(HOLD_ANNOTATION, hold.as_deref()));
+            }
+            (Deed::Release, Some(node)) if objections_to_release(self.policies, &node).is_empty() => {
+                self.network.server().put(node.with_annotation(HOLD_ANNOTATION, None));
+            }
             (Deed::Reboot | Deed::PowerOff, Some(_)) => self.power_off(deed == Deed::Reboot),
             (Deed::PowerOn, _) => self.power_on(),
             (Deed::StopAgent, _) => self.agent.stop(),
@@ -234,6 +247,16 @@ impl<'a> TestMachine<'a> {
             }
             _ => {}
         }
+    }
+
+    pub fn request(&mut self, TestRun { policy, action, now }: &TestRun) {
+        let Some(node) = self.node() else { return };
+        let server = &mut *self.network.server();
+        // The fraction tells two requests of one second apart.
+        let time = (server.wall_clock() + Duration::from_nanos(server.version())).to_rfc3339();
+        let request = RepairRequest { time, ignore_windows: *now };
+        let run = RunRecord { node_uid: node.uid.clone(), policy: policy.clone(), action: action.clone(), request };
+        server.put(node.with_annotation(RUN_ANNOTATION, run.into_text().as_deref()));
     }
 
     pub fn log(&mut self, lines: &GivenLines) {
@@ -259,6 +282,15 @@ impl<'a> TestMachine<'a> {
         if let Some(is_cordoned) = fields.cordoned {
             node.cordoned_by = is_cordoned.then_some(node.cordoned_by.unwrap_or(Author::Other));
         }
+    }
+}
+
+fn behaviour(result: StepResult) -> StepBehaviour {
+    match result {
+        StepResult::Completed => StepBehaviour::Completes(STEP_TIME),
+        StepResult::TimedOut => StepBehaviour::Hangs,
+        StepResult::Failed => StepBehaviour::Fails(STEP_TIME),
+        StepResult::Refused => StepBehaviour::IsNotAllowed,
     }
 }
 

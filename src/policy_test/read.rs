@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::names::{find_action, find_probe};
 use super::observations;
-use super::scenario::{Deed, NodeSetup, StepResult, TestCase, TestFile, TestStep};
+use super::scenario::{Deed, NodeSetup, StepResult, TestCase, TestFile, TestRun, TestStep};
 use crate::api::probe::log::LogSource;
-use crate::api::{Amount, ProbeKind, RepairStep, StepKind};
+use crate::api::{ActionSpec, Amount, ProbeKind, RepairStep, StepKind};
 use crate::policy::{Policies, Problem};
 use crate::probe::given::GivenFindings;
 use crate::probe::log::given::GivenLines;
@@ -150,6 +150,8 @@ impl TestReader<'_> {
             set: typed(&given["set"]),
             remove: typed(&given["remove"]),
             results: self.results(&given["results"], &format!("{path}.results")),
+            named_results: self.named_results(&given["results"]["steps"], &format!("{path}.results.steps")),
+            run: given.get("run").and_then(|run| self.run(run, &format!("{path}.run"))),
             observe,
             deeds: typed::<Vec<Deed>>(&given["do"]),
             log: given.get("log").map(|log| self.log(typed(log), &format!("{path}.log"))),
@@ -163,7 +165,7 @@ impl TestReader<'_> {
         let mut kinds = Vec::new();
         for action in self.policies.values().flat_map(|policy| &policy.actions) {
             kinds.extend(action.drain.as_ref().map(|_| StepKind::Drain));
-            kinds.extend(action.repair.iter().flat_map(|repair| &repair.steps).filter_map(RepairStep::kind));
+            kinds.extend(action.all_steps().filter_map(RepairStep::kind));
         }
         let result = |(name, result): (&String, &Value)| {
             let kind = kinds.iter().find(|kind| kind.as_str() == name);
@@ -172,7 +174,28 @@ impl TestReader<'_> {
             }
             Some((*kind?, typed(result)))
         };
-        entries(given).filter_map(result).collect()
+        entries(given).filter(|(name, _)| *name != "steps").filter_map(result).collect()
+    }
+
+    fn named_results(&mut self, given: &Value, path: &str) -> Vec<(String, StepResult)> {
+        let steps = self.policies.values().flat_map(|policy| &policy.actions).flat_map(ActionSpec::all_steps);
+        let names: BTreeSet<_> = steps.filter_map(RepairStep::name).collect();
+        for (name, _) in entries(given).filter(|(name, _)| !names.contains(name.as_str())) {
+            let remedy = suggest(name, names.iter().copied());
+            self.report(&format!("{path}.{name}"), format!("no step has this template or program: {remedy}"));
+        }
+        entries(given).map(|(name, result)| (name.clone(), typed(result))).collect()
+    }
+
+    fn run(&mut self, given: &Value, path: &str) -> Option<TestRun> {
+        match find_action(self.policies, given["action"].as_str()?) {
+            Ok((policy, action)) if policy.action(action)?.repair.is_some() => {
+                return Some(TestRun { policy: policy.name.clone(), action: action.into(), now: given["now"] == true });
+            }
+            Ok(_) => self.report(path, "this action has no repair: name one that has"),
+            Err(message) => self.report(path, message),
+        }
+        None
     }
 
     /// Fills in the source and the path where the policies leave no choice.

@@ -56,8 +56,11 @@ pub struct TestStep {
     pub set: NodeFields,
     pub remove: NodeRemovals,
     pub results: Vec<(StepKind, StepResult)>,
+    /// By the name of a PodTemplate, or the program of a command.
+    pub named_results: Vec<(String, StepResult)>,
     pub observe: Vec<(ProbeKey, Rc<GivenFindings>)>,
     pub deeds: Vec<Deed>,
+    pub run: Option<TestRun>,
     pub log: Option<GivenLines>,
     pub wait: Duration,
     /// Null if it expects nothing.
@@ -86,6 +89,13 @@ pub struct GivenCondition {
     pub message: String,
 }
 
+/// The arguments of `nodepulse run`.
+pub struct TestRun {
+    pub policy: String,
+    pub action: String,
+    pub now: bool,
+}
+
 /// The keys of what is taken off a Node.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -112,6 +122,8 @@ pub enum StepResult {
 #[serde(rename_all = "camelCase")]
 pub enum Deed {
     Ack,
+    Hold,
+    Release,
     Reboot,
     PowerOff,
     PowerOn,

@@ -26,11 +26,39 @@ pub struct CommandOutput {
     pub stderr: Content,
 }
 
+/// The start of what a command prints, on both its streams. A clone is the same, so it outlasts a run that times out.
+#[derive(Clone, Default)]
+pub struct Transcript(Arc<std::sync::Mutex<Vec<u8>>>);
+
+impl Transcript {
+    const LIMIT: usize = 1 << 20;
+
+    /// Returns whether there is room for more.
+    fn push(&self, bytes: &[u8]) -> bool {
+        self.0.lock().is_ok_and(|mut kept| {
+            let room = Self::LIMIT - kept.len();
+            kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+            bytes.len() < room
+        })
+    }
+
+    pub fn take(&self) -> Vec<u8> {
+        self.0.lock().map(|mut kept| std::mem::take(&mut *kept)).unwrap_or_default()
+    }
+}
+
 /// Runs a probe's commands one at a time, so that commands that cannot be killed do not pile up.
 #[derive(Default)]
-pub struct CommandRunner(Arc<Mutex<()>>);
+pub struct CommandRunner {
+    turn: Arc<Mutex<()>>,
+    transcript: Option<Transcript>,
+}
 
 impl CommandRunner {
+    pub fn recording_to(transcript: Transcript) -> Self {
+        Self { transcript: Some(transcript), ..Self::default() }
+    }
+
     /// With `on_host`, the command sees the host's filesystem as its own.
     pub async fn run(
         &self,
@@ -38,13 +66,13 @@ impl CommandRunner {
         command: CommandLine,
         on_host: bool,
     ) -> Result<CommandOutput, ProbeError> {
-        let locks = (Arc::clone(&self.0).lock_owned().await, Arc::clone(&run.host.commands).read_owned().await);
+        let locks = (Arc::clone(&self.turn).lock_owned().await, Arc::clone(&run.host.commands).read_owned().await);
         // Spawning blocks until the program has loaded, and it may be on a hung mount.
         let mut group =
             run.blocking(move |root| Ok(ProcessGroup(Some((start(&command, root, on_host)?, locks))))).await?;
         let is_read = ["stdout", "stderr", "json", "truncated"].into_iter().any(|field| run.probe.reads(field));
         let content = || if is_read { Content::new(run.memory.clone()) } else { Content::start_only() };
-        group.output(content(), content()).await
+        group.output(content(), content(), self.transcript.as_ref()).await
     }
 }
 
@@ -95,7 +123,12 @@ type CommandLocks = (OwnedMutexGuard<()>, OwnedRwLockReadGuard<()>);
 struct ProcessGroup(Option<(ChildProcess, CommandLocks)>);
 
 impl ProcessGroup {
-    async fn output(&mut self, mut stdout: Content, mut stderr: Content) -> Result<CommandOutput, ProbeError> {
+    async fn output(
+        &mut self,
+        mut stdout: Content,
+        mut stderr: Content,
+        transcript: Option<&Transcript>,
+    ) -> Result<CommandOutput, ProbeError> {
         let Some((ChildProcess { child, pipes: [out_pipe, err_pipe] }, _)) = &mut self.0 else {
             return Err(ProbeError::internal("no process"));
         };
@@ -103,8 +136,8 @@ impl ProcessGroup {
         let mut pushed = (Ok(()), Ok(()));
         let reading = async {
             tokio::join!(
-                read_all(out_pipe, &mut stdout, &mut pushed.0),
-                read_all(err_pipe, &mut stderr, &mut pushed.1)
+                read_all(out_pipe, &mut stdout, &mut pushed.0, transcript),
+                read_all(err_pipe, &mut stderr, &mut pushed.1, transcript)
             );
             std::future::pending().await
         };
@@ -112,8 +145,8 @@ impl ProcessGroup {
         let status = tokio::select! { status = child.wait() => status, never = reading => never };
         let exit_code = status.map_err(|error| ProbeError::from_io("read the command's output", error))?;
         pushed.0.and(pushed.1)?;
-        read_buffered(out_pipe, &mut stdout)?;
-        read_buffered(err_pipe, &mut stderr)?;
+        read_buffered(out_pipe, &mut stdout, transcript)?;
+        read_buffered(err_pipe, &mut stderr, transcript)?;
         Ok(CommandOutput { exit_code, stdout, stderr })
     }
 }
@@ -144,9 +177,15 @@ impl Drop for ProcessGroup {
 }
 
 /// Reads on past the cap, and after `pushed` has become an error, so that the command never blocks on a full pipe.
-async fn read_all(pipe: &mut (impl AsyncRead + Unpin), content: &mut Content, pushed: &mut Result<(), ProbeError>) {
+async fn read_all(
+    pipe: &mut (impl AsyncRead + Unpin),
+    content: &mut Content,
+    pushed: &mut Result<(), ProbeError>,
+    transcript: Option<&Transcript>,
+) {
     let mut buffer = vec![0; 4096];
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+        transcript.map(|transcript| transcript.push(&buffer[..length]));
         if pushed.is_ok() {
             *pushed = content.push(&buffer[..length]);
         }
@@ -154,10 +193,14 @@ async fn read_all(pipe: &mut (impl AsyncRead + Unpin), content: &mut Content, pu
 }
 
 /// Reads what is left in the pipe, without waiting for more.
-fn read_buffered(pipe: &impl AsFd, content: &mut Content) -> Result<(), ProbeError> {
+fn read_buffered(pipe: &impl AsFd, content: &mut Content, transcript: Option<&Transcript>) -> Result<(), ProbeError> {
     let mut buffer = [0; 4096];
-    while let (false, Ok(length @ 1..)) = (content.truncated, rustix::io::read(pipe, &mut buffer)) {
+    while let Ok(length @ 1..) = rustix::io::read(pipe, &mut buffer) {
         content.push(&buffer[..length])?;
+        // A process in the background may never stop writing.
+        if !transcript.is_some_and(|transcript| transcript.push(&buffer[..length])) && content.truncated {
+            break;
+        }
     }
     Ok(())
 }

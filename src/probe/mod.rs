@@ -40,6 +40,7 @@ pub mod threshold;
 mod tls;
 mod token_mask;
 
+pub use command::Transcript;
 pub use error::ProbeError;
 pub use host::Host;
 #[cfg(any(test, fuzzing))]

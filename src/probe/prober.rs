@@ -78,7 +78,7 @@ impl Prober {
     }
 
     /// A kind's future is dropped at the timeout, so it must never block: see [`RunContext::blocking`].
-    pub(super) async fn observe_single(&mut self) -> Result<Observation, ProbeError> {
+    async fn observe_single(&mut self) -> Result<Observation, ProbeError> {
         let (run, started) = (&self.run, Instant::now());
         let (kind, timeout) = (&run.probe.spec.kind, run.probe.timeout());
         let finished = tokio::time::timeout(timeout, observe_kind(kind, run, &mut self.state)).await;

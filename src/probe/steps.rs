@@ -10,8 +10,10 @@ use tokio::time::Instant;
 use zbus::zvariant::OwnedObjectPath;
 
 use super::bus::{Properties, call_manager, connect, full_name, refused, unit_properties};
+use super::command::{CommandRunner, Transcript};
+use super::error::ProbeError;
 use super::host::Host;
-use super::prober::Prober;
+use super::kinds::exec;
 use super::run::RunContext;
 use crate::api::probe::systemd::SystemdProbe;
 use crate::api::{ProbeKind, RepairStep};
@@ -37,6 +39,8 @@ pub enum StepObstacle {
 #[derive(Debug)]
 pub enum StepError {
     NotBegun(StepObstacle),
+    /// The command, or a program that it needs, cannot be run.
+    CannotRun(String),
     Failed(String),
 }
 
@@ -45,7 +49,10 @@ fn not_begun(cause: String) -> StepError {
 }
 
 fn on_the_bus(host: &Arc<Host>, timeout: Duration) -> RunContext {
-    let kind = ProbeKind::Systemd(SystemdProbe { unit: String::new(), window_seconds: None });
+    context(host, ProbeKind::Systemd(SystemdProbe { unit: String::new(), window_seconds: None }), timeout)
+}
+
+fn context(host: &Arc<Host>, kind: ProbeKind, timeout: Duration) -> RunContext {
     RunContext::new(Arc::clone(host), Arc::new(Probe::for_step(kind, timeout)), "a repair's step".into())
 }
 
@@ -88,13 +95,17 @@ pub async fn obstacle(host: &Arc<Host>, step: &RepairStep) -> Option<StepObstacl
     }
 }
 
-/// Runs an agent's step within its timeout. Every text is a line for a person.
-pub async fn run_step(host: &Arc<Host>, step: &RepairStep) -> Result<String, StepError> {
+/// Runs an agent's step within its timeout. Every text is a line for a person. `transcript` gets a command's output.
+pub async fn run_step(host: &Arc<Host>, step: &RepairStep, transcript: Transcript) -> Result<String, StepError> {
     let timeout = step.timeout();
     if let Some(command) = step.command() {
-        let probe = Arc::new(Probe::for_step(ProbeKind::Exec(command), timeout));
-        let observation = Prober::new(Arc::clone(host), probe).observe_single().await;
-        let observation = observation.map_err(|error| StepError::Failed(error.to_string()))?;
+        let run = context(host, ProbeKind::Exec(command.clone()), timeout);
+        let runner = CommandRunner::recording_to(transcript);
+        let observation = tokio::time::timeout(timeout, exec::observe(&command, &run, &runner)).await;
+        let observation = observation.unwrap_or(Err(ProbeError::timed_out(timeout))).map_err(|error| match error {
+            ProbeError::CannotObserve(cause) => StepError::CannotRun(cause),
+            other => StepError::Failed(other.to_string()),
+        })?;
         // A shutdown ends all processes, and may get to the command that started it before it gets to the agent.
         let ended_by_shutdown = step.reboot.is_some()
             && [libc::SIGHUP, libc::SIGTERM, libc::SIGKILL]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::memory::{RepairReports, RepairTimers};
 use super::permit::Permit;
+use super::running::RunningStep;
 use super::state::Transition;
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
@@ -81,6 +82,16 @@ impl<'a> RepairContext<'a> {
     pub fn deletion_limit(&self) -> Option<DeletionLimit> {
         let position = self.policy().actions.iter().position(|action| action.name == self.permit.action.name)?;
         self.budget.deletion_limit(position)
+    }
+
+    pub fn running_step(&mut self) -> RunningStep<'_> {
+        let Self { repair, reports, state, input, .. } = *self;
+        RunningStep { repair, node: Some(state.node), reports, timers: self.timers, now: input.now }
+    }
+
+    /// Whether a person's wish has started it, so that no fault tells whether a step has worked.
+    pub fn is_requested(&self) -> bool {
+        self.repair.spec.request.is_some() && self.repair.status.planned
     }
 
     pub fn has_come(&mut self, time: Duration) -> bool {

@@ -5,12 +5,15 @@ use chrono::SubsecRound;
 
 use super::attempt::{await_effects, follow_attempt};
 use super::context::RepairContext;
+use super::finally::{put_off_end, run_finally};
 use super::gates::{Stage, await_more_than_a_blip, await_remediator, end_after_edit, objection, out_of_steps};
 use super::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, StepReport, TaskKind};
+use super::node_tests::{NodeTests, test_new_node};
 use super::permit::{Veto, entry, has_effects, permit};
 use super::replacement::{await_replacement, joined_since};
+use super::running::RunningStep;
 use super::state::{RepairState, Transition, next_step};
-use super::status::{NodeOutcome, apply, end_attempt_by_deletion, note_late_answer, release};
+use super::status::{NodeOutcome, apply, end_attempt_by_deletion, note_answer, note_reports, release};
 use super::task::{StepTask, next_task};
 use super::verify::{Standard, Verification, new_problem, partly_cleared, symptoms, verify};
 use super::wait::Wait;
@@ -19,7 +22,8 @@ use crate::action::{
     AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, is_released_by_a_silence,
 };
 use crate::api::{
-    AttemptResult, AwaitedReport, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep, StepKind,
+    AttemptPurpose, AttemptResult, AwaitedReport, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep,
+    StepKind,
 };
 use crate::policy::Policy;
 use crate::text::Text;
@@ -54,11 +58,9 @@ pub fn decide(
     if node.is_none() {
         status.node_deletion_time.get_or_insert(now);
     }
-    for (index, attempt) in status.attempts.iter_mut().enumerate() {
-        attempt.has_object &= !reports.task(index + 1, TaskKind::DeleteObject).is_some_and(StepReport::is_final);
-    }
+    note_reports(&mut status, reports);
     if let Some(state) = found {
-        note_late_answer(&mut status, repair, state.node);
+        note_answer(&mut status, repair, state.node);
     }
     let is_acknowledged = repair.has_ack || found.is_some_and(|state| has_new_ack(state.node, &status));
     let (transition, outcome) = match state {
@@ -70,10 +72,18 @@ pub fn decide(
         }
         _ => transition(input, repair, (state, found), budget, reports, &mut timers),
     };
+    let transition = match transition {
+        // No step overlaps the Pod of an earlier one, which may be about to undo it.
+        Transition::Order(..) if status.attempts.iter().any(RepairAttempt::has_live_pod) => {
+            Transition::Wait(Wait::EarlierStep)
+        }
+        other => other,
+    };
     if matches!(state, RepairState::Replacing(_)) && status.is_active() {
         end_attempt_by_deletion(&mut status, now);
     }
     apply(&mut status, repair, &transition, outcome, found.map(|state| state.node), now);
+    put_off_end(&mut status, repair, now);
 
     let wait = if let Transition::Wait(wait) = &transition { Some(wait) } else { None };
     // Verification also runs for a repair that is held or has failed, and never waits for a periodic heartbeat.
@@ -102,8 +112,18 @@ fn transition(
 ) -> (Transition, NodeOutcome) {
     let policy = input.policies.get(&repair.spec.policy_name).map(AsRef::as_ref);
     let node = found.filter(|found| !found.node.is_deleting && !matches!(state, RepairState::Replacing(_)));
+    let (snapshot, now) = (node.map(|state| state.node), input.now);
+    if matches!(state, RepairState::Finishing) {
+        let running = RunningStep { repair, node: snapshot, reports, timers, now };
+        return (run_finally(running, policy, node), NodeOutcome::Sick);
+    }
+    let cancellation = cancellation(input, repair, state, found, timers);
+    if let Some(node) = snapshot.filter(|_| repair.is_startup_test() && cancellation.is_none()) {
+        let running = RunningStep { repair, node: snapshot, reports, timers, now };
+        return (test_new_node(running, policy, node), NodeOutcome::New);
+    }
     let permit = permit(repair, policy, node.map(|state| (state.node, state.record())));
-    let transition = match (cancellation(input, repair, state, found, timers).or(permit.err()), permit, state, node) {
+    let transition = match (cancellation.or(permit.err()), permit, state, node) {
         (Some(Veto::Cancel(reason, why)), ..) => Transition::Cancel(reason, why.into()),
         (Some(Veto::Freeze(reason)), ..) => {
             timers.current = AttemptTimers::default();
@@ -115,7 +135,12 @@ fn transition(
         (None, Ok(permit), _, Some(node)) => {
             let budget = &budget(permit.policy);
             let context = &mut RepairContext { input, repair, state: node, permit, budget, reports, timers };
-            return (advance(context, state), outcome(context));
+            let transition = match advance(context, state) {
+                // Only a person gives back a node that was worked on and has not passed its tests.
+                Transition::Cancel(reason, message) if is_untested(repair) => Transition::Stop(reason, message),
+                other => other,
+            };
+            return (transition, outcome(context));
         }
         _ => lost_node(),
     };
@@ -165,8 +190,9 @@ fn advance(context: &mut RepairContext, state: RepairState) -> Transition {
         RepairState::Waiting(number) => begin(context, number),
         RepairState::Attempting(attempt, step) => follow_attempt(context, attempt, step),
         RepairState::Verifying(attempt, step) => judge_cure(context, attempt, step),
+        RepairState::Stopped(attempt) => stop_at_required_step(context.repair, attempt),
         RepairState::Failed => recover(context),
-        RepairState::Replacing(_) | RepairState::Ended => Transition::Stay,
+        RepairState::Replacing(_) | RepairState::Finishing | RepairState::Ended => Transition::Stay,
     }
 }
 
@@ -185,14 +211,24 @@ fn begin(context: &mut RepairContext, number: usize) -> Transition {
     // The action's effects come before the first step, and before a repair can fail and keep them.
     match objection {
         Some(cancel @ Transition::Cancel(..)) => cancel,
-        _ => await_effects(context, timeout).or(objection).unwrap_or(Transition::Order(number)),
+        _ => await_effects(context, timeout).or(objection).unwrap_or(Transition::Order(None, number)),
     }
+}
+
+fn stop_at_required_step(repair: &Repair, attempt: &RepairAttempt) -> Transition {
+    let name = repair.step_of(attempt).and_then(RepairStep::name).unwrap_or(attempt.kind.as_str());
+    let (reason, what) = if attempt.may_have_run() {
+        (RepairReason::RequiredStepFailed, "has failed")
+    } else {
+        (RepairReason::StepNotPossible, "was not carried out")
+    };
+    Transition::Stop(reason, format!("the required step {} ({name}) {what}: {}", attempt.step, attempt.output))
 }
 
 /// Verifies the node, and goes on to the next attempt only on evidence that it is not cured.
 fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
-    let (repair, number) = (context.repair, context.repair.status.attempts.len());
-    let is_completed = attempt.result == Some(AttemptResult::Completed);
+    let (repair, is_completed, tests) = (context.repair, attempt.is_completed(), NodeTests::of(context.repair));
+    let number = repair.status.attempts.len();
     let is_remediating = attempt.has_object && is_completed;
     // A boot may cure what the step that it has cut short did not, and no node is healthy the moment it is up.
     let may_yet_recover =
@@ -205,20 +241,28 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
     {
         return Transition::EndAttempt(AttemptResult::Failed, cause.clone());
     }
-    let cause = match verify(context, Standard::Cured) {
-        Verification::Verified => return conclude(context, attempt),
-        Verification::UnderWay(wait) => return Transition::Wait(wait),
-        Verification::Unknown(cause) => return context.wait_for_evidence(&cause, step.timeout()),
-        Verification::Sick(cause) if may_yet_recover && !context.is_overdue(step.timeout()) => {
+    let cause = match (verify(context, Standard::Cured), tests) {
+        (_, NodeTests::Failed(cause)) => cause,
+        (_, NodeTests::NotPossible(cause)) => return Transition::Stop(RepairReason::StepNotPossible, cause),
+        _ if context.is_requested() && attempt.is_cure() && !may_yet_recover => "it has not completed".into(),
+        // The tests come before `verifySeconds`, so that a fault which they bring out is seen too.
+        (Verification::Verified | Verification::UnderWay(_), NodeTests::Next(test)) => {
+            return Transition::Order(Some(AttemptPurpose::Verify), test);
+        }
+        (Verification::Verified, _) => return conclude(context, attempt),
+        (Verification::UnderWay(wait), _) => return Transition::Wait(wait),
+        (Verification::Unknown(cause), _) => return context.wait_for_evidence(&cause, step.timeout()),
+        (Verification::Sick(cause), _) if may_yet_recover && !context.is_overdue(step.timeout()) => {
             return Transition::Wait(Wait::Recovery(cause));
         }
-        Verification::Sick(cause) if may_yet_recover => match await_more_than_a_blip(context, &symptoms(context), step)
-        {
-            Some(wait) => return wait,
-            None => cause,
-        },
-        Verification::Sick(cause) => cause,
-        Verification::Relapsed => "the trigger has turned true again".into(),
+        (Verification::Sick(cause), _) if may_yet_recover => {
+            match await_more_than_a_blip(context, &symptoms(context), step) {
+                Some(wait) => return wait,
+                None => cause,
+            }
+        }
+        (Verification::Sick(cause), _) => cause,
+        (Verification::Relapsed, _) => "the trigger has turned true again".into(),
     };
     // The remediator is told to stop before anything else is tried.
     let has_timed_out = attempt.has_object && attempt.result == Some(AttemptResult::TimedOut);
@@ -253,9 +297,14 @@ fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
     }
 }
 
-/// Rule 4: a failed repair gives its node back once that is healthy.
+/// Rule 4: a failed repair gives its node back once that is healthy and has passed its tests. Each test has one try, since
+/// it may take hours, or be what crashes the node.
 fn recover(context: &mut RepairContext) -> Transition {
-    if !keeps_returning(context) && verify(context, Standard::Healthy) == Verification::Verified {
+    let verification = (!keeps_returning(context)).then(|| verify(context, Standard::Healthy));
+    let tests = NodeTests::of(context.repair);
+    if let (Some(Verification::Verified | Verification::UnderWay(_)), NodeTests::Next(test)) = (&verification, &tests) {
+        Transition::Order(Some(AttemptPurpose::Verify), *test)
+    } else if verification == Some(Verification::Verified) && tests == NodeTests::Passed {
         Transition::Release("the node has recovered")
     } else if context.repair.status.at_deletion_limit
         && context.deletion_limit().is_none()
@@ -284,12 +333,16 @@ fn keeps_returning(context: &mut RepairContext) -> bool {
 /// Rule 4: maintenance that cannot go on keeps its node only if it leaves that sick, or has changed it and cannot tell.
 fn outcome(context: &mut RepairContext) -> NodeOutcome {
     let status = &context.repair.status;
-    if !status.planned || !context.is_planned() {
+    let is_left_half_done = required_after_drain(status).last().is_some_and(|attempt| !attempt.is_completed());
+    if !status.planned || !context.is_planned() || is_left_half_done || is_untested(context.repair) {
         return NodeOutcome::Sick;
     }
     // An agent's attempt that is still open when its repair stops has not been taken up.
-    let is_change =
-        |attempt: &RepairAttempt| attempt.is_finished_cure() || (attempt.result.is_none() && attempt.kind.destroys());
+    let is_change = |attempt: &RepairAttempt| {
+        attempt.is_finished_cure()
+            || is_required_that_ran(attempt)
+            || (attempt.result.is_none() && attempt.kind.destroys())
+    };
     let (problem, is_changed) = (new_problem(context), status.attempts.iter().any(is_change));
     let is_in_doubt = problem.is_some() || !context.state.node.is_ready() || context.fault() == Trigger::Undecided;
     if matches!(problem, Some(Verification::Sick(_))) || (is_changed && is_in_doubt) {
@@ -297,6 +350,23 @@ fn outcome(context: &mut RepairContext) -> NodeOutcome {
     } else {
         NodeOutcome::Healthy
     }
+}
+
+fn is_required_that_ran(attempt: &RepairAttempt) -> bool {
+    let has_run =
+        attempt.result.map_or(attempt.pod.as_ref().is_some_and(|pod| pod.started), |_| attempt.may_have_run());
+    attempt.purpose == Some(AttemptPurpose::Required) && has_run
+}
+
+/// The required steps that have run on the emptied node. Unlike a gate before the drain, they are there to change it.
+fn required_after_drain(status: &RepairStatus) -> impl Iterator<Item = &RepairAttempt> {
+    status.attempts.iter().skip_while(|attempt| attempt.kind != StepKind::Drain).filter(|it| is_required_that_ran(it))
+}
+
+/// Whether the node was worked on, and has not passed its tests since.
+fn is_untested(repair: &Repair) -> bool {
+    let was_changed = repair.status.last_change().is_some() || required_after_drain(&repair.status).next().is_some();
+    (was_changed || NodeTests::have_begun(repair)) && NodeTests::of(repair) != NodeTests::Passed
 }
 
 /// The drain that is the repair's present step. Nothing is evicted until the cordon is known to be on the Node.

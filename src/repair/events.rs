@@ -18,7 +18,8 @@ pub fn of_write(before: Option<&RepairStatus>, repair: &Repair) -> Vec<NodeEvent
     }
     if let Some((before, attempt)) = before.zip(status.attempts.last()) {
         let has_failed =
-            matches!(attempt.result, Some(AttemptResult::Failed | AttemptResult::TimedOut | AttemptResult::Skipped));
+            matches!(attempt.result, Some(AttemptResult::Failed | AttemptResult::TimedOut | AttemptResult::Skipped))
+                || status.failed_finally() == Some(attempt);
         if status.attempts.len() > before.attempts.len() {
             add(false, "RepairStepStarted", &format!("step {}", status.step));
         } else if has_failed && before.attempts.last().is_some_and(|earlier| earlier.result != attempt.result) {

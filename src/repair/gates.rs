@@ -3,12 +3,16 @@
 //! A step passes them before it is ordered, and again at each decision until it can no longer be called back.
 
 use super::context::RepairContext;
+use super::memory::{StepReport, TaskKind};
+use super::node_tests::NodeTests;
 use super::state::Transition;
-use super::verify::{Standard, TRIGGER_UNKNOWN, Verification, new_problem, partly_cleared, symptoms, verify};
+use super::verify::{
+    Standard, TRIGGER_UNKNOWN, Verification, awaits_boot, new_problem, partly_cleared, symptoms, verify,
+};
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
-use crate::api::{AttemptResult, RepairAttempt, RepairReason, RepairStep, StepKind};
+use crate::api::{AttemptResult, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
 use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
@@ -25,7 +29,7 @@ struct GatedStep<'a> {
     number: usize,
     step: &'a RepairStep,
     kind: StepKind,
-    /// The step itself, or for a drain the cure for whose sake it empties the node.
+    /// The step itself, or for a drain or a required step the cure that it prepares.
     cure: Option<&'a RepairStep>,
 }
 
@@ -35,14 +39,14 @@ const ALWAYS: &[Stage] = &[Stage::Next, Stage::Ordered, Stage::Draining];
 const UNTIL_IT_BEGINS: &[Stage] = &[Stage::Next, Stage::Ordered];
 const BEFORE_THE_ORDER: &[Stage] = &[Stage::Next];
 
-const GATES: [(Gate, &[Stage]); 14] = [
+const GATES: [(Gate, &[Stage]); 15] = [
     (steps_are_unchanged, ALWAYS),
     (trigger_still_holds, UNTIL_IT_BEGINS),
     (trigger_is_known, ALWAYS),
     (remediator_has_let_go, UNTIL_IT_BEGINS),
     (node_is_sick_enough_to_destroy, UNTIL_IT_BEGINS),
     (agent_is_alive, BEFORE_THE_ORDER),
-    (agent_can_do_the_cure, BEFORE_THE_ORDER),
+    (agent_can_do_its_steps, BEFORE_THE_ORDER),
     (provisioner_would_end_the_machine, BEFORE_THE_ORDER),
     (window_is_open, ALWAYS),
     (nobody_else_has_cordoned, UNTIL_IT_BEGINS),
@@ -50,6 +54,7 @@ const GATES: [(Gate, &[Stage]); 14] = [
     (cluster_can_take_it, ALWAYS),
     (deletion_is_within_the_limit, BEFORE_THE_ORDER),
     (interval_has_passed, BEFORE_THE_ORDER),
+    (templates_can_be_used, BEFORE_THE_ORDER),
 ];
 
 /// What happens instead, if the step with this number may not go ahead.
@@ -99,15 +104,21 @@ pub fn end_after_edit(context: &RepairContext) -> Option<Transition> {
 
 /// Once a step has been made, a trigger that clears may be that step's doing, and verification judges it.
 fn trigger_still_holds(context: &mut RepairContext, _: &GatedStep) -> Option<Transition> {
-    let is_first = context.repair.status.attempts.iter().all(|attempt| attempt.result.is_none());
-    (is_first && matches!(context.trigger(), Trigger::Clear { .. }))
-        .then(|| Transition::Cancel(RepairReason::TriggerCleared, "the trigger cleared before the first step".into()))
+    let Repair { spec, status, .. } = context.repair;
+    let cause = if context.is_requested() {
+        let request = context.state.node.request_for(&spec.policy_name, &spec.action_name);
+        (request != spec.request).then_some("the request was withdrawn before the first step")
+    } else {
+        matches!(context.trigger(), Trigger::Clear { .. }).then_some("the trigger cleared before the first step")
+    };
+    let is_first = status.attempts.iter().all(|attempt| attempt.result.is_none());
+    cause.filter(|_| is_first).map(|cause| Transition::Cancel(RepairReason::TriggerCleared, cause.into()))
 }
 
 /// On a node that is not Ready, it is to be expected that its agent's conditions are Unknown.
 fn trigger_is_known(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
     let trigger = if context.repair.status.attempts.is_empty() { context.trigger() } else { context.fault() };
-    (trigger == Trigger::Undecided && context.state.node.is_ready())
+    (trigger == Trigger::Undecided && context.state.node.is_ready() && !context.is_requested())
         .then(|| context.wait_for_evidence(TRIGGER_UNKNOWN, gated.step.timeout()))
 }
 
@@ -120,7 +131,7 @@ fn remediator_has_let_go(context: &mut RepairContext, gated: &GatedStep) -> Opti
 pub fn await_remediator(context: &mut RepairContext, step: &RepairStep) -> Option<Transition> {
     let has_object =
         context.repair.status.attempts.iter().any(|attempt| attempt.has_object && attempt.result.is_some());
-    (has_object && matches!(context.fault(), Trigger::Clear { .. })).then(|| {
+    (has_object && !awaits_boot(context) && matches!(context.fault(), Trigger::Clear { .. })).then(|| {
         let message = "the remediator's object cannot be deleted: check its finalizers, and the remediator's log";
         context.timers.current.trigger_was_clear = true;
         context.wait_at_most(Wait::RemediatorToLetGo, step.timeout(), RepairReason::StepNotPossible, message.into())
@@ -133,7 +144,8 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     let cure = gated.cure.filter(|cure| cure.kind().is_some_and(StepKind::destroys))?;
     let follows_a_cure =
         repair.cures_from(gated.number).count() < repair.spec.steps.iter().filter(|it| it.is_cure()).count();
-    if !follows_a_cure && (matches!(context.fault(), Trigger::Holds { .. }) || has_drain_hidden_the_fault(context)) {
+    let is_wanted = context.is_requested() || matches!(context.fault(), Trigger::Holds { .. });
+    if !follows_a_cure && (is_wanted || has_drain_hidden_the_fault(context)) {
         return None;
     }
     let (symptoms, earlier) = (symptoms(context), context.timers.at_last_cure.as_ref());
@@ -147,6 +159,9 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     }
     let kind = cure.kind()?.as_str();
     Some(match (context.fault(), verify(context, Standard::Healthy)) {
+        _ if let NodeTests::Failed(cause) = NodeTests::of(repair) => {
+            Transition::Stop(RepairReason::TestFailed, format!("{cause}; a test alone is not enough for {kind}"))
+        }
         (_, Verification::Unknown(cause)) => context.wait_for_evidence(&cause, cure.timeout()),
         (Trigger::Clear { .. }, Verification::UnderWay(wait)) => Transition::Wait(wait),
         (Trigger::Clear { .. }, _) => not_sick(context, format!("the node is healthy again, so no {kind} follows")),
@@ -187,7 +202,10 @@ pub fn await_more_than_a_blip(
 /// Stops a repair whose last cure has not helped, and which has no further step for the node. Rule 2: if that cure was
 /// never carried out, the failure is nodepulse's own and says nothing about the node.
 pub fn out_of_steps(context: &RepairContext, cause: &str) -> Transition {
-    let Some(attempt) = context.repair.status.last_cure().or(context.repair.status.attempts.last()) else {
+    if let NodeTests::Failed(cause) = NodeTests::of(context.repair) {
+        return Transition::Stop(RepairReason::TestFailed, cause);
+    }
+    let Some(attempt) = context.repair.status.last_cure().or(context.repair.status.last_step()) else {
         return Transition::Stop(RepairReason::NotCured, cause.into());
     };
     let (kind, output) = (attempt.kind.as_str(), &attempt.output);
@@ -206,16 +224,25 @@ fn agent_is_alive(context: &mut RepairContext, gated: &GatedStep) -> Option<Tran
         .then(|| context.wait_for_evidence("the node's agent has missed its heartbeat", gated.step.timeout()))
 }
 
-/// Rule 2: no node is drained for a step that its agent may not or cannot do.
-fn agent_can_do_the_cure(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+/// Rule 2: nothing is begun that the agent may not or cannot finish: the steps up to the next cure, its tests, and `finally`.
+fn agent_can_do_its_steps(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let spec = &context.repair.spec;
+    let coming = spec.steps.iter().zip(1..).skip(gated.number - 1);
+    let preparing = coming.take_while(|(step, number)| !step.is_cure() || *number < context.repair.status.first_step);
+    let required: Vec<_> = preparing.map(|(step, _)| step).filter(|step| step.required).collect();
+    let mut needed = required.into_iter().chain(gated.cure).chain(&*spec.verify).chain(&*spec.finally);
+    needed.find_map(|step| agent_can_do(context, gated, step))
+}
+
+fn agent_can_do(context: &mut RepairContext, gated: &GatedStep, step: &RepairStep) -> Option<Transition> {
     let (node, timeout) = (context.state.node, gated.step.timeout());
-    let right = RepairRight::needed_for(gated.cure?)?;
+    let right = RepairRight::needed_for(step)?;
     let not_possible = |message: &str| Transition::Stop(RepairReason::StepNotPossible, message.into());
     match node.repair_record() {
         Some(record) if record.allowed.contains(&right) => None,
         Some(mut record) => Some(match record.unavailable.remove(&right) {
             Some(cause) => {
-                let message = format!("the agent cannot do {}: {cause}", gated.cure?.kind()?.as_str());
+                let message = format!("the agent cannot do {}: {cause}", step.kind()?.as_str());
                 context.wait_at_most(
                     Wait::AgentAbility(message.clone()),
                     timeout,
@@ -226,7 +253,7 @@ fn agent_can_do_the_cure(context: &mut RepairContext, gated: &GatedStep) -> Opti
             None => not_possible(right.remedy()),
         }),
         // Whether an agent is there shows when it takes the step up.
-        None if gated.kind.is_cure() => None,
+        None if gated.kind != StepKind::Drain => None,
         None if node.is_ready() => Some(context.wait_for_evidence("no agent has said which steps it may do", timeout)),
         // The agent's steps will be skipped, and the drain serves the controller's.
         None if context.repair.cures_from(gated.number).any(|step| RepairRight::needed_for(step).is_none()) => None,
@@ -234,9 +261,23 @@ fn agent_can_do_the_cure(context: &mut RepairContext, gated: &GatedStep) -> Opti
     }
 }
 
+/// Nor for a Pod that the server would not take. That is checked before the first step, and again before each drain.
+fn templates_can_be_used(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
+    let made = context.repair.status.attempts.len();
+    context.repair.all_steps().find(|step| step.pod.is_some() && (made == 0 || gated.kind == StepKind::Drain))?;
+    match context.reports.task(made, TaskKind::CheckTemplates).cloned() {
+        Some(StepReport::Refused(cause) | StepReport::Unfinished(cause)) => {
+            let wait = Wait::Templates(Some(cause.clone()));
+            Some(context.wait_at_most(wait, gated.step.timeout(), RepairReason::StepNotPossible, cause))
+        }
+        Some(_) => None,
+        None => Some(Transition::Wait(Wait::Templates(None))),
+    }
+}
+
 /// Nor is a node drained for a deletion that will not be made.
 fn provisioner_would_end_the_machine(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
-    let mut cures = context.repair.cures_from(gated.number).filter(|_| !gated.kind.is_cure());
+    let mut cures = context.repair.cures_from(gated.number).filter(|_| !gated.step.is_cure());
     let finalizer = cures.next()?.delete_node.as_ref()?.finalizer();
     (cures.next().is_none() && !context.state.node.has_finalizer(finalizer))
         .then(|| Transition::Stop(RepairReason::StepNotPossible, lacks_finalizer(finalizer)))
@@ -252,13 +293,13 @@ pub fn lacks_finalizer(finalizer: &str) -> String {
 /// Rule 4: maintenance gives the node back when its window closes, unless it has made the node sick. The drain of a
 /// sick node goes on.
 fn window_is_open(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
-    if context.permit.is_in_window(context.input.wall_clock) {
+    if context.permit.is_in_window(context.repair, context.input.wall_clock) {
         None
     } else if context.is_planned() && new_problem(context).is_none() {
         let message = "the maintenance window has closed: it starts again in the next";
         Some(Transition::Cancel(RepairReason::WindowClosed, message.into()))
     } else {
-        let is_draining = !gated.kind.is_cure() && context.repair.status.open_attempt().is_some();
+        let is_draining = gated.kind == StepKind::Drain && context.repair.status.open_attempt().is_some();
         (!is_draining).then(|| withheld(WithheldReason::OutsideWindow))
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::action::drain::DrainReport;
+use crate::api::AttemptPod;
 use crate::snapshot::Condition;
 use crate::text::Text;
 use crate::time::Timestamp;
@@ -16,6 +17,10 @@ pub enum TaskKind {
     CheckObject,
     MarkTimedOut,
     DeleteObject,
+    /// Looks whether the server would take the Pod of each step.
+    CheckTemplates,
+    RunPod,
+    StopPod,
 }
 
 /// How one run of a task ended, with a line for a person.
@@ -28,6 +33,12 @@ pub enum StepReport {
     Refused(String),
     /// It may have been done, or has something to wait for. The task is run again.
     Unfinished(String),
+    /// The attempt is to name this Pod, or none, before the task is run again.
+    PodChanged(Option<AttemptPod>),
+    /// The attempt's Pod runs. The task is run again.
+    Running,
+    /// The attempt's Pod may have run, and will never have a result.
+    Lost(String),
 }
 
 /// What the controller's own calls have brought, each with the number of its attempt.
@@ -56,7 +67,7 @@ pub struct RepairTimers {
 pub(super) struct AttemptTimers {
     /// From when the step's timeout counts. `None` while it does not.
     pub started: Option<Duration>,
-    /// Whether the agent has been seen to take the attempt up.
+    /// Whether the agent has been seen to take the attempt up, or its Pod to start.
     pub is_taken_up: bool,
     /// Since when every decision has waited for something that the repair gives up on in the end.
     pub impatient_since: Option<Duration>,
@@ -96,7 +107,7 @@ impl Heartbeats {
 
 impl StepReport {
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Done(_) | Self::Failed(_))
+        matches!(self, Self::Done(_) | Self::Failed(_) | Self::Lost(_))
     }
 }
 

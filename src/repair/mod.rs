@@ -10,22 +10,27 @@
 //! |---|---|
 //! | Have people let the repair go on? The agent asks this too, in `order`. | `permit` |
 //! | May this step go ahead? | `gates` |
-//! | How has the attempt ended? | `attempt` |
-//! | Is the node cured, healthy or sick? | `verify` |
+//! | How has the attempt ended? | `attempt`, `running`, `step_pod` |
+//! | Is the node cured, healthy or sick? | `verify`, `node_tests` |
 //! | Has another Node taken a deleted one's place? | `replacement` |
+//! | What is left to do once it has ended? | `finally` |
 
 mod attempt;
 mod context;
 mod decide;
 pub mod events;
+mod finally;
 mod gates;
 mod memory;
+mod node_tests;
 pub mod order;
 pub mod permit;
 mod replacement;
+mod running;
 mod start;
 mod state;
 mod status;
+pub mod step_pod;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -37,4 +42,4 @@ pub use gates::lacks_finalizer;
 pub use memory::{RepairReports, RepairTimers, StepReport, TaskKind};
 pub use start::new_repair;
 pub use status::uninstalled;
-pub use task::{StepTask, object_deletions};
+pub use task::{StepTask, object_deletions, pod_stops};

@@ -6,7 +6,7 @@
 //! not run it again.
 
 use super::permit::may_begin;
-use crate::api::{AttemptResult, Repair, StepKind};
+use crate::api::{AttemptResult, Repair, RepairStep, StepKind};
 use crate::policy::scope::targets;
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{AgentAnswer, NodeSnapshot, RepairRight};
@@ -22,6 +22,8 @@ pub struct OrderInput<'a> {
     pub boot_id: &'a str,
     /// What its flags allow.
     pub allowed: &'a [RepairRight],
+    /// What [`scripts_for_agent`] has given since before the repair began.
+    pub known_scripts: &'a [RepairStep],
     /// The attempts in the state folder.
     pub noted: &'a [AgentAnswer],
     /// The attempt that this process has set out to take up. The answer to that write may have been lost.
@@ -41,17 +43,35 @@ pub enum AgentMove {
     TakeUp(AgentAnswer),
 }
 
-/// Whether any policy has a step that this node's agent would have to do.
+/// Whether any policy has a step that this node's agent would have to do, or after which it has to probe afresh.
 pub fn has_steps_for_agent(policies: &Policies, node: &NodeSnapshot) -> bool {
     policies.values().any(|policy| {
-        let repairs = policy
-            .actions
-            .iter()
-            .filter(|action| targets(policy, action, node))
-            .filter_map(|action| action.repair.as_ref());
-        policy.has_repairs()
-            && repairs.flat_map(|repair| &repair.steps).any(|step| RepairRight::needed_for(step).is_some())
+        policy.actions.iter().filter(|action| action.makes_repairs() && targets(policy, action, node)).any(|action| {
+            let mut steps = action.repair.iter().flat_map(|repair| &repair.steps);
+            steps.any(|step| step.pod.is_some() && step.is_cure())
+                || action.all_steps().any(|step| RepairRight::needed_for(step).is_some())
+        })
     })
+}
+
+/// The commands of `verify` and `finally` that the policy has for this node.
+pub fn scripts_for_agent<'a>(policy: &'a Policy, node: &'a NodeSnapshot) -> impl Iterator<Item = &'a RepairStep> {
+    let actions = policy.actions.iter().filter(move |action| action.makes_repairs() && targets(policy, action, node));
+    let scripts = actions.flat_map(|action| {
+        action
+            .repair
+            .iter()
+            .flat_map(|repair| repair.verify.iter().chain(&repair.finally))
+            .chain(action.startup_tests())
+    });
+    scripts.filter(|step| step.exec.is_some())
+}
+
+/// These steps outlast an edit of the policy, and its deletion. A `NodeRepair` alone is still not enough for a command,
+/// or the controller's token would be root on every node.
+fn is_from_a_policy(input: &OrderInput, step: &RepairStep) -> bool {
+    let present = input.policy.into_iter().flat_map(|policy| scripts_for_agent(policy, input.node));
+    present.chain(input.known_scripts).any(|known| known == step)
 }
 
 /// Whether the repair has an attempt under way that is an agent's to make.
@@ -75,6 +95,7 @@ pub fn next_move(input: &OrderInput) -> AgentMove {
         timeout_seconds: step.timeout().as_secs().try_into().ok(),
         result,
         output: output.to_owned(),
+        output_file: String::new(),
     };
     let on_node = node.repair_record().and_then(|record| record.answer);
     let (on_node, noted) = (on_node.as_ref().filter(is_this), input.noted.iter().find(is_this));
@@ -96,7 +117,10 @@ pub fn next_move(input: &OrderInput) -> AgentMove {
             refuse("the order is for another boot: the kubelet reports a boot ID that is not the kernel's")
         }
         Some(right) if !input.allowed.contains(&right) => refuse(right.remedy()),
-        Some(_) if may_begin(repair, input.policy, node, input.now) => AgentMove::TakeUp(answer(None, "")),
-        Some(_) => AgentMove::Wait,
+        Some(_) if !may_begin(repair, input.policy, Some(node), input.now) => AgentMove::Wait,
+        Some(_) if !attempt.is_in_steps() && !is_from_a_policy(input, step) => {
+            refuse("the policy no longer has this command, and the agent has been restarted since it had")
+        }
+        Some(_) => AgentMove::TakeUp(answer(None, "")),
     }
 }

@@ -4,8 +4,9 @@
 //! controller, all ask here and get the same answer.
 
 use crate::action::{WithheldReason, with_outside_edits};
-use crate::api::{ActionSpec, Mode, Repair, RepairReason, RepairSpec, StepKind};
+use crate::api::{ActionSpec, AttemptPurpose, Mode, Phase, Repair, RepairReason, RepairSpec, StepKind};
 use crate::policy::Policy;
+use crate::policy::hold::hold_drain;
 use crate::policy::scope::{is_exempt, targets};
 use crate::policy::silence::freezes_repair;
 use crate::snapshot::{ActionRecord, AppliedAction, Effect, NodeSnapshot, RepairLinkState};
@@ -25,6 +26,9 @@ pub enum Veto {
     Freeze(WithheldReason),
 }
 
+const DELETED: Veto = Veto::Cancel(RepairReason::Deleted, "its NodeRepair was deleted");
+const ON_HOLD: Veto = Veto::Cancel(RepairReason::OnHold, "a person has taken the node");
+
 /// The repair's entry in `record`, with what was removed by hand, once the entry names this repair.
 pub(super) fn entry(repair: &Repair, node: &NodeSnapshot, record: &ActionRecord) -> Option<AppliedAction> {
     let record = with_outside_edits(record, node);
@@ -38,11 +42,18 @@ pub(super) fn permit<'a>(
     policy: Option<&'a Policy>,
     node: Option<(&NodeSnapshot, &ActionRecord)>,
 ) -> Result<Permit<'a>, Veto> {
-    if let Some((node, record)) = node {
+    if repair.is_deleting {
+        return Err(DELETED);
+    } else if let Some((node, record)) = node {
         if is_exempt(node, &repair.spec.policy_name) {
             return Err(Veto::Cancel(RepairReason::Exempt, "the node is exempt"));
         } else if entry(repair, node, record).is_some_and(|applied| !applied.removed_by_hand.is_empty()) {
             return Err(Veto::Cancel(RepairReason::RemovedByHand, "its cordon or taint was removed by hand"));
+        } else if node.is_held() {
+            // The hold takes over the budget slot first, so that the node is not uncordoned in between. A failed repair
+            // stays, or a look at the node that an update has broken would let the rollout go on.
+            let is_taken_over = hold_drain(node).is_some() && repair.status.phase == Phase::Running;
+            return Err(if is_taken_over { ON_HOLD } else { Veto::Freeze(WithheldReason::OnHold) });
         }
     }
     let policy = policy.filter(|policy| !policy.is_frozen()).ok_or(Veto::Freeze(WithheldReason::Paused))?;
@@ -63,6 +74,23 @@ pub(super) fn permit<'a>(
     Ok(Permit { policy, action, spec })
 }
 
+/// The same for the tests of a new node. Like its `removeTaint`, they heed no exemption.
+pub(super) fn startup_permit(repair: &Repair, policy: Option<&Policy>, node: &NodeSnapshot) -> Result<(), Veto> {
+    let has_taint = node.taints.iter().any(|taint| Some(&taint.key) == repair.spec.startup_taint.as_ref());
+    let wants_tests = |policy: &Policy| {
+        let action = policy.action(&repair.spec.action_name).filter(|action| targets(policy, action, node));
+        policy.mode == Mode::Enforce && action.is_some_and(|action| !action.startup_tests().is_empty())
+    };
+    Err(match policy {
+        _ if repair.is_deleting => DELETED,
+        _ if node.is_held() => ON_HOLD,
+        _ if !has_taint => Veto::Cancel(RepairReason::RemovedByHand, "the start-up taint was removed by hand"),
+        Some(policy) if policy.is_frozen() => Veto::Freeze(WithheldReason::Paused),
+        Some(policy) if wants_tests(policy) => return Ok(()),
+        _ => Veto::Cancel(RepairReason::ActionRemoved, "its action was removed, or no longer tests this node"),
+    })
+}
+
 /// Whether the Node shows that it is given over to this repair, and is cordoned if the repair drains it.
 pub(super) fn has_effects(repair: &Repair, node: &NodeSnapshot) -> bool {
     let drains = repair.status.attempts.iter().any(|attempt| attempt.kind == StepKind::Drain);
@@ -77,16 +105,24 @@ impl Permit<'_> {
         *self.spec.steps == *repair.spec.steps
     }
 
-    pub(super) fn is_in_window(&self, now: Timestamp) -> bool {
-        self.policy.is_in_window(self.action, now)
+    pub(super) fn is_in_window(&self, repair: &Repair, now: Timestamp) -> bool {
+        repair.spec.request.as_ref().is_some_and(|request| request.ignore_windows)
+            || self.policy.is_in_window(self.action, now)
     }
 }
 
 /// Whether the attempt that is ordered may begin now. Whoever makes it asks this last, with objects that it has just
 /// read, since no watch has to have brought a cancel yet. `heldBy` stands for the gates that only the controller sees.
-pub fn may_begin(repair: &Repair, policy: Option<&Policy>, node: &NodeSnapshot, now: Timestamp) -> bool {
-    let is_ordered = repair.status.open_attempt().is_some() && repair.status.held_by.is_none();
-    let is_its_node = node.uid == repair.spec.node_uid && !node.is_deleting && has_effects(repair, node);
-    let permit = permit(repair, policy, Some((node, node.action_record())));
-    is_ordered && is_its_node && permit.is_ok_and(|permit| permit.has_same_steps(repair) && permit.is_in_window(now))
+pub fn may_begin(repair: &Repair, policy: Option<&Policy>, node: Option<&NodeSnapshot>, now: Timestamp) -> bool {
+    let Some(attempt) = repair.status.open_attempt().filter(|_| repair.status.held_by.is_none()) else { return false };
+    match (attempt.purpose, node.filter(|node| node.uid == repair.spec.node_uid && !node.is_deleting)) {
+        (Some(AttemptPurpose::Finally), _) => !policy.is_some_and(Policy::is_frozen),
+        (_, None) => false,
+        (_, Some(node)) if repair.is_startup_test() => startup_permit(repair, policy, node).is_ok(),
+        (_, Some(node)) => {
+            let permit = permit(repair, policy, Some((node, node.action_record())));
+            let is_wanted_now = |permit: Permit| permit.has_same_steps(repair) && permit.is_in_window(repair, now);
+            has_effects(repair, node) && permit.is_ok_and(|permit| !attempt.is_in_steps() || is_wanted_now(permit))
+        }
+    }
 }

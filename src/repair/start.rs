@@ -6,30 +6,27 @@ use super::status::{end, set_wait};
 use super::verify::healthy_conditions;
 use super::wait::Wait;
 use crate::action::repairs::history::ActionHistory;
-use crate::action::{NodeState, PlanInput};
+use crate::action::{NodeState, PlanInput, open_request, starts_as_planned};
 use crate::api::annotations::ACK;
-use crate::api::{ActionSpec, NodeRepairSpec, Phase, Repair, RepairReason, RepairStatus, TriggerCondition};
+use crate::api::{
+    ActionSpec, FINALLY_FINALIZER, NodeRepairSpec, Phase, Repair, RepairReason, RepairStatus, TriggerCondition,
+};
 use crate::policy::Policy;
 use crate::text::{MESSAGE_LIMIT, one_line};
 use crate::time::Timestamp;
 
-/// `suffix` makes the name unique. `None` if the action has no repair.
-pub fn new_repair(
-    input: &PlanInput,
-    state: &NodeState,
-    policy: &Policy,
-    action: &ActionSpec,
-    suffix: &str,
-) -> Option<Repair> {
-    let (node, spec, now) = (state.node, action.repair.as_ref()?, input.wall_clock.trunc_subsecs(0));
+/// `suffix` makes the name unique. For an action with no `repair`, it runs the tests of its `removeTaint`.
+pub fn new_repair(input: &PlanInput, state: &NodeState, policy: &Policy, action: &ActionSpec, suffix: &str) -> Repair {
+    let (node, spec, now) = (state.node, action.repair.as_ref(), input.wall_clock.trunc_subsecs(0));
     let history = ActionHistory::of(input.repairs, node, &policy.name, &action.name);
-    let planned = input.is_planned(state, policy, action);
+    let planned = spec.is_none() || starts_as_planned(input, state, policy, action);
+    let of_a_fault = spec.filter(|_| !planned);
     let fault_time = fault_time(input, state, policy, action).trunc_subsecs(0);
     let mut status = RepairStatus {
         number: input.repairs.of_node(&node.name).next_back().map_or(0, |last| last.status.number).saturating_add(1),
         ack: node.annotation(ACK).unwrap_or_default().to_owned(),
         // A notice that comes back is new work, and no sign that a step has failed.
-        first_step: if planned { 1 } else { history.first_step(spec, now) },
+        first_step: of_a_fault.map_or(1, |spec| history.first_step(spec, now)),
         healthy_at_start: healthy_conditions(input.policies, node),
         planned,
         fault_time: Some(fault_time),
@@ -37,7 +34,9 @@ pub fn new_repair(
         ..RepairStatus::default()
     };
     // A planned repair does not start while it is at its limit.
-    if !planned && history.before_this_fault(fault_time).at_limit_until(&spec.limit, false, now).is_some() {
+    if let Some(spec) = of_a_fault
+        && history.before_this_fault(fault_time).at_limit_until(&spec.limit, false, now).is_some()
+    {
         let message = format!("the fault has returned, and the limit of {} is reached", spec.limit);
         end(&mut status, Phase::Failed, RepairReason::LimitReached, &message, now);
     } else {
@@ -51,7 +50,9 @@ pub fn new_repair(
     });
     // A name has up to 253 characters, of which the action's may take 63.
     let prefix = node.name[..node.name.floor_char_boundary(180)].trim_end_matches(['.', '-']);
-    Some(Repair {
+    let has_finally = status.phase == Phase::Running && spec.is_some_and(|spec| !spec.finally.is_empty());
+    Repair {
+        finalizers: has_finally.then(|| FINALLY_FINALIZER.into()).into_iter().collect(),
         name: format!("{prefix}-{}-{suffix}", action.name),
         created: now,
         spec: NodeRepairSpec {
@@ -60,11 +61,15 @@ pub fn new_repair(
             policy_name: policy.name.clone(),
             action_name: action.name.clone(),
             trigger: trigger.collect(),
-            steps: spec.steps.as_slice().into(),
+            request: open_request(input, state, policy, action),
+            startup_taint: action.remove_taint.as_ref().map(|removal| removal.key.clone()),
+            steps: spec.map(|spec| spec.steps.as_slice().into()).unwrap_or_default(),
+            verify: spec.map_or(action.startup_tests(), |spec| &spec.verify).into(),
+            finally: spec.map(|spec| spec.finally.as_slice().into()).unwrap_or_default(),
         },
         status,
         ..Repair::default()
-    })
+    }
 }
 
 /// When the fault began: as long ago as this controller has seen it, or as its condition says, whichever is earlier. A

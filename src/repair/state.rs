@@ -4,7 +4,7 @@
 
 use super::wait::Wait;
 use crate::action::repairs::deleting_attempt;
-use crate::api::{AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
+use crate::api::{AttemptPurpose, AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
 
 #[derive(Clone, Copy, Debug)]
 pub enum RepairState<'a> {
@@ -14,11 +14,15 @@ pub enum RepairState<'a> {
     Attempting(&'a RepairAttempt, &'a RepairStep),
     /// An attempt at a cure has ended. The node is either healthy again, or gets the next step.
     Verifying(&'a RepairAttempt, &'a RepairStep),
+    /// This was the last attempt at a required step, and has not completed.
+    Stopped(&'a RepairAttempt),
     /// This step has deleted the Node, which keeps its budget slot until another has taken its place. A repair that has
     /// failed comes here too if a remediator deletes its Node after all.
     Replacing(&'a RepairStep),
     /// It keeps its node out of service until that is healthy, or a person acknowledges the failure.
     Failed,
+    /// It has its outcome, and runs its `finally` steps.
+    Finishing,
     Ended,
 }
 
@@ -26,8 +30,8 @@ pub enum RepairState<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Transition {
     Wait(Wait),
-    /// Orders an attempt at the step with this number.
-    Order(usize),
+    /// Orders an attempt at the step with this number, in the list for this purpose.
+    Order(Option<AttemptPurpose>, usize),
     /// Gives the latest attempt its result and output.
     EndAttempt(AttemptResult, String),
     Succeed(RepairReason, String),
@@ -41,8 +45,15 @@ pub enum Transition {
     Replace(String),
     /// A failed repair lets its node go, for this cause.
     Release(&'static str),
+    /// The `finally` steps are over, and the repair gets its outcome.
+    Finish,
     /// Nothing changes.
     Stay,
+}
+
+/// Rule 2: nodepulse's own error stops the repair, and is no result of the step.
+pub fn not_possible(result: AttemptResult, cause: String) -> Transition {
+    Transition::StopAttempt(result, RepairReason::StepNotPossible, cause)
 }
 
 impl<'a> RepairState<'a> {
@@ -53,34 +64,40 @@ impl<'a> RepairState<'a> {
             is_leaving || (attempt.kind == StepKind::DeleteNode && attempt.result == Some(AttemptResult::Completed))
         };
         let deleting_step = deleting_attempt(status).filter(is_deleted).and_then(|attempt| repair.step_of(attempt));
-        let last = status.attempts.last().and_then(|attempt| Some((attempt, repair.step_of(attempt)?)));
-        match (deleting_step, last, next_step(repair)) {
+        let with_step = |attempt: &'a RepairAttempt| Some((attempt, repair.step_of(attempt)?));
+        let open = status.open_attempt().and_then(with_step);
+        match (deleting_step, status.last_step().and_then(with_step), next_step(repair)) {
             _ if !status.is_active() => Self::Ended,
+            _ if status.ending.is_some() => Self::Finishing,
             (Some(step), ..) => Self::Replacing(step),
+            _ if let Some((attempt, step)) = open => Self::Attempting(attempt, step),
             _ if status.phase == Phase::Failed => Self::Failed,
-            (_, Some((attempt, step)), _) if attempt.result.is_none() => Self::Attempting(attempt, step),
-            (_, Some((attempt, step)), next) if attempt.kind.is_cure() || next.is_none() => {
-                Self::Verifying(attempt, step)
-            }
+            (_, Some((attempt, step)), None) if step.required && !attempt.is_completed() => Self::Stopped(attempt),
+            (_, Some((attempt, step)), next) if attempt.is_cure() || next.is_none() => Self::Verifying(attempt, step),
             (.., next) => Self::Waiting(next.unwrap_or(1)),
         }
     }
 }
 
-/// The number of the step for the next attempt, or `None` if the steps have run out.
+/// The number of the step for the next attempt. `None` if the steps have run out, or a required one has failed.
 pub fn next_step(repair: &Repair) -> Option<usize> {
     let (steps, status) = (&repair.spec.steps, &repair.status);
-    let next = match status.attempts.last() {
-        // A repair that resumes at a later step still needs the drain before that one.
-        None => {
-            let skipped = steps.get(..status.first_step).unwrap_or_default();
-            skipped.iter().rposition(|step| !step.is_cure()).map_or(status.first_step.max(1), |drain| drain + 1)
+    let mut after = 0;
+    if let Some(last) = status.last_step() {
+        let (step, is_same) = (repair.step_of(last)?, |it: &&RepairAttempt| it.is_in_steps() && it.step == last.step);
+        let has_tries_left = status.attempts.iter().filter(is_same).count() < step.max_attempts()
+            && last.result != Some(AttemptResult::Skipped);
+        match (step.required, last.is_completed()) {
+            (true, true) => {}
+            _ if has_tries_left => return Some(last.step),
+            (true, false) => return None,
+            (false, _) => {}
         }
-        Some(last) => {
-            let made = status.attempts.iter().filter(|attempt| attempt.step == last.step).count();
-            let repeats = made < repair.step_of(last)?.max_attempts() && last.result != Some(AttemptResult::Skipped);
-            (last.step + usize::from(!repeats)).max(status.first_step)
-        }
-    };
-    (next <= steps.len()).then_some(next)
+        after = last.step;
+    }
+    // A repair that resumes at a later step still needs the drain before that one, and every required step.
+    let drain = steps.iter().take(status.first_step).rposition(|step| step.drain.is_some()).map(|index| index + 1);
+    let is_needed =
+        |(step, number): &(&RepairStep, usize)| *number >= status.first_step || step.required || Some(*number) == drain;
+    steps.iter().zip(1..).skip(after).find(is_needed).map(|(_, number)| number)
 }

@@ -2,12 +2,13 @@
 
 use chrono::SubsecRound;
 
+use super::memory::{RepairReports, StepReport, TaskKind};
 use super::state::Transition;
 use super::wait::Wait;
 use crate::api::annotations::ACK;
 use crate::api::{
-    AttemptResult, ConditionStatus, Phase, Repair, RepairAttempt, RepairCondition, RepairReason, RepairStatus,
-    RepairStep, StepKind,
+    AttemptPurpose, AttemptResult, ConditionStatus, Phase, Repair, RepairAttempt, RepairCondition, RepairEnding,
+    RepairReason, RepairStatus, StepKind,
 };
 use crate::snapshot::NodeSnapshot;
 use crate::text::{DETAIL_LIMIT, MESSAGE_LIMIT, one_line};
@@ -20,6 +21,8 @@ pub enum NodeOutcome {
     Healthy,
     /// It is sick or away, or may be.
     Sick,
+    /// It has yet to take work, and its start-up taint keeps it from that.
+    New,
 }
 
 /// `status` is that of `repair`, with what has been noted since. `node` is its Node, if that exists.
@@ -39,10 +42,24 @@ pub fn apply(
         Transition::Release(why) => return release(status, why),
         Transition::Cancel(_, why) if status.phase == Phase::Failed => return release(status, why),
         Transition::Replace(name) if status.phase == Phase::Failed => return release(status, &replaced(name)),
+        // A failed repair tests a node that seems to have recovered.
+        Transition::Order(purpose, number) if status.waits_for_ack => {
+            return order_attempt(status, repair, (*purpose, *number), node, now);
+        }
+        Transition::EndAttempt(result, output) | Transition::StopAttempt(result, _, output) if status.waits_for_ack => {
+            if *result != AttemptResult::Completed {
+                status.message = added_to_message(status, &format!("kept, since its test has not passed: {output}"));
+            }
+            return set_result(status, *result, output, now);
+        }
         _ if status.phase != Phase::Running => return,
         Transition::Stay => {}
         Transition::Wait(wait) => set_wait(status, wait, now),
-        Transition::Order(number) => order_attempt(status, repair, *number, node, now),
+        Transition::Order(purpose, number) => {
+            order_attempt(status, repair, (*purpose, *number), node, now);
+            status.open_attempt().map(|attempt| attempt.kind).inspect(|kind| set_wait(status, &Wait::Step(*kind), now));
+        }
+        Transition::Finish => finish(status, now),
         Transition::EndAttempt(result, output) => {
             set_result(status, *result, output, now);
             status
@@ -54,10 +71,10 @@ pub fn apply(
         Transition::Succeed(reason, message) => end(status, Phase::Succeeded, *reason, message, now),
         Transition::Replace(name) => end(status, Phase::Succeeded, RepairReason::Replaced, &replaced(name), now),
         Transition::Cancel(reason, message) => end(status, Phase::Cancelled, *reason, message, now),
-        Transition::Stop(reason, message) => stop(status, outcome, *reason, message, now),
+        Transition::Stop(reason, message) => stop(status, repair, outcome, *reason, message, now),
         Transition::StopAttempt(result, reason, message) => {
             set_result(status, *result, message, now);
-            stop(status, outcome, *reason, message, now);
+            stop(status, repair, outcome, *reason, message, now);
         }
     }
     if status.phase != Phase::Running {
@@ -67,8 +84,17 @@ pub fn apply(
 }
 
 /// Rule 4: only a node that is sick is kept out of service.
-fn stop(status: &mut RepairStatus, outcome: NodeOutcome, reason: RepairReason, message: &str, now: Timestamp) {
-    let was_made = status.last_cure().is_some_and(|attempt| attempt.result == Some(AttemptResult::Completed));
+fn stop(
+    status: &mut RepairStatus,
+    repair: &Repair,
+    outcome: NodeOutcome,
+    reason: RepairReason,
+    message: &str,
+    now: Timestamp,
+) {
+    // What a person has asked for is run once, even if it fails.
+    let was_made = status.last_cure().is_some_and(RepairAttempt::is_completed)
+        || (repair.spec.request.is_some() && status.last_change().is_some());
     // The limit on one node's repairs stops a repair as it is created, and so never comes here.
     status.at_deletion_limit = reason == RepairReason::LimitReached;
     match outcome {
@@ -78,12 +104,32 @@ fn stop(status: &mut RepairStatus, outcome: NodeOutcome, reason: RepairReason, m
             end(status, Phase::Failed, reason, message, now);
             release(status, "the node is healthy");
         }
-        NodeOutcome::Healthy => end(status, Phase::Cancelled, reason, message, now),
+        NodeOutcome::New if reason == RepairReason::TestFailed => {
+            end(status, Phase::Failed, reason, message, now);
+            status.waits_for_ack = false;
+        }
+        NodeOutcome::Healthy | NodeOutcome::New => end(status, Phase::Cancelled, reason, message, now),
     }
 }
 
+fn finish(status: &mut RepairStatus, now: Timestamp) {
+    let Some(RepairEnding { phase, reason, message, waits_for_ack }) = status.ending.clone() else { return };
+    end(status, phase, reason, &message, now);
+    status.waits_for_ack = waits_for_ack;
+    if let Some(RepairAttempt { step, output, .. }) = status.failed_finally() {
+        status.message = added_to_message(status, &format!("finally step {step} has failed: {output}"));
+    }
+}
+
+fn added_to_message(status: &RepairStatus, addition: &str) -> String {
+    format!("{}; {}", one_line(&status.message, MESSAGE_LIMIT - DETAIL_LIMIT), one_line(addition, DETAIL_LIMIT - 2))
+}
+
 pub fn set_wait(status: &mut RepairStatus, wait: &Wait, now: Timestamp) {
-    set_phase(status, Phase::Running, wait.reason(), &wait.to_string(), now);
+    match status.ending {
+        Some(_) => set_phase(status, Phase::Running, RepairReason::Finally, &format!("finally: {wait}"), now),
+        None => set_phase(status, Phase::Running, wait.reason(), &wait.to_string(), now),
+    }
     (status.held_by, status.awaits) = (wait.held_by().map(str::to_owned), wait.awaits());
 }
 
@@ -92,7 +138,7 @@ pub fn end(status: &mut RepairStatus, phase: Phase, reason: RepairReason, messag
         set_result(status, AttemptResult::Cancelled, "", now);
     }
     (status.completion_time, status.waits_for_ack) = (Some(now), phase == Phase::Failed);
-    (status.held_by, status.awaits) = (None, None);
+    (status.held_by, status.awaits, status.ending) = (None, None, None);
     set_phase(status, phase, reason, message, now);
 }
 
@@ -115,20 +161,30 @@ fn set_phase(status: &mut RepairStatus, phase: Phase, reason: RepairReason, mess
     }
 }
 
-fn order_attempt(status: &mut RepairStatus, repair: &Repair, step: usize, node: Option<&NodeSnapshot>, now: Timestamp) {
-    let Some(kind) = repair.spec.steps.get(step - 1).and_then(RepairStep::kind) else { return };
-    status.attempts.push(RepairAttempt {
+fn order_attempt(
+    status: &mut RepairStatus,
+    repair: &Repair,
+    (purpose, step): (Option<AttemptPurpose>, usize),
+    node: Option<&NodeSnapshot>,
+    now: Timestamp,
+) {
+    let list = repair.list(purpose);
+    let Some((kind, is_required)) = list.get(step - 1).and_then(|it| Some((it.kind()?, it.required))) else { return };
+    let attempt = RepairAttempt {
         step,
+        purpose: purpose.or(is_required.then_some(AttemptPurpose::Required)),
         kind,
         boot_id: node.and_then(|node| node.boot_id.clone()).unwrap_or_default(),
         start_time: now,
         end_time: None,
         result: None,
         output: String::new(),
+        output_file: String::new(),
+        pod: None,
         has_object: kind == StepKind::Remediation,
-    });
-    status.step = format!("{step}/{} {}", repair.spec.steps.len(), kind.as_str());
-    set_wait(status, &Wait::Step(kind), now);
+    };
+    status.step = format!("{step}/{} {}", list.len(), attempt.label());
+    status.attempts.push(attempt);
 }
 
 /// Ends the attempt that was under way when the Node went. It may be the deletion itself, or a step that came after a
@@ -140,16 +196,36 @@ pub fn end_attempt_by_deletion(status: &mut RepairStatus, now: Timestamp) {
     }
 }
 
-/// Rule 6: limits count what happened. A watch that lags can hide that an agent has taken an attempt up, until after the
-/// attempt was given up as skipped.
-pub fn note_late_answer(status: &mut RepairStatus, repair: &Repair, node: &NodeSnapshot) {
-    for (attempt, number) in status.attempts.iter_mut().zip(1..) {
+/// Takes from the agent's answer what it adds to an attempt, even to one that has ended.
+pub fn note_answer(status: &mut RepairStatus, repair: &Repair, node: &NodeSnapshot) {
+    let lacks_something = |attempt: &RepairAttempt| {
+        attempt.result == Some(AttemptResult::Skipped)
+            || (attempt.kind == StepKind::Exec && attempt.output_file.is_empty())
+    };
+    for (attempt, number) in status.attempts.iter_mut().zip(1..).filter(|(attempt, _)| lacks_something(attempt)) {
+        let answer = node.repair_record().and_then(|record| record.answer);
+        let Some(answer) = answer.filter(|answer| answer.is_about(&repair.uid, number)) else { continue };
+        attempt.output_file = one_line(&answer.output_file, MESSAGE_LIMIT);
+        // Rule 6: limits count what happened. A watch that lags can hide that an agent has taken an attempt up, until
+        // after the attempt was given up as skipped.
         if attempt.result == Some(AttemptResult::Skipped)
-            && let Some(answer) = node.repair_record().and_then(|record| record.answer)
-            && answer.is_about(&repair.uid, number)
             && matches!(answer.result, Some(AttemptResult::Completed | AttemptResult::Failed))
         {
             (attempt.result, attempt.output) = (answer.result, one_line(&answer.output, DETAIL_LIMIT));
+        }
+    }
+}
+
+/// Takes from the reports of tasks which objects and Pods the attempts have.
+pub fn note_reports(status: &mut RepairStatus, reports: &RepairReports) {
+    for (attempt, number) in status.attempts.iter_mut().zip(1..) {
+        let is_done = |kind| reports.task(number, kind).is_some_and(StepReport::is_final);
+        attempt.has_object &= !is_done(TaskKind::DeleteObject);
+        if let (None, Some(StepReport::PodChanged(pod))) = (attempt.result, reports.task(number, TaskKind::RunPod)) {
+            attempt.pod = pod.clone().map(Box::new);
+        }
+        if let Some(pod) = &mut attempt.pod {
+            pod.ended |= is_done(TaskKind::RunPod) || is_done(TaskKind::StopPod);
         }
     }
 }
@@ -163,8 +239,11 @@ fn set_result(status: &mut RepairStatus, result: AttemptResult, output: &str, no
 
 /// Lets a failed repair's node go. It stays Failed, and `why` is added to its message.
 pub fn release(status: &mut RepairStatus, why: &str) {
+    if let Some(test) = status.attempts.last_mut().filter(|attempt| attempt.result.is_none()) {
+        (test.result, test.end_time) = (Some(AttemptResult::Cancelled), Some(test.start_time));
+    }
     status.waits_for_ack = false;
-    status.message = format!("{}; released, since {why}", one_line(&status.message, MESSAGE_LIMIT - DETAIL_LIMIT));
+    status.message = added_to_message(status, &format!("released, since {why}"));
 }
 
 /// The status that `nodepulse cleanup` gives an active repair.

@@ -1,10 +1,10 @@
-//! What the controller has to do for a repair's `remediation` and `deleteNode` steps.
+//! What the controller has to do for a repair's `remediation`, `deleteNode` and `pod` steps.
 //!
 //! Each task can be run twice with the effect of once, so a new leader simply runs it again.
 
 use super::memory::{RepairReports, StepReport, TaskKind};
 use super::wait::Wait;
-use crate::api::{AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
+use crate::api::{AttemptPod, AttemptResult, Phase, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StepTask {
@@ -16,8 +16,16 @@ pub struct StepTask {
 }
 
 impl StepTask {
+    pub fn its_attempt(&self) -> Option<&RepairAttempt> {
+        self.repair.status.attempts.get(self.attempt.checked_sub(1)?)
+    }
+
     pub fn step(&self) -> Option<&RepairStep> {
-        self.repair.step_of(self.repair.status.attempts.get(self.attempt.checked_sub(1)?)?)
+        self.repair.step_of(self.its_attempt()?)
+    }
+
+    pub fn pod(&self) -> Option<&AttemptPod> {
+        self.its_attempt()?.pod.as_deref()
     }
 }
 
@@ -38,8 +46,10 @@ pub fn next_task(
     let kind_for = |index: usize, attempt: &RepairAttempt| {
         let kind = match (attempt.kind, attempt.result) {
             (StepKind::DeleteNode, None) if goes_ahead => TaskKind::DeleteNode,
+            (StepKind::Pod, None) if goes_ahead => TaskKind::RunPod,
+            (StepKind::Pod, Some(_)) if attempt.has_live_pod() => TaskKind::StopPod,
             _ if !attempt.has_object => return None,
-            _ if status.phase != Phase::Running || has_namesake => TaskKind::DeleteObject,
+            _ if status.outcome().0 != Phase::Running || has_namesake => TaskKind::DeleteObject,
             (_, Some(_)) if wait == Some(&Wait::RemediatorToLetGo) => TaskKind::DeleteObject,
 
             (_, None) if goes_ahead => TaskKind::CreateObject,
@@ -51,11 +61,22 @@ pub fn next_task(
         };
         (!reports.task(index + 1, kind).is_some_and(StepReport::is_final)).then(|| task(repair, index, kind))
     };
-    status.attempts.iter().enumerate().rev().find_map(|(index, attempt)| kind_for(index, attempt))
+    let check = matches!(wait, Some(Wait::Templates(_))).then(|| StepTask {
+        kind: TaskKind::CheckTemplates,
+        repair: repair.clone(),
+        attempt: status.attempts.len(),
+    });
+    check.or_else(|| status.attempts.iter().enumerate().rev().find_map(|(index, attempt)| kind_for(index, attempt)))
 }
 
 /// The tasks that delete all objects which the repair has made for remediators.
 pub fn object_deletions(repair: &Repair) -> Vec<StepTask> {
     let with_objects = repair.status.attempts.iter().enumerate().filter(|(_, attempt)| attempt.has_object);
     with_objects.map(|(index, _)| task(repair, index, TaskKind::DeleteObject)).collect()
+}
+
+/// The tasks that stop the repair's Pods which may still run.
+pub fn pod_stops(repair: &Repair) -> impl Iterator<Item = StepTask> {
+    let with_pods = repair.status.attempts.iter().enumerate().filter(|(_, attempt)| attempt.has_live_pod());
+    with_pods.map(|(index, _)| task(repair, index, TaskKind::StopPod))
 }

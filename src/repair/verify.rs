@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::context::RepairContext;
 use super::memory::{HealthTimers, Heartbeats};
+use super::node_tests::NodeTests;
 use super::state::Transition;
 use super::wait::Wait;
 use crate::action::{TermMeaning, Trigger, meaning};
@@ -74,8 +75,11 @@ fn worsened<'a>(context: &RepairContext<'a>) -> Vec<(&'a str, Health)> {
     context.repair.status.healthy_at_start.iter().filter_map(health).collect()
 }
 
-/// The worst of the conditions that were healthy at the start, unless all are so again.
+/// A test that has failed, or else the worst of the conditions that were healthy at the start, unless all are so again.
 pub fn new_problem(context: &RepairContext) -> Option<Verification> {
+    if let NodeTests::Failed(cause) = NodeTests::of(context.repair) {
+        return Some(Verification::Sick(cause));
+    }
     Some(match worsened(context).into_iter().min_by_key(|(_, health)| *health != Health::Unhealthy)? {
         (READY, _) => Verification::Sick("the node is not Ready".into()),
         (type_, Health::Unhealthy) => Verification::Sick(format!("the node has the new problem {type_}")),
@@ -113,14 +117,22 @@ fn may_be_a_fault(context: &RepairContext, term: &Term) -> bool {
     matches!(meaning(context.input.policies, context.state.node, term), TermMeaning::Fault | TermMeaning::Foreign)
 }
 
+/// Whether the latest cure is to boot the node, and has not. A remediation that no fault has asked for shows by nothing else.
+pub fn awaits_boot(context: &RepairContext) -> bool {
+    context.repair.status.last_cure().is_some_and(|attempt| {
+        let boots =
+            attempt.kind == StepKind::Reboot || (attempt.kind == StepKind::Remediation && context.is_requested());
+        boots && attempt.may_have_run() && attempt.is_of_boot(context.state.node.boot_id.as_deref())
+    })
+}
+
 pub fn verify(context: &mut RepairContext, standard: Standard) -> Verification {
     let (node, status, now) = (context.state.node, &context.repair.status, context.input.now);
-    let reboot = status.last_cure().filter(|attempt| attempt.kind == StepKind::Reboot && attempt.may_have_run());
-    let is_old_boot =
-        standard == Standard::Cured && reboot.is_some_and(|attempt| attempt.is_of_boot(node.boot_id.as_deref()));
+    let is_old_boot = standard == Standard::Cured && awaits_boot(context);
     let fault = context.fault();
     context.timers.current.trigger_was_clear |= matches!(fault, Trigger::Clear { .. }) && !is_old_boot;
-    let was_clear = context.timers.current.trigger_was_clear;
+    // Each test is an attempt with timers of its own, and began only once the trigger was false.
+    let was_clear = context.timers.current.trigger_was_clear || NodeTests::have_begun(context.repair);
     // A notice that comes back, as for the next update, is new work and no relapse.
     let is_excused = context.is_planned() && (was_clear || standard == Standard::Healthy);
     let finding = match fault {

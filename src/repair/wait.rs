@@ -9,6 +9,8 @@ use crate::api::{AwaitedReport, RepairReason, StepKind};
 pub enum Wait {
     /// The Node does not show the action's effects yet.
     Effects,
+    /// The PodTemplates are being checked, or one cannot be used for this cause.
+    Templates(Option<String>),
 
     /// The attempt is under way.
     Step(StepKind),
@@ -16,6 +18,8 @@ pub enum Wait {
     Pods(String),
     /// A call of nodepulse's own has failed for this cause, and is made again.
     Retry(StepKind, String),
+    /// The step's Pod does not run, for this cause.
+    PodStart(String),
     /// The reboot waits for the inhibitor locks that this names.
     Inhibitors(String),
 
@@ -40,18 +44,22 @@ pub enum Wait {
     Evidence(String),
     /// The agent cannot reach what a coming step needs, for this cause.
     AgentAbility(String),
-    /// The agent still runs a step of an earlier repair.
+    /// A command, a reboot or a Pod from an earlier attempt has not ended.
     EarlierStep,
     /// A later release has added the step's kind.
     UnknownStep,
+    /// The repair has just got its outcome.
+    Finally,
 }
 
 impl Wait {
     /// The `reason` in the repair's status.
     pub fn reason(&self) -> RepairReason {
         match self {
-            Self::Effects => RepairReason::Starting,
-            Self::Step(_) | Self::Pods(_) | Self::Retry(..) | Self::Inhibitors(_) => RepairReason::StepRunning,
+            Self::Effects | Self::Templates(None) => RepairReason::Starting,
+            Self::Step(_) | Self::Pods(_) | Self::Retry(..) | Self::PodStart(_) | Self::Inhibitors(_) => {
+                RepairReason::StepRunning
+            }
             _ if self.held_by().is_some() => RepairReason::Held,
             _ => RepairReason::Verifying,
         }
@@ -71,7 +79,7 @@ impl Wait {
         match self {
             Self::Withheld(reason) => Some(reason.name()),
             Self::Evidence(_) => Some("NoEvidence"),
-            Self::AgentAbility(_) => Some("StepNotPossible"),
+            Self::AgentAbility(_) | Self::Templates(Some(_)) => Some("StepNotPossible"),
             Self::EarlierStep => Some("EarlierStep"),
             Self::UnknownStep => Some("UnknownStep"),
             _ => None,
@@ -109,8 +117,13 @@ impl fmt::Display for Wait {
             }
             Self::Withheld(reason) => say(format_args!("the step waits, since {reason}")),
             Self::Evidence(cause) => say(format_args!("there is no telling yet how the node is, since {cause}")),
-            Self::AgentAbility(cause) => say(format_args!("the step waits, since {cause}")),
-            Self::EarlierStep => say(format_args!("the step waits for an earlier one that still runs on the node")),
+            Self::Templates(None) => say(format_args!("its PodTemplates are being checked")),
+            Self::PodStart(cause) => say(format_args!("{cause}")),
+            Self::Finally => say(format_args!("its steps are about to run")),
+            Self::AgentAbility(cause) | Self::Templates(Some(cause)) => {
+                say(format_args!("the step waits, since {cause}"))
+            }
+            Self::EarlierStep => say(format_args!("the step waits for an earlier one that still runs")),
             Self::UnknownStep => say(format_args!("the step waits, since this controller does not know its kind")),
         }
     }

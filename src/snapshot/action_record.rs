@@ -72,6 +72,12 @@ pub struct RepairLink {
     /// The repair's `status.awaits`. Every agent watches its Node, and only some watch its repairs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaits: Option<AwaitedReport>,
+    /// The number of the latest attempt in which a Pod has completed a cure. The agent then starts its probes afresh.
+    #[serde(rename = "curedByPod", default, skip_serializing_if = "Option::is_none")]
+    pub cured_by_pod: Option<usize>,
+    /// The time of the request of `nodepulse run` that the repair carries out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

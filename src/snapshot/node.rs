@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::action_record::ActionRecord;
 use super::condition_record::ConditionRecord;
+use super::hold_record::{HOLD_ANNOTATION, HoldRecord};
 use super::repair_record::{REPAIR_ANNOTATION, RepairRecord};
+use super::run_record::{RUN_ANNOTATION, RunRecord};
 use super::silence_record::{SILENCES_ANNOTATION, Silence, SilenceRecord};
 use super::stored::Stored;
-use crate::api::{ConditionStatus, is_reserved, reason};
+use crate::api::{ConditionStatus, RepairRequest, is_reserved, reason};
 use crate::text::Text;
 use crate::time::Timestamp;
 
@@ -218,6 +220,31 @@ impl NodeSnapshot {
             return None;
         };
         (record.node_uid == self.uid).then(|| Arc::unwrap_or_clone(record))
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.annotation(HOLD_ANNOTATION).is_some()
+    }
+
+    pub fn hold(&self) -> Option<HoldRecord> {
+        match Stored::parse(self.annotation(HOLD_ANNOTATION)) {
+            Stored::Absent => None,
+            Stored::Valid(record) => Some(Arc::unwrap_or_clone(record)),
+            Stored::Unreadable | Stored::Newer => Some(HoldRecord {
+                reason: format!("it has the annotation {HOLD_ANNOTATION}, which cannot be read"),
+                ..HoldRecord::default()
+            }),
+        }
+    }
+
+    /// What `nodepulse run` has asked for, unless that is unreadable or about another Node.
+    pub fn run_record(&self) -> Option<RunRecord> {
+        let Stored::<RunRecord>::Valid(record) = Stored::parse(self.annotation(RUN_ANNOTATION)) else { return None };
+        (record.node_uid == self.uid).then(|| Arc::unwrap_or_clone(record))
+    }
+
+    pub fn request_for(&self, policy: &str, action: &str) -> Option<RepairRequest> {
+        self.run_record().filter(|run| run.policy == policy && run.action == action).map(|run| run.request)
     }
 
     pub fn silence_annotation(&self) -> Stored<SilenceRecord> {

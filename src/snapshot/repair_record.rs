@@ -14,7 +14,7 @@ use crate::time::seconds;
 
 pub const REPAIR_ANNOTATION: &str = "nodepulse.io/repair";
 /// Room for an answer, an obstacle and a cause for each right, with every character of their texts escaped.
-pub(super) const REPAIR_BYTES: usize = 6000;
+pub(super) const REPAIR_BYTES: usize = 7000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RepairRecord {
@@ -65,6 +65,9 @@ pub struct AgentAnswer {
     pub result: Option<AttemptResult>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+    /// The file on the node that has a command's whole output.
+    #[serde(rename = "outputFile", default, skip_serializing_if = "String::is_empty")]
+    pub output_file: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,7 +99,7 @@ impl RepairRight {
             StepKind::Exec => Some(Self::Exec),
             StepKind::Reboot if step.command().is_some() => Some(Self::RebootCommand),
             StepKind::Reboot => Some(Self::Reboot),
-            StepKind::Drain | StepKind::Remediation | StepKind::DeleteNode => None,
+            StepKind::Pod | StepKind::Drain | StepKind::Remediation | StepKind::DeleteNode => None,
         }
     }
 
@@ -138,7 +141,7 @@ mod tests {
     const WITH_OPTIONAL_FIELDS: &str = concat!(
         r#"{"version":1,"nodeUID":"u","allowed":[],"unavailable":{"Reboot":"no bus"},"#,
         r#""obstacle":{"repairUID":"r","attempt":3,"cause":"backup","inhibited":true},"#,
-        r#""answer":{"repairUID":"r","attempt":2,"kind":"exec","bootID":"b","timeoutSeconds":300}}"#,
+        r#""answer":{"repairUID":"r","attempt":2,"kind":"exec","bootID":"b","timeoutSeconds":300,"outputFile":"/f"}}"#,
     );
 
     #[test]

@@ -21,6 +21,10 @@ pub enum Stored<T> {
 pub trait RecordFormat: Serialize + DeserializeOwned {
     const VERSION: u32;
 
+    fn into_text(self) -> Option<String> {
+        Stored::Valid(Arc::new(self)).text()
+    }
+
     /// Drops entries that nodepulse would never have written, and so must be someone else's edit.
     fn sanitize(&mut self) {}
 }

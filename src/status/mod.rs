@@ -2,5 +2,6 @@
 
 pub mod build;
 pub mod counts;
+pub mod return_to_service;
 #[cfg(test)]
 mod tests;

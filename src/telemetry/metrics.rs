@@ -49,6 +49,9 @@ pub struct Metrics {
     pub timed_out_drains: Gauge,
     pub active_repairs: Family<Labels, Gauge>,
     pub postponed_repairs: Family<Labels, Gauge>,
+    pub failed_finally: Family<Labels, Gauge>,
+    pub failed_finally_of_deleted: Counter,
+    pub hold_overdue: Family<Labels, Gauge>,
     pub repair_attempts: Family<Labels, Counter>,
     pub repairs_ended: Family<Labels, Counter>,
 }
@@ -146,6 +149,21 @@ impl Metrics {
                     "postponed_repairs",
                     "How many of a node's planned repairs in a row could not go on",
                     self.postponed_repairs.clone(),
+                );
+                registry.register(
+                    "failed_finally",
+                    "1 for a node on which a repair's finally step has failed, until that is acknowledged",
+                    self.failed_finally.clone(),
+                );
+                registry.register(
+                    "failed_finally_of_deleted_repairs",
+                    "Repairs that a person has deleted, and of which a finally step has then failed",
+                    self.failed_finally_of_deleted.clone(),
+                );
+                registry.register(
+                    "hold_overdue",
+                    "For each node on hold: 1 if it is past its time, and otherwise 0",
+                    self.hold_overdue.clone(),
                 );
                 registry.register(
                     "repair_attempts",

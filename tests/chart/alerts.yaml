@@ -113,3 +113,31 @@ tests:
       - eval_time: 65m
         expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="NodepulseBudgetFull",policy="p"}', value: 1}]
+  - name: a held node fires no alert until its hold is overdue, and then only that one
+    interval: 1m
+    input_series:
+      - {series: 'nodepulse_leader{pod="c1"}', values: 1x60}
+      - {series: 'nodepulse_hold_overdue{pod="c1",node="b",target_node="a"}', values: 0x40 1x19}
+      - {series: 'nodepulse_condition_state{node="a",policy="p",type="T",state="unhealthy"}', values: 1x60}
+      - {series: 'nodepulse_condition_state{node="a",policy="p",type="U",state="unknown"}', values: 1x60}
+      - {series: 'nodepulse_node_writes_total{node="a",pod="a1",outcome="failed"}', values: 0+1x60}
+      - {series: 'nodepulse_watch_errors_total{node="a",pod="a1",resource="nodes"}', values: 0+1x60}
+      - {series: 'nodepulse_condition_state{node="b",policy="p",type="T",state="unhealthy"}', values: 1x60}
+    promql_expr_test:
+      - eval_time: 39m
+        expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NodepulseConditionUnhealthy",node="b"}', value: 1}]
+      - eval_time: 60m
+        expr: count by (alertname, node, target_node) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="NodepulseConditionUnhealthy",node="b"}', value: 1}
+          - {labels: '{alertname="NodepulseHoldOverdue",target_node="a"}', value: 1}
+  - name: a finally step that fails fires, even if its repair was deleted
+    interval: 1m
+    input_series:
+      - {series: 'nodepulse_leader{pod="c1"}', values: 1x90}
+      - {series: 'nodepulse_failed_finally{pod="c1",policy="p",action="a",target_node="n"}', values: 1x90}
+      - {series: 'nodepulse_failed_finally_of_deleted_repairs_total{pod="c1"}', values: 0x9 1x80}
+    promql_expr_test:
+      - {eval_time: 30m, expr: 'count(ALERTS{alertname="NodepulseFinallyFailed"})', exp_samples: [{value: 2}]}
+      - {eval_time: 90m, expr: 'count(ALERTS{alertname="NodepulseFinallyFailed"})', exp_samples: [{value: 1}]}

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::check::run;
-use crate::support::items;
+use crate::support::{assert_contains, items};
 use crate::{CHART, HELMS, ON_A_CLUSTER, component, of_kind, only, render, tool};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -69,6 +69,26 @@ fn each_value_adds_its_own_rights_and_lets_the_controller_start_on_a_node_under_
         let arguments = &only(&objects, "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["args"];
         let flag = items(arguments).iter().find_map(|argument| argument.as_str()?.strip_prefix("--allow-repair="));
         assert_eq!(flag, values.get("agent").map(|_| "RestartUnit,Reboot"));
+    }
+}
+
+#[test]
+fn the_right_to_make_pods_ends_at_one_namespace_that_is_not_the_releases() {
+    let creating = |objects: &[Value]| -> Vec<_> {
+        let creates_pods = |rule: &Value| {
+            items(&rule["resources"]).contains(&"pods".into()) && items(&rule["verbs"]).contains(&"create".into())
+        };
+        let roles = objects.iter().filter(|role| items(&role["rules"]).iter().any(creates_pods));
+        roles.map(|role| json!([role["kind"], role["metadata"]["namespace"]])).collect()
+    };
+    assert_eq!(creating(&render(&json!({}))), [Value::Null; 0]);
+    assert_eq!(creating(&render(&json!({"controller": {"podNamespace": "steps"}}))), [json!(["Role", "steps"])]);
+    for (value, refusal) in
+        [("controller.podNamespace=own", "the release's own"), ("recipes.gpu-gate=true", "controller.podNamespace=")]
+    {
+        let flags =
+            ["template", CHART, "--kube-version=1.30.0", "--namespace=own", "--set=image.repository=r", "--set", value];
+        assert_contains(tool(HELMS[0], &flags, "").unwrap_err(), refusal);
     }
 }
 

@@ -69,6 +69,12 @@ fn every_example_has_tests_and_they_pass() {
 }
 
 #[test]
+fn sequences_holds_and_requests_do_what_the_manual_says() {
+    let report = nodepulse(&["test", repository("tests/cli/maintenance").to_str().unwrap()], "").succeeded();
+    assert_contains(report, "12 tests passed");
+}
+
+#[test]
 fn the_manuals_test_passes() {
     let manual = fs::read_to_string(repository("docs/testing.md")).unwrap();
     let first = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();

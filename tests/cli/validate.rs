@@ -137,6 +137,23 @@ fn a_trigger_on_a_type_that_nothing_declares_is_a_warning_with_the_nearest_name(
 }
 
 #[test]
+fn maintenance_that_reads_like_a_sequence_and_a_window_with_no_length_are_warnings() {
+    let warnings = |required: bool, after: &str, end: &str| {
+        let script = json!({"exec": {"command": ["a"]}, "required": required});
+        let mut repair = json!({"steps": [script, {"drain": {}}, script, {"reboot": {}}], "finally": []});
+        repair[after].as_array_mut().unwrap().push(json!({"exec": {"command": ["b"]}}));
+        let actions = [json!({"name": "a", "repair": repair, "maintenanceWindows": [{"start": "22:00", "end": end}]})];
+        let policy = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": actions}));
+        nodepulse(&["validate", "-f", "-"], policy.to_string()).stderr
+    };
+    let all = warnings(false, "steps", "22:00");
+    for part in ["steps[0]: is a cure", "steps[2]: is a cure", "steps[4]: runs only if", "[0]: starts when it ends"] {
+        assert_contains(&all, part);
+    }
+    assert_eq!(warnings(true, "finally", "05:00"), "");
+}
+
+#[test]
 fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
     let warns = |list: &str, disk_pressure: &str, precondition: bool| {
         let pressure = json!({"type": "DiskPressure", "status": disk_pressure, "precondition": precondition});

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from cluster import Cluster
 from report import report
-from scenarios import faults_of_the_node, hardware, kernel, kubernetes, lifecycle, maintenance, outages
+from scenarios import faults_of_the_node, guides, hardware, kernel, kubernetes, lifecycle, maintenance, outages
 
 SCENARIOS: list[Callable[[Cluster], None]] = [
     maintenance.patch_night,
@@ -18,6 +18,11 @@ SCENARIOS: list[Callable[[Cluster], None]] = [
     maintenance.blocked_drain,
     maintenance.block_inhibitor,
     maintenance.bus_denied_by_apparmor,
+    guides.patch_night_with_ceph,
+    guides.test_before_work,
+    guides.hold_a_node,
+    guides.reboot_now,
+    guides.evidence_for_the_vendor,
     faults_of_the_node.gpu_fault,
     faults_of_the_node.runtime_cured_by_restart,
     faults_of_the_node.runtime_cured_by_reboot,

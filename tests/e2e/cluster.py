@@ -14,8 +14,10 @@ def state(repair: Object) -> str:
 
 
 def attempts(repair: Object) -> list[str]:
-    """The kind and the result of each, or only the kind while it has no result."""
-    return [f"{it['kind']} {it.get('result', '')}".strip() for it in repair["status"].get("attempts", [])]
+    """The kind and the result of each, or only the kind while it has no result. Tests and finally go by those names."""
+    names = {"Verify": "verify", "Finally": "finally"}
+    made = repair.get("status", {}).get("attempts", [])
+    return [f"{names.get(it.get('purpose'), it['kind'])} {it.get('result', '')}".strip() for it in made]
 
 
 class Cluster:

@@ -66,7 +66,7 @@ def recipe(file: str, version: Version = CURRENT, *, for_seconds: int = 10, **ti
     actions = json.loads(shipped)["spec"]["actions"]
     for action in actions:
         action["repair"]["verifySeconds"] = VERIFY_SECONDS
-        for term in action["when"]["anyOf"]:
+        for term in action.get("when", {}).get("anyOf", []):
             if "forSeconds" in term:
                 term["forSeconds"] = for_seconds
         if "maintenanceWindows" in action:

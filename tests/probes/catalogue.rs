@@ -161,7 +161,8 @@ fn container_runtime() {
     let runtime = containerd(&machine, true);
     std::fs::create_dir(machine.path("run/crio")).unwrap();
     drop(std::os::unix::net::UnixListener::bind(machine.path("run/crio/crio.sock")).unwrap());
-    wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
+    // CRI-O may be the kubelet's runtime, and have crashed.
+    wait_eq(|| states(&check("container-runtime", &machine)), ["Unknown/ProbeError"]);
     std::fs::rename(machine.path("run/containerd/containerd.sock"), machine.path("run/crio/crio.sock")).unwrap();
     wait_eq(|| states(&check("container-runtime", &machine)), [HEALTHY]);
     // Frozen, it still accepts connections.

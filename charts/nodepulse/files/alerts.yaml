@@ -5,6 +5,7 @@ groups:
         expr: |
           max by (node, policy, type) (nodepulse_condition_state{state="unhealthy"}) == 1
             unless on (node, policy, type) nodepulse_silence_end_timestamp_seconds > time()
+            unless on (node) label_replace(nodepulse_hold_overdue, "node", "$1", "target_node", "(.+)")
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -15,6 +16,7 @@ groups:
         expr: |
           max by (node, policy, type) (nodepulse_condition_state{state="unknown"}) == 1
             unless on (node, policy, type) nodepulse_silence_end_timestamp_seconds > time()
+            unless on (node) label_replace(nodepulse_hold_overdue, "node", "$1", "target_node", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -57,7 +59,9 @@ groups:
           description: "Taints and releases come late. Check the API server's latency and the controller's CPU."
           runbook_url: "docs/runbook.md#nodepulsecontrollerbehind"
       - alert: NodepulseWritesFailing
-        expr: sum by (node, pod) (rate(nodepulse_node_writes_total{outcome=~"refused|failed"}[5m])) > 0
+        expr: |
+          sum by (node, pod) (rate(nodepulse_node_writes_total{outcome=~"refused|failed"}[5m])) > 0
+            unless on (node) label_replace(nodepulse_hold_overdue, "node", "$1", "target_node", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -65,7 +69,9 @@ groups:
           description: "Its log has the API server's answer."
           runbook_url: "docs/runbook.md#nodepulsewritesfailing"
       - alert: NodepulseWatchFailing
-        expr: sum by (node, pod, resource) (rate(nodepulse_watch_errors_total[5m])) > 0
+        expr: |
+          sum by (node, pod, resource) (rate(nodepulse_watch_errors_total[5m])) > 0
+            unless on (node) label_replace(nodepulse_hold_overdue, "node", "$1", "target_node", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -91,6 +97,25 @@ groups:
           summary: "The planned repair {{ $labels.policy }}/{{ $labels.action }} of {{ $labels.target_node }} was given up {{ $value }} times in a row."
           description: "The node is in service, but is not being maintained. kubectl get noderepairs -o wide gives the cause."
           runbook_url: "docs/runbook.md#nodepulserepairpostponed"
+      - alert: NodepulseFinallyFailed
+        # A repair that a person has deleted leaves nothing behind to acknowledge, so its alert ends after an hour.
+        expr: |
+          max by (policy, action, target_node) (nodepulse_failed_finally) > 0
+            or sum(increase(nodepulse_failed_finally_of_deleted_repairs_total[1h])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A repair's finally step has failed{{ with $labels.target_node }} for {{ . }}{{ end }}."
+          description: "What it was to undo may still be in effect. Do that by hand, and run nodepulse ack."
+          runbook_url: "docs/runbook.md#nodepulsefinallyfailed"
+      - alert: NodepulseHoldOverdue
+        expr: max by (target_node) (nodepulse_hold_overdue) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.target_node }} is on hold for longer than was planned."
+          description: "nodepulse status --node {{ $labels.target_node }} gives the reason. Release it, or hold it again."
+          runbook_url: "docs/runbook.md#nodepulseholdoverdue"
       - alert: NodepulseDrainStuck
         expr: max(nodepulse_timed_out_drains) > 0
         for: 10m

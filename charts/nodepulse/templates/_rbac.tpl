@@ -3,6 +3,7 @@ A component's ServiceAccount and rights. Extra: "rights", YAML with any of:
   cluster:      rules for everywhere
   namespace:    rules for the release's namespace
   events:       rules for the namespace `default`, where Events about Nodes live
+  pods:         rules for the namespace that controller.podNamespace names
   remediation:  selectors of other ClusterRoles, whose rules Kubernetes copies
 */}}
 {{- define "nodepulse.rbac" -}}
@@ -16,11 +17,11 @@ metadata: {{- include "nodepulse.metadata" . | nindent 2 }}
 {{- $isClusterWide := has $scope (list "cluster" "remediation") }}
 {{- $kind := ternary "ClusterRole" "Role" $isClusterWide }}
 {{- $metadata := include (ternary "nodepulse.clusterMetadata" "nodepulse.metadata" $isClusterWide) $ | fromYaml }}
-{{- if has $scope (list "events" "remediation") }}
+{{- if has $scope (list "events" "pods" "remediation") }}
 {{- $_ := set $metadata "name" (printf "%s-%s" $metadata.name $scope) }}
 {{- end }}
-{{- if eq $scope "events" }}
-{{- $_ := set $metadata "namespace" "default" }}
+{{- with get (dict "events" "default" "pods" $.root.Values.controller.podNamespace) $scope }}
+{{- $_ := set $metadata "namespace" . }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

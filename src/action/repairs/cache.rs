@@ -58,9 +58,14 @@ impl RepairCache {
         self.of_node(node).find(|repair| repair.name == name)
     }
 
-    /// The repairs that hold a budget slot under this node's name.
+    /// The repairs under this node's name that run, or have failed and keep their node.
     pub fn active(&self, node: &str) -> impl Iterator<Item = &Repair> {
         self.of_node(node).filter(|repair| repair.status.is_active())
+    }
+
+    /// Those of them that hold a budget slot.
+    pub fn with_slot(&self, node: &str) -> impl Iterator<Item = &Repair> {
+        self.active(node).filter(|repair| !repair.is_startup_test())
     }
 
     pub fn last_step_ended(&self, node: &NodeSnapshot, policy: &str, action: &str) -> Option<Duration> {
@@ -126,11 +131,7 @@ impl RepairCache {
         let ended_steps = |status: &RepairStatus| {
             let was_made =
                 |result| matches!(result, AttemptResult::Completed | AttemptResult::Failed | AttemptResult::TimedOut);
-            status
-                .attempts
-                .iter()
-                .filter(|attempt| attempt.kind.is_cure() && attempt.result.is_some_and(was_made))
-                .count()
+            status.attempts.iter().filter(|attempt| attempt.is_cure() && attempt.result.is_some_and(was_made)).count()
         };
         let earlier = known.map(|known| &known.repair.status);
         // A repair that ended before this controller began to watch says nothing of the transitions since.
@@ -142,9 +143,10 @@ impl RepairCache {
         if begins_to_evict && repair.status.is_active() {
             self.begins_to_evict(&repair, now);
         }
+        let is_rollout = repair.status.planned && !repair.is_startup_test();
         let Repair { spec, status, .. } = &mut repair;
         let first_eviction = status.attempts.iter().find(|attempt| attempt.kind.evicts()).map(|it| it.start_time);
-        let planned_success = status.completion_time.filter(|_| status.planned && status.phase == Phase::Succeeded);
+        let planned_success = status.completion_time.filter(|_| is_rollout && status.phase == Phase::Succeeded);
         for (latest, time) in
             [(&mut self.last_stored_eviction, first_eviction), (&mut self.last_planned_success, planned_success)]
         {
@@ -157,11 +159,13 @@ impl RepairCache {
         if !status.is_active() && status.reason != RepairReason::NotSick {
             spec.trigger = Vec::new();
         }
-        if let Some(shared) = self.step_lists.iter().find(|steps| **steps == spec.steps) {
-            spec.steps = Arc::clone(shared);
-        } else {
-            self.step_lists.retain(|steps| Arc::strong_count(steps) > 1);
-            self.step_lists.push(Arc::clone(&spec.steps));
+        for steps in [&mut spec.steps, &mut spec.verify, &mut spec.finally].into_iter().filter(|it| !it.is_empty()) {
+            if let Some(shared) = self.step_lists.iter().find(|known| *known == steps) {
+                *steps = Arc::clone(shared);
+            } else {
+                self.step_lists.retain(|known| Arc::strong_count(known) > 1);
+                self.step_lists.push(Arc::clone(steps));
+            }
         }
         let list = self.by_node.entry(repair.spec.node_name.as_str().into()).or_default();
         list.retain(|cached| cached.repair.name != repair.name);

@@ -8,13 +8,14 @@ use super::cache::RepairCache;
 use super::ledger::deleting_attempt;
 use crate::api::annotations::ACK;
 use crate::api::{
-    AttemptResult, Phase, Repair, RepairAttempt, RepairLimit, RepairReason, RepairSpec, RepairStatus, RepairStep,
-    StepKind,
+    AttemptPurpose, AttemptResult, Phase, Repair, RepairAttempt, RepairLimit, RepairReason, RepairSpec, RepairStatus,
+    RepairStep, StepKind,
 };
 use crate::policy::Policies;
 use crate::snapshot::NodeSnapshot;
 use crate::time::Timestamp;
 
+/// So many repairs of faults, and so many planned ones.
 const KEPT_FOR_EACH_NODE: usize = 20;
 /// It is also the longest that a limit can look back.
 const KEPT_AFTER_ITS_NODE: Duration = Duration::from_secs(30 * 86400);
@@ -37,15 +38,21 @@ fn counts_against_limit(status: &RepairStatus) -> bool {
         let is_complete = attempt.result == Some(AttemptResult::Completed);
         attempt.kind == StepKind::Drain && if status.planned { is_complete } else { attempt.may_have_run() }
     };
+    let is_required = |attempt: &RepairAttempt| attempt.purpose == Some(AttemptPurpose::Required);
     !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)
-        && (status.last_change().is_some() || (is_in_vain && status.attempts.iter().any(has_drained)))
+        && (status.last_change().is_some()
+            || (status.phase == Phase::Succeeded && status.attempts.iter().any(is_required))
+            || (is_in_vain && status.attempts.iter().any(has_drained)))
 }
 
 /// Whether it is a planned repair that could not go on, and gave its node back.
 pub fn was_postponed(status: &RepairStatus) -> bool {
-    use RepairReason::{DrainTimedOut, NoEvidence, NotCured, StepNotPossible, WindowClosed};
+    use RepairReason::{DrainTimedOut, NoEvidence, NotCured, RequiredStepFailed, StepNotPossible, WindowClosed};
     status.phase == Phase::Cancelled
-        && matches!(status.reason, DrainTimedOut | NoEvidence | NotCured | StepNotPossible | WindowClosed)
+        && matches!(
+            status.reason,
+            DrainTimedOut | NoEvidence | NotCured | RequiredStepFailed | StepNotPossible | WindowClosed
+        )
 }
 
 /// One action's repairs of one node, since a person last acknowledged one. The latest is first.
@@ -63,6 +70,11 @@ impl<'a> ActionHistory<'a> {
                 || ((status.phase == Phase::Failed || was_postponed(status)) && has_new_ack(node, status))
         };
         Self { repairs: own.take_while(|repair| !is_acknowledged(&repair.status)).collect(), node }
+    }
+
+    /// The latest of this very Node.
+    pub fn latest(&self) -> Option<&'a Repair> {
+        self.repairs.iter().copied().find(|repair| repair.spec.node_uid == self.node.uid)
     }
 
     /// Without those that met the limit on deletions over a fault that has lasted since `fault_time`. A new repair only
@@ -133,13 +145,13 @@ impl<'a> ActionHistory<'a> {
     }
 }
 
-/// Whether a repair is to be deleted: 30 days after its Node, or once the node has had 20 later ones. It stays for as
-/// long as its action's limit is counted from it.
+/// Whether a repair is to be deleted: 30 days after its Node, or once the node has had 20 later ones of its kind,
+/// planned or not. It stays for as long as its action's limit is counted from it.
 pub fn has_expired(cache: &RepairCache, policies: &Policies, repair: &Repair, now: Timestamp) -> bool {
     let (spec, status) = (&repair.spec, &repair.status);
     let later = cache.of_node(&spec.node_name).rev().take_while(|other| other.name != repair.name);
     let is_due = status.node_deletion_time.is_some_and(|time| time + KEPT_AFTER_ITS_NODE <= now)
-        || later.count() >= KEPT_FOR_EACH_NODE;
+        || later.filter(|other| other.status.planned == status.planned).count() >= KEPT_FOR_EACH_NODE;
     let is_counted = || {
         let action =
             policies.get(&spec.policy_name).and_then(|policy| policy.action(&spec.action_name)?.repair.as_ref());
@@ -148,5 +160,8 @@ pub fn has_expired(cache: &RepairCache, policies: &Policies, repair: &Repair, no
         let deleted = deleting_attempt(status).and(status.node_deletion_time);
         times.into_iter().chain([deleted]).flatten().any(|time| now < time + within)
     };
-    is_due && !status.is_active() && !status.attempts.iter().any(|attempt| attempt.has_object) && !is_counted()
+    is_due
+        && !status.is_active()
+        && !status.attempts.iter().any(|it| it.has_object || it.has_live_pod())
+        && !is_counted()
 }

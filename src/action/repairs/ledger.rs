@@ -36,7 +36,7 @@ pub struct Ledger {
 /// The attempt that has deleted the Node, if that is gone. A remediator may do so long after its step has timed out.
 pub fn deleting_attempt(status: &RepairStatus) -> Option<&RepairAttempt> {
     let attempt = status.attempts.iter().rfind(|attempt| attempt.kind.destroys() && attempt.may_have_run());
-    attempt.filter(|_| status.reason != RepairReason::Verified)
+    attempt.filter(|_| status.outcome().1 != RepairReason::Verified)
 }
 
 fn action_key(policy: &str, action: &str) -> String {
@@ -50,9 +50,9 @@ fn entries_of(repair: &Repair) -> Vec<LedgerEntry> {
         _ => status.node_deletion_time,
     });
     // From the start of the drain on, or a whole fleet would be emptied for the sake of deletions that are then refused.
-    let is_set_to_delete = status.attempts.last().is_some_and(|last| {
-        status.phase == Phase::Running
-            && (!last.kind.is_cure() || last.result.is_none())
+    let is_set_to_delete = status.last_step().is_some_and(|last| {
+        status.outcome().0 == Phase::Running
+            && (!last.is_cure() || last.result.is_none())
             && repair.cures_from(last.step).next().is_some_and(|step| step.delete_node.is_some())
     });
     let replacement = status.replacement.as_ref().zip(status.replacement_time.or(status.completion_time));

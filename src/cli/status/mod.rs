@@ -12,7 +12,8 @@ use kube::Client;
 use serde::Serialize;
 
 use super::{output, remote};
-use crate::cluster::{self, Change, Location, NodeAs, PolicyCache, Watch, watch_policies};
+use crate::api::Repair;
+use crate::cluster::{Change, Location, NodeAs, PolicyCache, Watch, watch_policies};
 use crate::policy::Policies;
 use crate::runtime;
 use crate::snapshot::NodeSnapshot;
@@ -32,7 +33,7 @@ pub struct StatusOptions {
     /// Show only the nodes with these labels, as for kubectl
     #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "node")]
     selector: Option<String>,
-    /// Show only the nodes that are not Ready, that nodepulse has tainted or cordoned, or that have an unsilenced problem
+    /// Show only the nodes that are held or not Ready, that nodepulse has tainted or cordoned, or that have an unsilenced problem
     #[arg(long, conflicts_with = "node")]
     unhealthy: bool,
     /// The form of the output; wide has a row for each condition
@@ -53,6 +54,12 @@ enum StatusFormat {
     Yaml,
 }
 
+/// The repairs of one node, as `--node` tells them.
+pub fn repair_stories(repairs: &[Repair]) -> String {
+    let lines: Vec<_> = repairs.iter().flat_map(|it| text::repair_details(&report::repair(it))).collect();
+    lines.join("\n").trim_start().to_owned() + "\n"
+}
+
 pub async fn run(options: StatusOptions) -> Result<(), String> {
     let client = options.location.connect().await?;
     let objects = remote::policies(&client).await?;
@@ -66,16 +73,7 @@ pub async fn run(options: StatusOptions) -> Result<(), String> {
     }
     let nodes: Vec<NodeSnapshot> = match &options.node {
         Some(name) => vec![remote::node(&client, name).await?],
-        None => {
-            cluster::list_selected_nodes(&client, options.selector.as_deref()).await.map_err(|error| {
-                match error.code() {
-                    Some(400) => {
-                        format!("the selector is not valid: {error}; write it as for kubectl, such as pool=a,zone!=b")
-                    }
-                    _ => remote::explain(&error, "list nodes", "list nodes"),
-                }
-            })?
-        }
+        None => remote::selected_nodes(&client, options.selector.as_deref()).await?,
     };
     let mut status_output = StatusOutput { options: &options, printer: Printer::new(), shown: BTreeMap::new() };
     let reports = status_output.changed_reports(&client, &policies, &nodes).await;

@@ -5,11 +5,12 @@ use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 
 use super::surroundings::Surroundings;
-use crate::action::{Explanation, explain, set_by_others};
-use crate::api::{ConditionSpec, ConditionStatus, Phase, Repair, reason};
+use crate::action::{Explanation, HeldState, explain, remarks, set_by_others};
+use crate::api::{ConditionSpec, ConditionStatus, Phase, Repair, RepairStep, reason};
 use crate::condition::assess::Health;
 use crate::condition::message::{FailingProbe, failing_probes};
 use crate::condition::ownership::{Owners, conflict, owners};
+use crate::policy::hold::{HOLD_POLICY, hold_drain};
 use crate::policy::scope::exempt_mistake;
 use crate::policy::{Policies, Policy, silence};
 use crate::snapshot::{Effect, NodeSnapshot, SILENCES_ANNOTATION, Silence, Stored};
@@ -44,6 +45,7 @@ pub struct NodeReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<RepairReport>,
     pub silences: Vec<SilenceReport>,
+    pub hold: Option<HoldReport>,
     /// What a person has put on the Node that does not work as they meant.
     pub warnings: Vec<String>,
     /// Only with `--node`. The oldest is first.
@@ -64,6 +66,16 @@ pub struct SilenceReport {
 }
 
 #[derive(Clone, Serialize)]
+pub struct HoldReport {
+    pub reason: String,
+    pub since: Option<String>,
+    pub until: Option<String>,
+    pub overdue: bool,
+    /// How far its drain has come, or why that waits.
+    pub drain: String,
+}
+
+#[derive(Clone, Serialize)]
 pub struct EventReport {
     pub time: String,
     #[serde(rename = "type")]
@@ -76,6 +88,8 @@ pub struct EventReport {
 #[serde(rename_all = "camelCase")]
 pub struct RepairReport {
     pub name: String,
+    #[serde(skip)]
+    pub node: String,
     pub policy: String,
     pub action: String,
     pub created: String,
@@ -166,6 +180,7 @@ pub fn of(
             .owned_effects()
             .any(|it| matches!(it, Effect::Taint { .. } | Effect::Cordon)),
         silences: silences.iter().map(|it| silence_report(it, now)).collect(),
+        hold: hold_report(node, surroundings, now),
         warnings,
         events: events(&surroundings.events),
         actions,
@@ -189,6 +204,23 @@ fn warnings(node: &NodeSnapshot, policies: &Policies, silences: &[Silence]) -> V
         )
     });
     exempt_mistake(policies, node).into_iter().chain(unreadable).chain(useless).collect()
+}
+
+fn hold_report(node: &NodeSnapshot, surroundings: &Surroundings, now: Timestamp) -> Option<HoldReport> {
+    let hold = node.hold()?;
+    let withheld = surroundings.held_on(&node.name).into_iter().flatten().find(|held| held.policy == HOLD_POLICY);
+    let drain = match (hold_drain(node), withheld.map(|held| held.state)) {
+        (Some(applied), _) => remarks(applied).iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+        (None, Some(HeldState::Withheld(reason))) => format!("not drained yet, since {reason}"),
+        (None, _) => "not drained yet".into(),
+    };
+    Some(HoldReport {
+        reason: one_line(&hold.reason, MESSAGE_LIMIT),
+        since: hold.since.map(rfc3339),
+        until: hold.until.map(rfc3339),
+        overdue: hold.until.is_some_and(|until| until <= now),
+        drain: one_line(&drain, MESSAGE_LIMIT),
+    })
 }
 
 fn silence_report(silence: &Silence, now: Timestamp) -> SilenceReport {
@@ -220,10 +252,12 @@ fn events(events: &[Event]) -> Vec<EventReport> {
     events[events.len().saturating_sub(EVENTS_SHOWN)..].iter().map(report).collect()
 }
 
-fn repair(Repair { name, created, spec, status, .. }: &Repair) -> RepairReport {
+pub fn repair(whole: &Repair) -> RepairReport {
+    let Repair { name, created, spec, status, .. } = whole;
     let clean = |text: &str| one_line(text, MESSAGE_LIMIT);
     RepairReport {
         name: name.clone(),
+        node: clean(&spec.node_name),
         policy: clean(&spec.policy_name),
         action: clean(&spec.action_name),
         created: rfc3339(*created),
@@ -239,9 +273,15 @@ fn repair(Repair { name, created, spec, status, .. }: &Repair) -> RepairReport {
         attempts: (status.attempts.iter())
             .map(|attempt| {
                 let result = attempt.result.map_or("under way".into(), |result| format!("{result:?}"));
-                let text =
-                    format!("{} {}: {result}: {}", rfc3339(attempt.start_time), attempt.kind.as_str(), attempt.output);
+                let name = whole.step_of(attempt).and_then(RepairStep::name).map(|name| format!(" {name}"));
+                let (time, step) =
+                    (rfc3339(attempt.start_time), attempt.label().to_owned() + &name.unwrap_or_default());
+                let text = format!("{time} {step}: {result}: {}", attempt.output);
+                let log = attempt.pod.as_ref().map(|pod| format!(" [kubectl logs -n {} {}]", pod.namespace, pod.name));
+                let file =
+                    (!attempt.output_file.is_empty()).then(|| format!(" [on the node: {}]", attempt.output_file));
                 clean(text.trim_end_matches(": "))
+                    + &log.or(file).map(|it| format!(" {}", clean(&it))).unwrap_or_default()
             })
             .collect(),
     }
@@ -302,7 +342,7 @@ impl PolicyReport {
 impl NodeReport {
     /// Whether `--unhealthy` lists it.
     pub fn needs_attention(&self) -> bool {
-        !self.ready || self.is_disrupted || self.policies.iter().any(PolicyReport::has_problems)
+        !self.ready || self.hold.is_some() || self.is_disrupted || self.policies.iter().any(PolicyReport::has_problems)
     }
 
     /// Whether the reports are equal apart from numbers. Ages and measured values change all the time, and are no

@@ -32,7 +32,8 @@ impl Surroundings {
         }
         let mut found = Self::default();
         let mut actions = shown.iter().flat_map(|node| explain(policies, node, None, now));
-        if actions.any(|action| matches!(action.state, ActionState::Triggered | ActionState::Applied))
+        let is_acted_on = actions.any(|action| matches!(action.state, ActionState::Triggered | ActionState::Applied));
+        if (is_acted_on || shown.iter().any(|node| node.is_held()))
             && let Some((repairs, nodes)) = repairs.as_ref().zip(list_nodes(client).await.ok())
         {
             // A guess at the cluster's budget could name a brake that is not there.

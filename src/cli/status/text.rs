@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use super::report::{ConditionReport, NodeReport, PolicyReport};
+use super::report::{ConditionReport, NodeReport, PolicyReport, RepairReport};
 use crate::action::{ActionState, Explanation};
 use crate::api::ConditionStatus;
 use crate::condition::assess::Health;
@@ -70,7 +70,11 @@ impl Printer {
                 node.policies.iter().filter(|policy| policy.invalid.is_some() && policy.conditions.is_empty());
             vec![
                 plain(&node.name),
-                if node.silenced { plain("silenced") } else { state(counted) },
+                match &node.hold {
+                    Some(hold) => plain(if hold.overdue { "held(overdue)" } else { "held" }),
+                    None if node.silenced => plain("silenced"),
+                    None => state(counted),
+                },
                 plain(&format!("{healthy}/{}", conditions().count())),
                 plain(&age(node.heartbeat_age_seconds)),
                 plain(&listed(
@@ -138,6 +142,13 @@ impl Printer {
             None if node.policies.is_empty() => format!("Node {} is not selected.", node.name),
             None => format!("Node {} has no conditions from nodepulse.", node.name),
         });
+        if let Some(hold) = &node.hold {
+            let since = hold.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
+            lines.push(format!("\nOn hold{since}, until `nodepulse release {}`: {}", node.name, hold.reason));
+            let verb = if hold.overdue { "was" } else { "is" };
+            lines.extend(hold.until.iter().map(|until| format!("  it {verb} due back at {until}")));
+            lines.push(format!("  {}", hold.drain));
+        }
         for policy in &node.policies {
             lines.push(format!("\nPolicy {}: {}", policy.name, policy.state.map_or("no conditions".into(), word)));
             lines.extend(policy.paused.then(|| "  Its actions are paused.".into()));
@@ -182,15 +193,7 @@ impl Printer {
 
 /// The end of the view of `--node`: what belongs to no one policy.
 fn history_details(node: &NodeReport) -> Vec<String> {
-    let mut lines = Vec::new();
-    for repair in &node.repairs {
-        let step = if repair.step.is_empty() { String::new() } else { format!(" at step {}", repair.step) };
-        lines.push(format!("\nRepair {}, started {}: {}{step}", repair.name, repair.created, repair.phase.as_str()));
-        lines.push(format!("  {}", repair.message));
-        lines.extend(repair.waits_for_ack.then(|| format!("  It keeps the node until `nodepulse ack {}`.", node.name)));
-        lines.extend(repair.trigger.iter().map(|condition| format!("  because: {condition}")));
-        lines.extend(repair.attempts.iter().map(|attempt| format!("  {attempt}")));
-    }
+    let mut lines: Vec<_> = node.repairs.iter().flat_map(repair_details).collect();
     for silence in &node.silences {
         let release = if silence.release { ", which releases its actions" } else { "" };
         lines.push(format!(
@@ -206,6 +209,18 @@ fn history_details(node: &NodeReport) -> Vec<String> {
     );
     lines.extend((!node.events.is_empty()).then(|| "\nRecent Events:".into()));
     lines.extend(node.events.iter().map(|it| format!("  {} {} {}: {}", it.time, it.type_, it.reason, it.message)));
+    lines
+}
+
+pub fn repair_details(repair: &RepairReport) -> Vec<String> {
+    let step = if repair.step.is_empty() { String::new() } else { format!(" at step {}", repair.step) };
+    let mut lines = vec![
+        format!("\nRepair {}, started {}: {}{step}", repair.name, repair.created, repair.phase.as_str()),
+        format!("  {}", repair.message),
+    ];
+    lines.extend(repair.waits_for_ack.then(|| format!("  It keeps the node until `nodepulse ack {}`.", repair.node)));
+    lines.extend(repair.trigger.iter().map(|condition| format!("  because: {condition}")));
+    lines.extend(repair.attempts.iter().map(|attempt| format!("  {attempt}")));
     lines
 }
 

@@ -85,6 +85,7 @@ definitions:
     cordoned: {type: boolean}
     labels: {<<: *map, minProperties: 1}
     annotations: {<<: *map, minProperties: 1}
+    held: {type: boolean}
     exists: {type: boolean}
     repair:
       type: object
@@ -95,7 +96,9 @@ definitions:
         reason: *text
         message: *text
         action: *text
-        attempts: {type: array, items: {type: string, enum: [restartUnit, exec, drain, reboot, remediation, deleteNode]}}
+        attempts:
+          type: array
+          items: {type: string, enum: [restartUnit, exec, pod, drain, reboot, remediation, deleteNode, verify, finally]}
         results:
           type: array
           items: {type: string, enum: [Running, Completed, Failed, Refused, Skipped, TimedOut, Cancelled]}
@@ -120,6 +123,8 @@ definitions:
         properties:
           restartUnit: *agentResult
           exec: *agentResult
+          pod: *agentResult
+          steps: {type: object, maxProperties: 100, additionalProperties: *agentResult}
           reboot: *agentResult
           drain: {type: string, enum: [Completed, TimedOut]}
           remediation: *controllerResult
@@ -128,7 +133,8 @@ definitions:
       do:
         type: array
         maxItems: 8
-        items: {type: string, enum: [ack, reboot, powerOff, powerOn, stopAgent, startAgent, join, delete]}
+        items: {type: string, enum: [ack, hold, release, reboot, powerOff, powerOn, stopAgent, startAgent, join, delete]}
+      run: {type: object, shorthand: action, required: [action], properties: {action: *text, now: {type: boolean}}}
       log:
         type: object
         shorthand: lines

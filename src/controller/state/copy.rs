@@ -15,6 +15,7 @@ use crate::cluster::PolicyCache;
 use crate::controller::clock::ObservedClock;
 use crate::controller::leader::election::LeaseTiming;
 use crate::policy::Policies;
+use crate::policy::hold::with_hold_policy;
 use crate::snapshot::NodeSnapshot;
 use crate::text::Text;
 use crate::time::since_epoch;
@@ -34,6 +35,7 @@ impl ControllerState {
         history.observe_policies(stored, policies, time);
         (this.cluster.policies, this.cluster.clock) =
             (PolicyCache::of(policies.clone()), ObservedClock::stopped_at(time));
+        this.cluster.acting_policies = with_hold_policy(policies);
         this.cluster.counts.policies_changed(policies, &names, &BTreeSet::new(), std::iter::empty());
         this.cluster.repairs.replace(repairs.to_vec(), Duration::ZERO);
         for node in nodes {

@@ -113,11 +113,12 @@ impl FleetCounts {
     }
 }
 
-/// Whether one of nodepulse's conditions is marked stale, and not silenced.
+/// Whether one of nodepulse's conditions is marked stale, and neither silenced nor on a held node.
 fn is_stale(node: &NodeSnapshot) -> bool {
     let is_silenced = |found: &Condition| {
         let owner = node.condition_record().owner_of(&found.type_);
         owner.is_some_and(|owner| silence::of_condition(&node.silences(), owner, &found.type_).is_some())
     };
     node.conditions.iter().any(|found| found.is_stale() && node.is_ours(found) && !is_silenced(found))
+        && !node.is_held()
 }

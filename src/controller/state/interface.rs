@@ -86,6 +86,10 @@ pub struct Gauges {
     pub repaired_nodes: Vec<([String; 3], &'static str)>,
     /// The policy, the action and the node of each planned repair that waits to be tried again, and how often it was.
     pub postponed_repairs: Vec<([String; 3], u32)>,
+    /// The same for each repair with a `finally` step that has failed, until that is acknowledged or made good.
+    pub failed_finally: Vec<[String; 3]>,
+    /// The nodes on hold, each with whether it is past its time.
+    pub holds: Vec<(Text, bool)>,
     /// How far the controller is behind.
     pub backlog: Duration,
 }

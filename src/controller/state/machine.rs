@@ -28,9 +28,12 @@ use crate::condition::{self, stale};
 use crate::controller::clock::ObservedClock;
 use crate::controller::leader::election::{LeaseResult, LeaseTiming};
 use crate::node::Attempt;
+use crate::policy::Policies;
+use crate::policy::hold::with_hold_policy;
 use crate::repair::{self, StepReport, StepTask};
 use crate::snapshot::{Guard, NodeEdit, NodeSnapshot, is_older};
 use crate::text::Text;
+use crate::time::Timestamp;
 
 /// The most writes in flight that mark conditions stale, and that remove orphans or ended silences. Actions have
 /// their own share.
@@ -49,6 +52,8 @@ pub struct ControllerState {
     pub(super) repair_watch_failure: Option<String>,
     pub(super) sweeps: Sweeps,
     silence_ends: SilenceEnds,
+    /// The nodes on hold, each with the time by which it was to be released.
+    pub(super) holds: BTreeMap<Text, Option<Timestamp>>,
     gate: WriteGate,
     pub(super) lag: Lag,
     timing: LeaseTiming,
@@ -66,6 +71,7 @@ impl ControllerState {
     pub fn new(timing: LeaseTiming, limits: Limits) -> Self {
         let cluster = ClusterView {
             policies: PolicyCache::default(),
+            acting_policies: with_hold_policy(&Policies::new()),
             history: PolicyHistory::default(),
             nodes: NodeCache::default(),
             repairs: RepairCache::default(),
@@ -83,6 +89,7 @@ impl ControllerState {
             repair_watch_failure: None,
             sweeps: Sweeps::default(),
             silence_ends: SilenceEnds::default(),
+            holds: BTreeMap::new(),
             gate: WriteGate::default(),
             lag: Lag::default(),
             timing,
@@ -135,7 +142,7 @@ impl ControllerState {
 
     pub fn policies_changed(&mut self, change: &Change<UncheckedPolicy>, now: &Moment) {
         self.may_have_work = true;
-        let ClusterView { policies, history, nodes, counts, clock, .. } = &mut self.cluster;
+        let ClusterView { policies, acting_policies, history, nodes, counts, clock, .. } = &mut self.cluster;
         if let Change::Listed(objects) = change {
             for object in objects {
                 object.last_eviction_time().inspect(|time| history.store_eviction_time(object.name(), *time));
@@ -152,6 +159,7 @@ impl ControllerState {
         let retimed: Vec<_> =
             retimed.filter(|new| stale::needs_a_new_period(before.get(&new.name).map(AsRef::as_ref), new)).collect();
 
+        *acting_policies = with_hold_policy(policies);
         history.observe_policies(&before, policies, observed);
         nodes.policies_changed(policies, &retimed, observed);
         counts.policies_changed(policies, &changed, &types, nodes.iter().map(|cached| &cached.node));
@@ -294,6 +302,8 @@ impl ControllerState {
         self.sweeps.node_changed(policies, before, cached, now.monotonic);
         if before.is_none_or(|before| before.annotations != node.annotations) {
             self.silence_ends.node_changed(&node.name, Some(node));
+            self.holds.remove(&node.name);
+            self.holds.extend(node.hold().map(|hold| (Text::clone(&node.name), hold.until)));
             let events = before.map(|before| overrides::events(policies, before, node)).unwrap_or_default();
             if !events.is_empty() && self.leads_until.is_some() {
                 self.commands.push(ControllerCommand::Publish {
@@ -320,6 +330,7 @@ impl ControllerState {
         counts.node_changed(policies.or_none(), removed.as_ref(), None);
         self.sweeps.node_removed(name);
         self.silence_ends.node_changed(name, None);
+        self.holds.remove(name);
         self.planner.node_removed(name);
         removed.inspect(|node| self.repairs.node_changed(&self.cluster.repairs, node, false));
         self.gate.node_removed(name);

@@ -1,11 +1,11 @@
-//! Follows the annotations with which people override nodepulse on a node: when silences end, and the Events for both
-//! them and exemptions.
+//! Follows the annotations with which people override nodepulse on a node: when silences end, and the Events for
+//! them, holds and exemptions.
 
 use crate::api::annotations::EXEMPT;
 use crate::deadlines::Deadlines;
 use crate::policy::Policies;
 use crate::policy::scope::exempt_mistake;
-use crate::snapshot::{NodeSnapshot, SILENCES_ANNOTATION, Silence, Stored};
+use crate::snapshot::{HOLD_ANNOTATION, NodeSnapshot, SILENCES_ANNOTATION, Silence, Stored};
 use crate::telemetry::events::NodeEvent;
 use crate::text::{MESSAGE_LIMIT, Text, one_line};
 use crate::time::{Timestamp, rfc3339, since_epoch};
@@ -35,6 +35,11 @@ pub fn events(policies: &Policies, before: &NodeSnapshot, after: &NodeSnapshot) 
     };
     if let Some(mistake) = has_changed(EXEMPT).then(|| exempt_mistake(policies, after)).flatten() {
         add(true, "ExemptionUnknown", mistake);
+    }
+    match after.hold().filter(|_| has_changed(HOLD_ANNOTATION)) {
+        Some(hold) => add(false, "Held", format!("the node is on hold: {}", hold.reason)),
+        None if has_changed(HOLD_ANNOTATION) => add(false, "HoldReleased", "the node is no longer on hold".into()),
+        None => {}
     }
     if has_changed(SILENCES_ANNOTATION) {
         let (was, is) = (before.silences(), after.silences());

@@ -11,10 +11,10 @@ use super::interface::{ControllerCommand, Moment, RepairWrite};
 use super::repair_queue::RepairQueue;
 use super::view::ClusterView;
 use crate::action::drain::DrainReport;
-use crate::action::repairs::history::{ActionHistory, has_expired, was_postponed};
+use crate::action::repairs::history::{ActionHistory, has_expired, has_new_ack, was_postponed};
 use crate::action::repairs::{RepairArrival, RepairCache};
-use crate::action::{DrainHold, DrainOrder, PlanInput, Planner, StepBudget, Trigger, next_repair};
-use crate::api::{Repair, StoredRepair};
+use crate::action::{DrainHold, DrainOrder, PlanInput, Planner, StepBudget, Trigger, next_repair, open_request};
+use crate::api::{AttemptPurpose, Repair, StoredRepair};
 use crate::cluster::{Backoff, CallError, Change, wait_after_refusals};
 use crate::policy::scope::{is_exempt, targets};
 use crate::repair::{self, RepairDecision, RepairReports, RepairTimers, StepReport, StepTask, TaskKind};
@@ -36,6 +36,8 @@ pub struct RepairRunner {
     decided_under: BTreeMap<String, PolicyCircumstances>,
     /// By node: each action whose planned repairs were postponed and are still wanted, and how many in a row were.
     postponed: BTreeMap<Text, Vec<([String; 3], u32)>>,
+    /// By node: each action whose `finally` has failed there.
+    failed_finally: BTreeMap<Text, Vec<[String; 3]>>,
     have_drains_changed: bool,
     writes_in_flight: usize,
 }
@@ -83,6 +85,10 @@ impl RepairRunner {
 
     pub fn postponed(&self) -> Vec<([String; 3], u32)> {
         self.postponed.values().flatten().cloned().collect()
+    }
+
+    pub fn failed_finally(&self) -> Vec<[String; 3]> {
+        self.failed_finally.values().flatten().cloned().collect()
     }
 
     pub fn drains(&self) -> impl Iterator<Item = DrainOrder> {
@@ -153,7 +159,7 @@ impl RepairRunner {
                 if repair.status.replacement.is_some() {
                     self.queue.possible_replacement_changed(i64::MAX);
                 }
-                return repair::object_deletions(&repair);
+                return repair::object_deletions(&repair).into_iter().chain(repair::pod_stops(&repair)).collect();
             }
             Change::Applied(_) | Change::Deleted(_) | Change::Failed | Change::Resumed => {}
         }
@@ -184,8 +190,9 @@ impl RepairRunner {
         let node = Text::from(task.repair.spec.node_name.as_str());
         if let Some(work) = self.work.get_mut(&(Text::clone(&node), task.repair.name.clone())) {
             work.refusals = if matches!(report, StepReport::Refused(_)) { work.refusals + 1 } else { 0 };
+            let has_progressed = report.is_final() || matches!(report, StepReport::PodChanged(_));
             let pause =
-                if report.is_final() { Duration::ZERO } else { wait_after_refusals(work.refusals).max(TASK_PAUSE) };
+                if has_progressed { Duration::ZERO } else { wait_after_refusals(work.refusals).max(TASK_PAUSE) };
             work.task_at = Some((task.kind, now.monotonic + pause));
             work.reports.task_ended(task.attempt, task.kind, report);
             self.queue.mark(&node);
@@ -246,7 +253,7 @@ impl RepairRunner {
             let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(5).collect();
             let next = next_repair(planner, &input);
             let Some(new) =
-                next.and_then(|(state, policy, action)| repair::new_repair(&input, &state, policy, action, &suffix))
+                next.map(|(state, policy, action)| repair::new_repair(&input, &state, policy, action, &suffix))
             else {
                 break;
             };
@@ -316,6 +323,9 @@ impl RepairRunner {
         let postponed = postponed_on(&cluster.plan_input(now), node);
         self.postponed.remove(node);
         self.postponed.extend((!postponed.is_empty()).then(|| (Text::clone(node), postponed)));
+        let failed = failed_finally_on(&cluster.plan_input(now), node);
+        self.failed_finally.remove(node);
+        self.failed_finally.extend((!failed.is_empty()).then(|| (Text::clone(node), failed)));
     }
 
     /// Returns whether the repair has anything left to do.
@@ -390,9 +400,26 @@ fn postponed_on(input: &PlanInput, node: &str) -> Vec<([String; 3], u32)> {
             .action(action)
             .filter(|spec| targets(policy, spec, state.node) && !is_exempt(state.node, &policy.name))?;
         let times = ActionHistory::of(input.repairs, state.node, &policy.name, action).postponed().count();
-        let is_wanted = matches!(input.trigger(&state, policy, spec), Trigger::Holds { .. });
-        (is_wanted && times > 0)
+        let is_wanted = matches!(input.trigger(&state, policy, spec), Trigger::Holds { .. })
+            || open_request(input, &state, policy, spec).is_some();
+        (is_wanted && !state.node.is_held() && times > 0)
             .then(|| ([policy.name.clone(), action.clone(), node.into()], times.try_into().unwrap_or(u32::MAX)))
     };
     actions.into_iter().filter_map(count).collect()
+}
+
+/// The actions whose latest `finally` on the node has had a failure that nobody has acknowledged.
+fn failed_finally_on(input: &PlanInput, node: &str) -> Vec<[String; 3]> {
+    let has_run_finally = |repair: &&Repair| {
+        repair.status.ending.is_none()
+            && repair.status.attempts.iter().any(|attempt| attempt.purpose == Some(AttemptPurpose::Finally))
+    };
+    let ran = input.repairs.of_node(node).filter(has_run_finally);
+    let latest: BTreeMap<_, _> =
+        ran.map(|repair| ((&repair.spec.policy_name, &repair.spec.action_name), repair)).collect();
+    let is_acknowledged = |repair: &Repair| {
+        repair.has_ack || input.nodes.state(node).is_some_and(|state| has_new_ack(state.node, &repair.status))
+    };
+    let failed = latest.into_iter().filter(|(_, it)| it.status.failed_finally().is_some() && !is_acknowledged(it));
+    failed.map(|((policy, action), _)| [policy.clone(), action.clone(), node.into()]).collect()
 }

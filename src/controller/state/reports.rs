@@ -6,7 +6,9 @@ use super::interface::{ControllerCommand, Gauges, Moment};
 use super::machine::ControllerState;
 use crate::action;
 use crate::api::{PolicyStatus, Repair};
+use crate::policy::hold::HOLD_POLICY;
 use crate::status::build::{StatusInput, status};
+use crate::text::Text;
 use crate::time::Timestamp;
 
 impl ControllerState {
@@ -32,13 +34,15 @@ impl ControllerState {
 
     pub fn gauges(&self, now: &Moment) -> Gauges {
         let (mut active_repairs, mut withheld) = (BTreeMap::new(), BTreeMap::new());
-        for (policy, summary) in &self.summaries {
+        // What waits or fails on a held node is in a person's care, and must fire no alert.
+        for (policy, summary) in self.summaries.iter().filter(|(policy, _)| *policy != HOLD_POLICY) {
             for ((action, reason), nodes) in &summary.withheld {
                 withheld.insert((policy.clone(), action.clone(), (*reason).to_owned()), *nodes);
             }
         }
         let mut repaired_nodes = Vec::new();
-        for Repair { spec, status, .. } in self.repairs.active(&self.cluster) {
+        let is_held = |repair: &Repair| self.holds.contains_key(repair.spec.node_name.as_str());
+        for Repair { spec, status, .. } in self.repairs.active(&self.cluster).filter(|repair| !is_held(repair)) {
             let names = [&spec.policy_name, &spec.action_name, &spec.node_name].map(String::clone);
             repaired_nodes.push((names, status.phase.as_str()));
             *active_repairs
@@ -48,10 +52,13 @@ impl ControllerState {
                 *withheld.entry((spec.policy_name.clone(), spec.action_name.clone(), cause.clone())).or_default() += 1;
             }
         }
+        let is_past = |time| time <= now.wall_clock;
         Gauges {
             active_repairs,
             repaired_nodes,
             postponed_repairs: self.repairs.postponed(),
+            failed_finally: self.repairs.failed_finally(),
+            holds: self.holds.iter().map(|(node, until)| (Text::clone(node), until.is_some_and(is_past))).collect(),
             withheld,
             timed_out_drains: self.planner.timed_out_drains(),
             stale_nodes: self.cluster.counts.stale_nodes(),

@@ -13,6 +13,8 @@ use crate::policy::Policies;
 
 pub struct ClusterView {
     pub policies: PolicyCache,
+    /// Those, and the built-in one that carries out holds. Only actions know of that.
+    pub acting_policies: Policies,
     pub history: PolicyHistory,
     pub nodes: NodeCache,
     pub repairs: RepairCache,
@@ -42,7 +44,7 @@ impl Nodes for ClusterView {
 impl ClusterView {
     pub fn plan_input(&self, now: &Moment) -> PlanInput<'_> {
         PlanInput {
-            policies: self.policies.or_none(),
+            policies: &self.acting_policies,
             nodes: self,
             history: &self.history,
             repairs: &self.repairs,

@@ -61,8 +61,8 @@ impl TargetMemory {
         seen.map(|seen| seen.names.clone()).unwrap_or_default()
     }
 
-    fn remember(&self, mut names: BTreeSet<String>, passing: &[&str]) {
-        let new: Vec<_> = passing.iter().filter(|name| !names.contains(**name)).map(ToString::to_string).collect();
+    fn remember(&self, mut names: BTreeSet<String>, judged: &[&str]) {
+        let new: Vec<_> = judged.iter().filter(|name| !names.contains(**name)).map(ToString::to_string).collect();
         let room = MAX_TARGETS.saturating_sub(names.len());
         if !new.is_empty() && room > 0 {
             names.extend(new.into_iter().take(room));

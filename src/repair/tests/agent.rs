@@ -50,6 +50,7 @@ fn the_agents_moves() {
             node: &bench.node,
             boot_id: if matches!(knows, AnotherBoot) { "boot+" } else { "boot" },
             allowed: if matches!(knows, NoRights) { &[] } else { &[RepairRight::RestartUnit, RepairRight::Reboot] },
+            known_scripts: &[],
             noted: &noted,
             claimed: matches!(knows, ItsClaim | Note(_)).then_some(&claim),
             now: at(0) + bench.now,

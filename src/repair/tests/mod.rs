@@ -262,6 +262,7 @@ impl Bench {
             timeout_seconds: Some(100),
             result,
             output: String::new(),
+            output_file: String::new(),
         }
     }
 
@@ -283,7 +284,7 @@ impl Bench {
 
     fn start(&mut self) {
         let (policy, uid) = (&self.policies["p"], self.repairs.of_node("n").count().to_string());
-        let new = new_repair(&self.input(), &self.state("n").unwrap(), policy, &policy.actions[0], &uid).unwrap();
+        let new = new_repair(&self.input(), &self.state("n").unwrap(), policy, &policy.actions[0], &uid);
         self.repairs.store(Repair { uid, ..new }, RepairArrival::Watch, self.now);
         self.forget();
     }

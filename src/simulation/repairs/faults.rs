@@ -7,12 +7,18 @@ use serde_json::json;
 
 use super::checker::LIMIT_SECONDS;
 use super::machine::{Cure, Machine};
-use super::policies::{PolicyEdits, STEP_LISTS};
+use super::policies::{PolicyEdits, SCRIPTS, STEP_LISTS};
 use super::world::{NODES, POLICIES, World};
 use crate::api::annotations::{ACK, EXEMPT};
-use crate::api::{AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairStatus, StepKind};
+use crate::api::{
+    AttemptPurpose, AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairRequest, RepairStatus, StepKind,
+};
 use crate::memory::{Connection, Link, MemoryController, StepBehaviour, StoredObjects, Verb};
-use crate::snapshot::{AgentAnswer, Author, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord, Stored};
+use crate::repair::step_pod::has_ended;
+use crate::snapshot::{
+    AgentAnswer, Author, HOLD_ANNOTATION, HoldRecord, NodeSnapshot, REPAIR_ANNOTATION, RUN_ANNOTATION, RecordFormat,
+    RepairRecord, RunRecord, Stored,
+};
 use crate::time::seconds;
 
 const FAULTS_IN_A_ROUND: u64 = 100;
@@ -35,6 +41,7 @@ enum RepairFault {
     StartJob,
     Inhibit,
     BreakStep,
+    BreakScript,
     RefuseCall,
     KillAgent,
     ForgeAnswer,
@@ -42,6 +49,8 @@ enum RepairFault {
     RebootByHand,
     DeleteNodeByHand,
     Exempt,
+    Hold,
+    Request,
     Uncordon,
     CordonByHand,
     DeleteRepair,
@@ -52,7 +61,7 @@ enum RepairFault {
     RemoveActions,
     EditSteps,
     SetWindow,
-    /// People take back their exemptions, cordons, pauses and `Observe`.
+    /// People take back their exemptions, holds, cordons, pauses and `Observe`.
     Resume,
     /// They mend what keeps one machine's steps from working.
     Mend,
@@ -67,7 +76,7 @@ enum RepairFault {
 }
 
 /// Each with its weight.
-const FAULTS: [(RepairFault, usize); 30] = [
+const FAULTS: [(RepairFault, usize); 33] = [
     (RepairFault::FallSick, 40),
     (RepairFault::Blip, 8),
     (RepairFault::NeedUpdate, 20),
@@ -79,12 +88,15 @@ const FAULTS: [(RepairFault, usize); 30] = [
     (RepairFault::StartJob, 4),
     (RepairFault::Inhibit, 3),
     (RepairFault::BreakStep, 10),
+    (RepairFault::BreakScript, 10),
     (RepairFault::RefuseCall, 6),
     (RepairFault::KillAgent, 14),
     (RepairFault::ForgeAnswer, 3),
     (RepairFault::RebootByHand, 2),
     (RepairFault::DeleteNodeByHand, 4),
     (RepairFault::Exempt, 2),
+    (RepairFault::Hold, 5),
+    (RepairFault::Request, 5),
     (RepairFault::Uncordon, 2),
     (RepairFault::CordonByHand, 2),
     (RepairFault::DeleteRepair, 4),
@@ -210,11 +222,15 @@ impl RepairSimulation {
             RepairFault::ForgeAnswer => self.forge_answer(index, repair.as_ref()),
             RepairFault::DeleteNodeByHand => self.edit_node(index, |node| node.is_deleting = true),
             RepairFault::Exempt => self.edit_node(index, |node| *node = node.with_annotation(EXEMPT, Some("true"))),
+            RepairFault::Hold => self.edit_node(index, |node| {
+                *node = node.with_annotation(HOLD_ANNOTATION, HoldRecord::default().into_text().as_deref())
+            }),
+            RepairFault::Request => self.request_patch(any),
             RepairFault::Uncordon => self.edit_node(index, |node| node.cordoned_by = None),
             RepairFault::CordonByHand => {
                 self.edit_node(index, |node| _ = node.cordoned_by.get_or_insert(Author::Other))
             }
-            RepairFault::DeleteRepair => _ = repair.map(|repair| network.server().store_repair(repair, true, false)),
+            RepairFault::DeleteRepair => _ = repair.map(|repair| network.server().delete_repair(repair)),
             RepairFault::AddHistory => self.add_history(any),
             RepairFault::Ack if choice < 2 => self.ack_node(any),
             RepairFault::Ack => self.ack_failures(|_| true),
@@ -283,6 +299,13 @@ impl RepairSimulation {
                     machine.agent.host.state().set_behaviour(StepKind::Exec, StepBehaviour::Hangs);
                 }
             }
+            RepairFault::BreakScript => {
+                use StepBehaviour::{Fails, Hangs, IsDenied, IsNotAllowed};
+                let behaviour = [Fails(seconds(1)), Fails(seconds(1)), Hangs, IsDenied, IsNotAllowed][rng.usize(..5)];
+                let name = SCRIPTS[rng.usize(..SCRIPTS.len())].to_owned();
+                machine.agent.host.state().programs.insert(name.clone(), behaviour);
+                network.server().pod_behaviours.insert((machine.name.clone(), name), behaviour);
+            }
             RepairFault::RefuseCall => {
                 let verb = [Verb::ListPods, Verb::Evict, Verb::DeleteNode, Verb::CreateObject][rng.usize(..4)];
                 network
@@ -304,6 +327,7 @@ impl RepairSimulation {
         machine.agent.probes.set("b", false);
         machine.agent.host.state().is_inhibited = false;
         machine.agent.host.state().reset_behaviours();
+        server.pod_behaviours.retain(|(node, _), _| *node != machine.name);
         server.refusals.retain(|(_, node), _| **node != *machine.name);
         server.pods.min_available.retain(|workload, _| !workload.starts_with(&format!("{}/", machine.name)));
     }
@@ -319,6 +343,7 @@ impl RepairSimulation {
             timeout_seconds: Some(18),
             result: rng.bool().then_some(AttemptResult::Completed),
             output: String::new(),
+            output_file: String::new(),
         });
         self.world.tell(&json!({"kind": "Forgery", "node": self.world.machines[machine].name}));
         self.edit_node(machine, |node| {
@@ -344,6 +369,19 @@ impl RepairSimulation {
             (repair.spec.node_name, repair.spec.node_uid) = (machine.name.clone(), machine.node_uid.clone());
             server.store_repair(repair, false, false);
         }
+    }
+
+    /// As `nodepulse run q/patch` does it.
+    fn request_patch(&mut self, machine: usize) {
+        let time = self.world.network.server().wall_clock().to_rfc3339();
+        let (request, node_uid) =
+            (RepairRequest { time, ignore_windows: false }, self.world.machines[machine].node_uid.clone());
+        let run = RunRecord { node_uid, policy: "q".into(), action: "patch".into(), request }.into_text();
+        self.edit_node(machine, |node| {
+            if node.run_record().is_none() {
+                *node = node.with_annotation(RUN_ANNOTATION, run.as_deref());
+            }
+        });
     }
 
     fn ack_node(&mut self, machine: usize) {
@@ -375,14 +413,15 @@ impl RepairSimulation {
         }
         for machine in 0..self.world.machines.len() {
             self.edit_node(machine, |node| {
-                *node = node.with_annotation(EXEMPT, None);
+                *node = node.with_annotation(EXEMPT, None).with_annotation(HOLD_ANNOTATION, None);
                 node.cordoned_by.take_if(|author| *author == Author::Other);
             });
         }
     }
 
-    /// Ends every fault and cures every machine. People acknowledge only a fault that has come back too often, and
-    /// maintenance that has lost its node: every other failure has to end by itself.
+    /// Ends every fault and cures every machine. People withdraw their requests, and acknowledge only a fault that has
+    /// come back too often, maintenance that has lost its node, and a test that has not passed: every other failure has
+    /// to end by itself.
     fn come_to_rest(&mut self) -> Duration {
         self.resume();
         (0..POLICIES.len()).for_each(|index| self.edit_policy(index, |policy| policy.closed_minute = None));
@@ -390,6 +429,7 @@ impl RepairSimulation {
         loop {
             for index in 0..self.world.machines.len() {
                 self.mend(index);
+                self.edit_node(index, |node| *node = node.with_annotation(RUN_ANNOTATION, None));
                 let machine = &mut self.world.machines[index];
                 (machine.is_doomed, machine.kubelet_crashes, machine.fault, machine.job_ends) = Default::default();
                 machine.agent.probes.set("n", false);
@@ -399,6 +439,10 @@ impl RepairSimulation {
             self.ack_failures(|status| status.reason == RepairReason::LimitReached && !status.at_deletion_limit);
             self.ack_failures(|status| {
                 status.planned && status.node_deletion_time.is_some() && status.reason != RepairReason::NotReplaced
+            });
+            self.ack_failures(|status| {
+                let latest = status.attempts.iter().rfind(|it| it.purpose == Some(AttemptPurpose::Verify));
+                latest.is_some_and(|test| test.result.is_some() && !test.is_completed())
             });
             (0..20).for_each(|_| self.world.step());
             let now = self.world.network.now();
@@ -438,10 +482,8 @@ impl RepairSimulation {
         let node = || server.stored.nodes.values().find(|node| !is_at_rest(node)).map(|node| format!("{node:?}"));
         let machine =
             || self.world.machines.iter().find(|machine| !machine.is_on()).map(|machine| machine.name.clone());
-        repair
-            .or_else(node)
-            .or_else(machine)
-            .or_else(|| server.stored.objects.keys().next().map(|it| format!("{it:?}")))
+        let object = || server.stored.objects.values().find(|it| !has_ended(it)).map(|it| format!("{it:?}"));
+        repair.or_else(node).or_else(machine).or_else(object)
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::api::{ConditionStatus, StepKind};
+use super::policies::SCRIPTS;
+use crate::api::ConditionStatus;
 use crate::cluster::PolicyCache;
 use crate::memory::{MemoryAgent, MemoryPod, Network, Server};
 use crate::simulation::parts::{FlagProbes, agent};
@@ -116,8 +117,12 @@ impl Machine {
         let now = network.now();
         self.agent.probes.set("c", self.fault.is_some());
         self.agent.step();
-        for kind in std::mem::take(&mut self.agent.host.clone().state().completed) {
-            if kind == StepKind::Reboot { self.shut_down(rng, now) } else { self.apply(Cure::Restart) }
+        for step in std::mem::take(&mut self.agent.host.clone().state().completed) {
+            if step.reboot.is_some() {
+                self.shut_down(rng, now);
+            } else if step.name().is_none_or(|name| !SCRIPTS.contains(&name)) {
+                self.apply(Cure::Restart);
+            }
         }
         self.apply(Cure::Time(now));
         self.follow_power(rng, now);

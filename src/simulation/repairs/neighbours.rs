@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::machine::{K3S, Machine};
 use crate::memory::{MemoryPod, Server};
+use crate::repair::step_pod::STEP_POD_SELECTOR;
 use crate::snapshot::Taint;
 use crate::time::seconds;
 
@@ -112,6 +113,13 @@ impl Neighbours {
     /// Kubernetes deletes the objects of a repair that is gone, and a remediator lets go of those whose Node is.
     pub fn collect_garbage(server: &mut Server) {
         for object in server.stored.objects.values().cloned().collect::<Vec<_>>() {
+            // A step's Pod has no owner. Here it is pruned sooner than after a day.
+            if let Some(uid) = object.labels().get(STEP_POD_SELECTOR) {
+                if !server.stored.repairs.values().any(|repair| repair.uid == *uid) {
+                    server.delete_object(&object);
+                }
+                continue;
+            }
             if !server.stored.repairs.contains_key(&object.owner_references()[0].name) {
                 server.delete_object(&object);
             }

@@ -10,7 +10,7 @@ use crate::api::annotations::PAUSED;
 use crate::testing::{at, merged};
 use crate::time::seconds;
 
-pub const STEP_LISTS: usize = 7;
+pub const STEP_LISTS: usize = 10;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct PolicyEdits {
@@ -23,21 +23,37 @@ pub struct PolicyEdits {
     pub closed_minute: Option<u32>,
 }
 
+/// The names of the PodTemplates and programs that prepare, test and undo. None of them cures anything.
+pub const SCRIPTS: [&str; 4] = ["gate", "install", "test", "undo"];
+
+/// The fields `steps`, `verify` and `finally`.
 fn steps(list: usize) -> Value {
+    let pod = |template, run_on| json!({"pod": {"template": template, "runOn": run_on}, "timeoutSeconds": 10});
+    let command = |program| json!({"exec": {"command": [program]}, "timeoutSeconds": 10});
+    let required = |step| merged(step, json!({"required": true}));
     let restart = |attempts| json!({"restartUnit": {"unit": "u"}, "maxAttempts": attempts, "timeoutSeconds": 6});
     let exec = json!({"exec": {"command": ["fix"]}, "timeoutSeconds": 30});
     let drain = json!({"drain": {"timeoutSeconds": 12, "waitFor": {"matchLabels": {"job": "long"}}}});
     let hasty_drain = json!({"drain": {"timeoutSeconds": 8, "onTimeout": "Continue"}});
     let (reboot, delete) =
         (json!({"reboot": {}, "timeoutSeconds": 18}), json!({"deleteNode": {}, "timeoutSeconds": 25}));
-    match list % STEP_LISTS {
+    let steps = match list % STEP_LISTS {
         0 => json!([restart(1), drain, reboot, delete]),
         1 => json!([restart(2), hasty_drain, reboot]),
         2 => json!([drain, reboot]),
         3 => json!([drain, delete]),
         4 => json!([exec, drain, reboot, remediation()]),
         5 => json!([exec, hasty_drain, delete]),
-        _ => json!([drain, reboot, delete]),
+        6 => json!([drain, reboot, delete]),
+        7 => json!([required(pod("gate", "OtherNode")), drain, required(command("install")), reboot]),
+        8 => json!([required(command("gate")), restart(1), drain, required(pod("install", "Node")), reboot, delete]),
+        _ => json!([pod("install", "Node"), drain, reboot]),
+    };
+    match list % STEP_LISTS {
+        7 => json!({"steps": steps, "verify": [pod("test", "Node")], "finally": [pod("undo", "OtherNode")]}),
+        8 => json!({"steps": steps, "verify": [command("test")], "finally": [command("undo"), pod("undo", "Node")]}),
+        9 => json!({"steps": steps, "verify": [pod("test", "Node"), command("test")]}),
+        _ => json!({"steps": steps}),
     }
 }
 
@@ -55,7 +71,8 @@ impl PolicyEdits {
         let limit = json!({"count": LIMIT, "withinSeconds": LIMIT_SECONDS});
         let time = |minute| (at(0) + seconds(60 * minute)).format("%H:%M").to_string();
         let windows = self.closed_minute.map(|minute| json!([{"start": time(minute + 1), "end": time(minute)}]));
-        let action = json!({"name": name, "when": when, "repair": {"steps": steps, "verifySeconds": VERIFY_SECONDS, "limit": limit}});
+        let repair = merged(steps.clone(), json!({"verifySeconds": VERIFY_SECONDS, "limit": limit}));
+        let action = json!({"name": name, "when": when, "repair": repair});
         merged(action, windows.map_or(json!({}), |windows| json!({"maintenanceWindows": windows})))
     }
 
@@ -73,10 +90,8 @@ impl PolicyEdits {
                 ["False", "Unknown"].map(|status| merged(term("Ready", status), json!({"forSeconds": DEAD_AFTER})));
             let delete = json!({"deleteNode": {"withoutDrain": true}, "timeoutSeconds": 25});
             let patch = self.action("patch", &json!({"anyOf": [term("N", "True")]}), &steps(self.steps + 2));
-            (
-                vec![("N", "Notice")],
-                vec![patch, self.action("dead", &json!({"anyOf": not_ready}), &json!([remediation(), delete]))],
-            )
+            let dead = self.action("dead", &json!({"anyOf": not_ready}), &json!({"steps": [remediation(), delete]}));
+            (vec![("N", "Notice")], vec![patch, dead])
         };
         let probe = |(type_, _): &(&str, _)| json!({"name": type_.to_lowercase(), "file": {"path": "/"}});
         let condition = |(type_, severity): &(&str, &str)| json!({"type": type_, "trueWhen": "Failing", "probes": [type_.to_lowercase()], "severity": severity});

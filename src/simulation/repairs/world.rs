@@ -39,6 +39,7 @@ fn repair_as_json(repair: &Repair, is_deleted: bool, by_nodepulse: bool) -> Valu
     json["metadata"]["uid"] = repair.uid.clone().into();
     json["metadata"]["creationTimestamp"] = rfc3339(repair.created).into();
     (json["deleted"], json["byNodepulse"]) = (is_deleted.into(), by_nodepulse.into());
+    json["deleting"] = repair.is_deleting.into();
     json
 }
 
@@ -111,6 +112,7 @@ impl World {
             deleted_for.inspect(|repair| self.tell(&json!({"kind": "DeletedByRemediator", "repairUID": repair})));
         }
         self.drop_ended_machines();
+        self.network.server().run_step_pods();
         Neighbours::collect_garbage(&mut self.network.server());
         self.controllers.iter_mut().for_each(MemoryController::step);
         self.tell_what_only_the_test_knows();

@@ -2,6 +2,7 @@
 
 mod cancels;
 mod handover;
+mod maintenance;
 mod protection;
 mod reboots;
 mod rollout;

@@ -66,6 +66,8 @@ def memory_fails(catalogue: Catalogue, machine: Machine) -> None:
 
 
 def memory_runs_out(catalogue: Catalogue, machine: Machine) -> None:
+    # Before it kills, the kernel drops the runtime's code from memory, and that can slow PLEG down for real.
+    catalogue.tolerate(machine, "PLEGSlow")
     for _ in range(3):
         machine.shell("! systemd-run --wait --property=OOMScoreAdjust=1000 dd if=/dev/zero of=/dev/null bs=3G count=1")
     catalogue.expect(machine, "FrequentOOMKills", "3 processes killed.*dd")

@@ -1,5 +1,7 @@
 {{- $agent := .Values.agent }}
 {{- $this := dict "root" $ "component" "agent" "values" $agent }}
+{{- /* An upgrade with --reuse-values does not see a new chart's defaults. */}}
+{{- $outputDir := ternary ($agent.outputDir | default "/var/lib/nodepulse/output") "" (has "Exec" ($agent.allowRepair | default list)) }}
 {{- $loopback := ternary "" "127.0.0.1" (or $agent.exposeMetrics .Values.podMonitor.enabled false) -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -37,6 +39,9 @@ spec:
             {{- with $agent.allowRepair }}
             - --allow-repair={{ join "," . }}
             {{- end }}
+            {{- with $outputDir }}
+            - {{ print "--output-dir=" . | quote }}
+            {{- end }}
             {{- with $agent.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -67,6 +72,13 @@ spec:
           volumeMounts:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /state}
+            {{- with $outputDir }}
+            # At the node's own path, which is the one that an attempt names.
+            - {name: output, mountPath: {{ quote . }}}
+            {{- end }}
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: state, hostPath: {path: {{ $agent.stateDir | quote }}, type: DirectoryOrCreate}}
+        {{- with $outputDir }}
+        - {name: output, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- end }}

@@ -7,7 +7,7 @@ aside for workloads that must not get at the controller's token.
 */}}
 {{- define "nodepulse.controllerValues" -}}
 {{- $all := .root.Values }}
-{{- $repairs := or $all.agent.allowRepair $all.controller.allowRemediation $all.controller.allowNodeDeletion }}
+{{- $repairs := or $all.agent.allowRepair $all.controller.allowRemediation $all.controller.allowNodeDeletion $all.controller.podNamespace }}
 {{- $keys := list }}
 {{- if or $repairs .toleratesCordon }}
 {{- $keys = append $keys "node.kubernetes.io/unschedulable" }}

@@ -30,6 +30,10 @@ spec:
             - --max-disrupted-nodes={{ $controller.maxDisruptedNodes }}
             - --orphan-grace-seconds={{ $controller.orphanGraceSeconds }}
             - --listen=$(POD_IP):{{ $controller.port }}
+            {{- with $controller.podNamespace }}
+            - --pod-namespace={{ . }}
+            - --pod-guard-image={{ (include "nodepulse.container" $this | fromYaml).image }}
+            {{- end }}
             {{- include "nodepulse.logArgs" $ | nindent 12 }}
             {{- with $controller.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:

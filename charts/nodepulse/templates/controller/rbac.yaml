@@ -23,6 +23,14 @@ remediation: {{- include "nodepulse.remediatorRoles" . | nindent 2 }}
 namespace:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse-controller], verbs: [get, update]}
+{{- with .Values.controller.podNamespace }}
+{{- if eq . $.Release.Namespace }}
+{{- fail "controller.podNamespace is the release's own namespace, where a Pod could take on the agents' rights: create another for it" }}
+{{- end }}
+pods:
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, create, patch, delete]}
+{{- end }}
 events:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}

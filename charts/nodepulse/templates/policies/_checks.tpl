@@ -25,7 +25,8 @@
   {{- /* Actions that a user gives to a catalogue entry are the user's own, like those in `policies`. */}}
   {{- if and (eq $.entry.source "recipes") (ne (toString .spec.mode) "Observe") }}
     {{- range .spec.actions }}
-      {{- $steps = concat $steps (list (pick . "drain")) (dig "repair" "steps" list .) }}
+      {{- $steps = concat $steps (list (pick . "drain")) (dig "repair" "steps" list .) (dig "repair" "verify" list .) }}
+      {{- $steps = concat $steps (dig "repair" "finally" list .) (dig "removeTaint" "verify" list .) }}
     {{- end }}
   {{- end }}
 {{- end }}
@@ -41,6 +42,9 @@
   {{- end }}
   {{- if and (dig "reboot" "command" "" $step) (not $agent.privileged) }}
     {{- $_ := set $lacks "reboots by a command" "agent.privileged=true" }}
+  {{- end }}
+  {{- if and (hasKey $step "pod") (not $controller.podNamespace) }}
+    {{- $_ := set $lacks "runs a Pod" "controller.podNamespace=NAMESPACE" }}
   {{- end }}
   {{- range list
     (list "drain" "evicts Pods" "allowEviction")

@@ -125,7 +125,7 @@ entries may report one type, as the clouds' do, and a trigger can follow them on
       {{- $changes := $entry.fields.actions | default dict }}
       {{- $change := ternary $changes dict (kindIs "map" $changes) | pluck $action.name | first }}
       {{- $isReplaced := or (kindIs "slice" $changes) (eq (toJson $change) "false") (and (kindIs "map" $change) $change.when) }}
-      {{- range .when.anyOf | default .when.allOf }}
+      {{- range dig "when" "anyOf" (dig "when" "allOf" list $action) $action }}
         {{- $now := get $names .type | default (list .type) }}
         {{- if and (gt (len $now) 1) (not $isReplaced) }}
           {{- $path := printf "%s.%s" $entry.source $entry.name }}

@@ -10,10 +10,12 @@
 //! - `Restore`, `Restored`: etcd was restored, and the objects between the two are all that it has.
 //!
 //! This file keeps the books. The rules are in `orders` for what the controller stores, in `steps` for what is really
-//! done to a node, and in `waits` for what must not last. The test writes what only it knows into `past`.
+//! done to a node, in `sequences` for required steps, tests and `finally`, and in `waits` for what must not last. The
+//! test writes what only it knows into `past`.
 
 mod orders;
 mod past;
+mod sequences;
 mod steps;
 mod waits;
 
@@ -62,15 +64,31 @@ fn attempts(repair: &Value) -> &[Value] {
 }
 
 fn open_attempt(repair: &Value) -> Option<&Value> {
-    attempts(repair)
-        .last()
-        .filter(|last| is_active(repair) && repair["status"]["phase"] == "Running" && last["result"].is_null())
+    attempts(repair).last().filter(|last| is_active(repair) && last["result"].is_null())
+}
+
+/// The field of the spec that has the attempt's step.
+fn list_of(attempt: &Value) -> &'static str {
+    match text(&attempt["purpose"]) {
+        "Verify" => "verify",
+        "Finally" => "finally",
+        _ => "steps",
+    }
+}
+
+/// The repair as it will be once its `finally` steps have run.
+fn with_outcome(repair: &Value) -> Value {
+    let mut repair = repair.clone();
+    for (field, value) in repair["status"]["ending"].as_object().cloned().unwrap_or_default() {
+        repair["status"][field] = value;
+    }
+    repair
 }
 
 /// The repair's steps from that of the attempt on, and those before it.
 fn steps_at<'a>(repair: &'a Value, attempt: &Value) -> (&'a [Value], &'a [Value]) {
-    let (before, from) =
-        items(&repair["spec"]["steps"]).split_at(usize::try_from(attempt["step"].as_u64().unwrap()).unwrap() - 1);
+    let (before, from) = items(&repair["spec"][list_of(attempt)])
+        .split_at(usize::try_from(attempt["step"].as_u64().unwrap()).unwrap() - 1);
     (from, before)
 }
 
@@ -192,6 +210,7 @@ impl RepairChecker {
         let (is_paused, has_actions) =
             (policy["metadata"]["annotations"]["nodepulse.io/paused"] == "true", !items(&spec["actions"]).is_empty());
         self.past.set("enforced", name, spec["mode"] == "Enforce" && !is_paused && has_actions);
+        self.past.set("not paused", name, !is_paused);
         self.past.set("removed", name, !has_actions);
         if !has_actions && name == "p" {
             self.cancelled.clear();
@@ -226,6 +245,7 @@ impl RepairChecker {
             ("cordoned", is_cordoned),
             ("cordoned by nodepulse", is_cordoned && node["cordonedByHand"] == false),
             ("not exempt", annotation(node, "nodepulse.io/exempt").is_null()),
+            ("not held", annotation(node, "nodepulse.io/hold").is_null()),
             ("staying", node["deleting"] != true),
             ("Ready", ready == "True"),
             ("not Ready", ready != "True"),
@@ -293,6 +313,7 @@ impl RepairChecker {
             return Ok(());
         }
         self.note_cancel(&before, repair, node);
+        self.check_finally(&before, repair)?;
         if repair["deleted"] == true {
             // What nodepulse prunes has happened all the same. What a person deletes is off the count.
             if repair["byNodepulse"] == false {
@@ -314,10 +335,12 @@ impl RepairChecker {
 
     fn note_cancel(&mut self, before: &Value, repair: &Value, node: &str) {
         let is_by_a_person =
-            ["Exempt", "RemovedByHand", "Observe"].iter().any(|reason| repair["status"]["reason"] == *reason);
+            ["Exempt", "RemovedByHand", "Observe", "Deleted"].iter().any(|it| repair["status"]["reason"] == *it);
+        // One that had its outcome before is not cancelled by its deletion.
+        let is_deleted = repair["deleted"] == true && before["status"]["ending"].is_null();
         // Before its first attempt, the Node may not name the repair yet, and then nothing remembers the cancel.
         if before["status"]["phase"] == "Running"
-            && (repair["deleted"] == true || is_by_a_person)
+            && (is_deleted || is_by_a_person)
             && repair["spec"]["actionName"] == "fix"
             && !attempts(repair).is_empty()
             && self.nodes.get(node).is_some_and(|it| it["metadata"]["uid"] == repair["spec"]["nodeUID"])

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use super::sequences::{awaits_tests, check_sequence};
 use super::{
     CONTROL_PLANE, DELAY, HEARTBEAT, LIMIT, LIMIT_SECONDS, RepairChecker, STORED_TIME_ERROR, VERIFY_SECONDS, Verdict,
-    attempts, is_same_action, min_interval, open_attempt, require, steps_at, text,
+    attempts, is_same_action, list_of, min_interval, open_attempt, require, steps_at, text, with_outcome,
 };
 
 /// How long a machine can be sick before a heartbeat has to say so: an overdue probe, and a late write.
@@ -12,9 +13,12 @@ const UNNOTICED_FOR: f64 = 5.5;
 
 /// The step for whose sake the attempt is made.
 fn cure_of<'a>(repair: &'a Value, attempt: &Value) -> &'a Value {
+    if list_of(attempt) != "steps" {
+        return &Value::Null;
+    }
     let (first, number) = (repair["status"]["firstStep"].as_u64().unwrap(), attempt["step"].as_u64().unwrap());
     let mut coming = steps_at(repair, attempt).0.iter().skip(usize::try_from(first.saturating_sub(number)).unwrap());
-    coming.find(|step| step["drain"].is_null()).unwrap()
+    coming.find(|step| step["drain"].is_null() && step["required"] != true).unwrap()
 }
 
 impl RepairChecker {
@@ -36,6 +40,8 @@ impl RepairChecker {
         if was["replacement"] != is["replacement"] {
             self.check_replacement(repair)?;
         }
+        let (before, repair) = (&with_outcome(before), &with_outcome(repair));
+        let (was, is) = (&before["status"], &repair["status"]);
         if is["phase"] != "Running" && was["phase"] != is["phase"] {
             self.count(&format!("{}/{}", text(&is["phase"]), text(&is["reason"])));
             self.check_end(before, repair, node)?;
@@ -56,6 +62,10 @@ impl RepairChecker {
         require(
             self.was_disturbed(self.past.now) || self.past.was_within(DELAY, "staying", node),
             "no repair starts on a Node that is being deleted",
+        )?;
+        require(
+            self.was_disturbed(self.past.now) || self.past.was_within(DELAY, "not held", node),
+            "no repair starts on a held node",
         )?;
         require(
             status["planned"] != true || (status["firstStep"] == 1 && status["phase"] == "Running"),
@@ -88,6 +98,10 @@ impl RepairChecker {
         let (kind, cure, now) = (text(&attempt["kind"]), cure_of(repair, attempt), self.past.now);
         let at_work = self.active_repairs().filter(|it| it["spec"]["nodeName"] == node && !attempts(it).is_empty());
         require(at_work.count() == 1, "only one repair makes attempts on a node")?;
+        check_sequence(repair)?;
+        if list_of(attempt) != "steps" {
+            return Ok(());
+        }
         let is_calm = !self.was_disturbed(now - 15.0);
         let is_down = |other: &String| {
             other != node && self.past.has_been_for("a control plane that is not Ready", other) > DELAY
@@ -112,14 +126,15 @@ impl RepairChecker {
                 "rule 2: no drain starts for a reboot that cannot be made",
             )?;
         }
-        let evicts = |attempt: &&Value| attempt["kind"] != "restartUnit" && attempt["kind"] != "exec";
+        let evicts = |attempt: &&Value| !matches!(text(&attempt["kind"]), "restartUnit" | "exec" | "pod");
         if attempts(repair).iter().filter(evicts).eq([attempt]) {
             let policy = text(&repair["spec"]["policyName"]);
             let last = self.evictions.insert(policy.into(), now);
             let is_spaced = last.is_none_or(|last| now - last >= f64::from(min_interval(policy)) - STORED_TIME_ERROR);
             require(is_spaced, "rule 6: evictions keep minIntervalSeconds apart")?;
         }
-        let follows_its_drain = attempts(repair).iter().nth_back(1).is_some_and(|earlier| earlier["kind"] == "drain");
+        let prepares_it = |earlier: &Value| earlier["kind"] == "drain" || earlier["purpose"] == "Required";
+        let follows_its_drain = attempts(repair).iter().nth_back(1).is_some_and(prepares_it);
         let is_new_claim =
             if cure["deleteNode"].is_null() { !cure["remediation"].is_null() } else { !follows_its_drain };
         require(
@@ -176,6 +191,7 @@ impl RepairChecker {
         let is_same_node = self.nodes.get(node).is_some_and(|it| it["metadata"]["uid"] == repair["spec"]["nodeUID"]);
         let is_healthy =
             self.past.has_been_for("reads healthy", node) > DELAY && self.past.is("staying", node) && is_same_node;
+        let is_healthy = is_healthy && !awaits_tests(repair);
         require(
             !(status["planned"] == true && status["waitsForAck"] == true && is_healthy && is_calm),
             "rule 4: a planned repair keeps no healthy node",
@@ -193,7 +209,8 @@ impl RepairChecker {
         };
         let is_explained = is_same_node || !is_calm || self.nodes.values().any(has_joined);
         require(reason != "NotReplaced" || is_explained, "a Node that needs no replacement frees its slot")?;
-        let Some(last) = attempts(before).last() else {
+        require(reason != "Verified" || !awaits_tests(repair), "rule 5: it succeeds only if every test has passed")?;
+        let Some(last) = attempts(before).iter().rfind(|attempt| list_of(attempt) == "steps") else {
             return require(status["phase"] != "Succeeded", "a repair succeeds only after a step");
         };
         if self.deletions.contains_key(text(&repair["metadata"]["uid"]))

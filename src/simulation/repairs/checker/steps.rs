@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    DELAY, LIMIT, LIMIT_SECONDS, RepairChecker, STORED_TIME_ERROR, Verdict, attempts, is_same_action, require,
+    DELAY, LIMIT, LIMIT_SECONDS, RepairChecker, STORED_TIME_ERROR, Verdict, attempts, is_same_action, list_of, require,
     steps_at, text,
 };
 use crate::simulation::support::items;
@@ -19,6 +19,7 @@ impl RepairChecker {
         let is_excused = self.past.was_within(3.0, "unreachable", node) || self.was_disturbed(self.past.now);
         let is_awaited = pod["name"] == "job"
             && self.active_repairs().any(waits)
+            && self.past.has_been_for("not held", node) > DELAY
             && self.past.has_been_for("cordoned", node) > DELAY;
         require(!is_awaited || is_excused, "rule 3: waitFor holds on every node that is not unreachable")
     }
@@ -33,22 +34,31 @@ impl RepairChecker {
         self.count(kind);
         self.follow_windows();
         // A restore of etcd undoes what the controller has done.
-        let is_undone = matches!(kind, "deleteNode" | "remediation") && self.past.was("restored", "", created);
+        let is_undone = matches!(kind, "deleteNode" | "remediation" | "pod") && self.past.was("restored", "", created);
         require(self.ran.insert((uid.into(), number)) || is_undone, "no attempt runs twice")?;
         require(self.past.was("ordered", &format!("{uid}/{number}"), read), "a step runs only while it is ordered")?;
+        if list_of(attempt) == "finally" {
+            return require(self.past.was("not paused", policy, read), "no finally step runs under a pause");
+        }
+        require(self.past.was("not held", node, read), "no step runs on a held node")?;
         require(self.past.was("not exempt", node, read), "no step runs on an exempt node")?;
         require(self.past.was("enforced", policy, read), "no step runs under a pause, Observe or a removed action")?;
+        if list_of(attempt) == "verify" {
+            return Ok(());
+        }
         require(self.past.was("in window", policy, read), "no step runs outside the window")?;
         if matches!(kind, "deleteNode" | "remediation") {
             self.check_evidence(&repair, made, node)?;
         }
         if let Some(drain) =
-            made.iter().rfind(|it| it["kind"] == "drain").filter(|_| !matches!(kind, "restartUnit" | "exec"))
+            made.iter().rfind(|it| it["kind"] == "drain").filter(|_| !matches!(kind, "restartUnit" | "exec" | "pod"))
         {
             require(self.past.was("cordoned", node, read), "a step that follows a drain finds the node cordoned")?;
             self.check_pods(step, drain, node)?;
         }
-        if !self.past.was("excused", node, created) && repair["deleted"] != true {
+        // A Pod whose gate is lifted may still never start.
+        let is_a_cure = attempt["purpose"].is_null() && kind != "pod";
+        if is_a_cure && !self.past.was("excused", node, created) && repair["deleted"] != true {
             self.repaired.entry(node.into()).or_default().insert(uid.into());
             self.rebooting
                 .extend((kind == "reboot").then(|| (node.into(), (policy.into(), attempt["bootID"].clone()))));
@@ -66,7 +76,8 @@ impl RepairChecker {
         let reads_sick = self.past.was_within(2.0 * DELAY, "reads sick", node) || self.was_disturbed(ordered);
         require(reads_sick, "rule 1: only a node that reads sick is destroyed after another cure")?;
         // A drain may come between, and the node has to be sick after the cure and not merely before it.
-        let cured = earlier.iter().rfind(|it| it["kind"] != "drain" && it["result"] == "Completed");
+        let cured =
+            earlier.iter().rfind(|it| it["kind"] != "drain" && it["purpose"].is_null() && it["result"] == "Completed");
         let since = cured.map_or(0.0, |cure| self.time(&cure["endTime"]) - STORED_TIME_ERROR);
         let was_sick = self.past.was("is sick", node, since) || self.past.was("not Ready", node, since);
         require(

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::sequences::awaits_tests;
 use super::{
     DEAD_AFTER, LIMIT_SECONDS, RepairChecker, VERIFY_SECONDS, Verdict, attempts, open_attempt, require, steps_at, text,
 };
@@ -28,7 +29,9 @@ impl RepairChecker {
                     && status["atDeletionLimit"] != true
                     && status["planned"] != true
                     && self.past.now < self.time(&repair["metadata"]["creationTimestamp"]) + f64::from(LIMIT_SECONDS);
-                repair["spec"]["nodeName"] == *name && (status["phase"] == "Running" || keeps_returning)
+                let is_tested = attempts(repair).iter().any(|attempt| attempt["purpose"] == "Verify");
+                let is_kept = keeps_returning || (is_tested && awaits_tests(repair));
+                repair["spec"]["nodeName"] == *name && (status["phase"] == "Running" || is_kept)
             };
             let is_idle = !self.active_repairs().any(is_wanted_out);
             self.past.set("idle", &name, is_idle);
@@ -46,8 +49,8 @@ impl RepairChecker {
         let waits_for = text(&repair["status"]["message"]);
         require(!waits_for.contains("default/finished"), "rule 3: a finished Pod blocks nothing")?;
         let has_lasted = |what| self.past.has_been_for(what, text(&repair["spec"]["nodeName"])) > 8.0;
-        let is_back =
-            repair["spec"]["actionName"] == "dead" && ["Ready", "not exempt", "staying"].into_iter().all(has_lasted);
+        let is_back = repair["spec"]["actionName"] == "dead"
+            && ["Ready", "not exempt", "not held", "staying"].into_iter().all(has_lasted);
         require(
             !(is_back && has_lasted("handed over") && self.has_been_calm_for(8.0)),
             "a remediator's object is deleted once the trigger is false",
@@ -67,13 +70,14 @@ impl RepairChecker {
         let all_for = |seconds: f64, states: &[&str]| {
             states.iter().all(|state| self.past.has_been_for(state, name) > seconds) && self.has_been_calm_for(seconds)
         };
-        let is_stranded = all_for(LONGEST_OUT, &["cordoned by nodepulse", "reads healthy", "idle", "staying"])
-            && !self.past.was_within(LONGEST_OUT, "agent disturbed", name);
+        let is_stranded =
+            all_for(LONGEST_OUT, &["cordoned by nodepulse", "reads healthy", "idle", "not held", "staying"])
+                && !self.past.was_within(LONGEST_OUT, "agent disturbed", name);
         require(!is_stranded, "rule 4: no healthy node stays out")?;
         let (node, due) = (&self.nodes[name], f64::from(DEAD_AFTER) + 8.0);
         let is_free = node["metadata"]["annotations"]["nodepulse.io/actions"].is_null()
             && node["spec"]["unschedulable"].is_null();
-        let is_overlooked = all_for(due, &["not Ready", "not exempt", "staying"])
+        let is_overlooked = all_for(due, &["not Ready", "not exempt", "not held", "staying"])
             && is_free
             && self.past.has_been_for("in window", "q") > 8.0
             && self.past.has_been_for("without repairs", "") > 8.0

@@ -1,0 +1,41 @@
+//! The Node annotation in which `nodepulse run` asks for one repair. `docs/guides/reboot-now.md` gives the format.
+//!
+//! The controller removes it in the write that gives the node back, so no loss of history can run it a second time.
+
+use serde::{Deserialize, Serialize};
+
+use super::stored::RecordFormat;
+use crate::api::RepairRequest;
+
+pub const RUN_ANNOTATION: &str = "nodepulse.io/run";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// It differs from the Node's own UID if the Node was created from a copy of another.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    pub policy: String,
+    pub action: String,
+    pub request: RepairRequest,
+}
+
+impl RecordFormat for RunRecord {
+    const VERSION: u32 = 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::Stored;
+
+    /// Stored on users' Nodes: every later release must read this text.
+    const VERSION_1: &str = concat!(
+        r#"{"version":1,"nodeUID":"u","policy":"p","action":"a","#,
+        r#""request":{"time":"2026-01-01T00:00:00.123456Z","ignoreWindows":true}}"#,
+    );
+
+    #[test]
+    fn version_1_round_trips() {
+        assert_eq!(Stored::<RunRecord>::parse(Some(VERSION_1)).text().as_deref(), Some(VERSION_1));
+    }
+}
