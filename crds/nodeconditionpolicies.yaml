@@ -246,6 +246,17 @@ spec:
                             maxLength: 5
                             pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                             type: string
+                          except:
+                            description: >-
+                              Dates such as "2027-01-04", and ranges such as "2027-12-20/2028-01-02" with
+                              both ends included. The window does not open on those days, and one from the evening
+                              before closes at midnight. At most 64.
+                            items:
+                              maxLength: 21
+                              pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}(/[0-9]{4}-[0-9]{2}-[0-9]{2})?$
+                              type: string
+                            maxItems: 64
+                            type: array
                           start:
                             description: When it opens, as HH:MM from "00:00" to "23:59", in quotes.
                             maxLength: 5
@@ -344,6 +355,98 @@ spec:
                           maxLength: 317
                           pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                           type: string
+                        verify:
+                          description: >-
+                            Tests that the node must pass first. After a failure it keeps the taint, and is
+                            tested again after `nodepulse ack`. At most 4.
+                          items:
+                            description: >-
+                              A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                              exec and pod.
+                            properties:
+                              exec:
+                                description: >-
+                                  The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                                  agent.allowExec.
+                                properties:
+                                  command:
+                                    description: >-
+                                      The program and its arguments, as in an exec probe. The step has failed unless
+                                      it exits with 0. At most 64 entries.
+                                    items:
+                                      maxLength: 65536
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  env:
+                                    description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                                    items:
+                                      description: An environment variable.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          maxLength: 256
+                                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                          type: string
+                                        value:
+                                          description: >-
+                                            The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                            read the policy can read it.
+                                          maxLength: 8192
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 32
+                                    type: array
+                                  runIn:
+                                    description: >-
+                                      Host (the default) runs the node's programs on the node's filesystem. Container
+                                      runs those of the agent's image.
+                                    enum:
+                                    - Host
+                                    - Container
+                                    type: string
+                                required:
+                                - command
+                                type: object
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
+                              timeoutSeconds:
+                                description: >-
+                                  Seconds within which it must have begun, and then within which it must have
+                                  ended. Default 300.
+                                maximum: 86400
+                                minimum: 1
+                                type: integer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set either exec or pod, and not both
+                              rule: has(self.exec) != has(self.pod)
+                          maxItems: 4
+                          type: array
                       required:
                       - key
                       type: object
@@ -357,6 +460,98 @@ spec:
                         Steps that try to cure the node, until it is verified to be healthy. Each
                         repair is a NodeRepair object.
                       properties:
+                        finally:
+                          description: >-
+                            Steps that run when the repair ends in any way, if any step had begun. At most
+                            4.
+                          items:
+                            description: >-
+                              A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                              exec and pod.
+                            properties:
+                              exec:
+                                description: >-
+                                  The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                                  agent.allowExec.
+                                properties:
+                                  command:
+                                    description: >-
+                                      The program and its arguments, as in an exec probe. The step has failed unless
+                                      it exits with 0. At most 64 entries.
+                                    items:
+                                      maxLength: 65536
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  env:
+                                    description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                                    items:
+                                      description: An environment variable.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          maxLength: 256
+                                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                          type: string
+                                        value:
+                                          description: >-
+                                            The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                            read the policy can read it.
+                                          maxLength: 8192
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 32
+                                    type: array
+                                  runIn:
+                                    description: >-
+                                      Host (the default) runs the node's programs on the node's filesystem. Container
+                                      runs those of the agent's image.
+                                    enum:
+                                    - Host
+                                    - Container
+                                    type: string
+                                required:
+                                - command
+                                type: object
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
+                              timeoutSeconds:
+                                description: >-
+                                  Seconds within which it must have begun, and then within which it must have
+                                  ended. Default 300.
+                                maximum: 86400
+                                minimum: 1
+                                type: integer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set either exec or pod, and not both
+                              rule: has(self.exec) != has(self.pod)
+                          maxItems: 4
+                          type: array
                         limit:
                           description: "How often this action may repair one node. Past that, a fault waits for a person, and planned maintenance for time to pass. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day."
                           properties:
@@ -374,10 +569,10 @@ spec:
                         steps:
                           description: >-
                             What to try, the mildest first. The next step follows only if the one before
-                            has not cured the node. At most 8.
+                            has not cured the node, or is a drain or required. At most 8.
                           items:
                             description: >-
-                              One thing to try. Set exactly one of restartUnit, exec, drain, reboot,
+                              One thing to try. Set exactly one of restartUnit, exec, pod, drain, reboot,
                               remediation and deleteNode.
                             properties:
                               deleteNode:
@@ -542,6 +737,29 @@ spec:
                                 maximum: 5
                                 minimum: 1
                                 type: integer
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
                               reboot:
                                 description: >-
                                   The agent reboots the node through logind. Needs the chart value
@@ -601,6 +819,12 @@ spec:
                                 required:
                                 - templateRef
                                 type: object
+                              required:
+                                description: >-
+                                  Makes the step a part of a sequence, and no cure. If it succeeds, the next
+                                  follows at once, even if the trigger has cleared. If it fails, the repair stops.
+                                  Default false.
+                                type: boolean
                               restartUnit:
                                 description: >-
                                   The agent restarts a systemd unit, even one that hangs or has hit its start
@@ -617,16 +841,19 @@ spec:
                               timeoutSeconds:
                                 description: >-
                                   Seconds from the start of an attempt within which the node must have begun to
-                                  be healthy. Default 300; for reboot, remediation and deleteNode, 900.
+                                  be healthy, or a required step must have ended. Default 300; for reboot,
+                                  remediation and deleteNode, 900.
                                 maximum: 86400
                                 minimum: 1
                                 type: integer
                             type: object
                             x-kubernetes-validations:
-                            - message: "a step needs exactly one of restartUnit, exec, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
-                              rule: "[has(self.restartUnit), has(self.exec), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
-                            - message: "only restartUnit, exec and reboot can be repeated: remove maxAttempts"
-                              rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.reboot)"
+                            - message: "a step needs exactly one of restartUnit, exec, pod, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
+                              rule: "[has(self.restartUnit), has(self.exec), has(self.pod), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
+                            - message: "only restartUnit, exec, pod and reboot can be repeated: remove maxAttempts"
+                              rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.pod) || has(self.reboot)"
+                            - message: "only restartUnit, exec and pod can be required: remove required"
+                              rule: "!has(self.required) || !self.required || has(self.restartUnit) || has(self.exec) || has(self.pod)"
                             - message: "a drain has its own timeout: move timeoutSeconds under drain"
                               rule: "!has(self.drain) || !has(self.timeoutSeconds)"
                           maxItems: 8
@@ -638,6 +865,98 @@ spec:
                               (self.filter(s, has(s.drain) || (has(s.reboot) && !(has(s.reboot.withoutDrain)
                               && s.reboot.withoutDrain)) || (has(s.deleteNode) &&
                               !(has(s.deleteNode.withoutDrain) && s.deleteNode.withoutDrain))).map(s, has(s.drain)) + [true])[0]
+                        verify:
+                          description: >-
+                            Tests that run after each cure, once the conditions look healthy and while the
+                            node is still out of service. All must pass, or the node is not cured. At most 4.
+                          items:
+                            description: >-
+                              A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                              exec and pod.
+                            properties:
+                              exec:
+                                description: >-
+                                  The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                                  agent.allowExec.
+                                properties:
+                                  command:
+                                    description: >-
+                                      The program and its arguments, as in an exec probe. The step has failed unless
+                                      it exits with 0. At most 64 entries.
+                                    items:
+                                      maxLength: 65536
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  env:
+                                    description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                                    items:
+                                      description: An environment variable.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          maxLength: 256
+                                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                          type: string
+                                        value:
+                                          description: >-
+                                            The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                            read the policy can read it.
+                                          maxLength: 8192
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 32
+                                    type: array
+                                  runIn:
+                                    description: >-
+                                      Host (the default) runs the node's programs on the node's filesystem. Container
+                                      runs those of the agent's image.
+                                    enum:
+                                    - Host
+                                    - Container
+                                    type: string
+                                required:
+                                - command
+                                type: object
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
+                              timeoutSeconds:
+                                description: >-
+                                  Seconds within which it must have begun, and then within which it must have
+                                  ended. Default 300.
+                                maximum: 86400
+                                minimum: 1
+                                type: integer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set either exec or pod, and not both
+                              rule: has(self.exec) != has(self.pod)
+                          maxItems: 4
+                          type: array
                         verifySeconds:
                           description: >-
                             Seconds for which the node must be healthy after a step before the repair has
@@ -680,7 +999,9 @@ spec:
                       - message: "the key's name, after any slash, has more than 63 characters: shorten it"
                         rule: "!self.key.matches('[^/]{64}$')"
                     when:
-                      description: The conditions under which the action applies.
+                      description: >-
+                        The conditions under which the action applies. An action with a repair may
+                        leave it out, and then starts only by `nodepulse run`.
                       properties:
                         allOf:
                           description: The action applies when all of these hold. At most 16.
@@ -804,7 +1125,6 @@ spec:
                         rule: "!has(self.allOf) || !self.allOf.all(term, has(term.precondition) && term.precondition)"
                   required:
                   - name
-                  - when
                   type: object
                   x-kubernetes-validations:
                   - message: "the action has no effect: add taint, labels, annotations, extendedResources, cordon: true, drain, removeTaint or repair"
@@ -818,8 +1138,10 @@ spec:
                     rule: "!has(self.repair) || (!has(self.drain) && (!has(self.taint) || self.taint.effect != 'NoExecute'))"
                   - message: "removeTaint cannot be part of a repair: give it an action of its own"
                     rule: "!has(self.repair) || !has(self.removeTaint)"
+                  - message: "the action needs a when: only one with a repair can do without, and then starts by nodepulse run alone"
+                    rule: has(self.when) || has(self.repair)
                   - message: "a condition that is Unknown is no evidence of a fault: a repair may ask for Unknown only of Ready"
-                    rule: "!has(self.repair) || ((!has(self.when.anyOf) || self.when.anyOf.all(t, t.status != 'Unknown' || t.type == 'Ready')) && (!has(self.when.allOf) || self.when.allOf.all(t, t.status != 'Unknown' || t.type == 'Ready')))"
+                    rule: "!has(self.repair) || !has(self.when) || ((!has(self.when.anyOf) || self.when.anyOf.all(t, t.status != 'Unknown' || t.type == 'Ready')) && (!has(self.when.allOf) || self.when.allOf.all(t, t.status != 'Unknown' || t.type == 'Ready')))"
                 maxItems: 16
                 type: array
                 x-kubernetes-validations:
@@ -1914,8 +2236,8 @@ spec:
                           type: string
                         rememberTargets:
                           description: >-
-                            Also fail for a target that has passed in this boot, and is now gone or left
-                            out by where. A reboot or `nodepulse ack` forgets it. Default false.
+                            Also fail for a target that has passed or failed in this boot, and is now gone
+                            or left out by where. A reboot or `nodepulse ack` forgets it. Default false.
                           type: boolean
                         windowSeconds:
                           description: "The seconds over which self.increase is taken. Default: since the previous run."

@@ -56,6 +56,96 @@ spec:
               actionName:
                 description: The name of the action that has the repair.
                 type: string
+              finally:
+                description: The action's finally steps, as they were at the start.
+                items:
+                  description: >-
+                    A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                    exec and pod.
+                  properties:
+                    exec:
+                      description: >-
+                        The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                        agent.allowExec.
+                      properties:
+                        command:
+                          description: >-
+                            The program and its arguments, as in an exec probe. The step has failed unless
+                            it exits with 0. At most 64 entries.
+                          items:
+                            maxLength: 65536
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        env:
+                          description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                          items:
+                            description: An environment variable.
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 256
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: >-
+                                  The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                  read the policy can read it.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        runIn:
+                          description: >-
+                            Host (the default) runs the node's programs on the node's filesystem. Container
+                            runs those of the agent's image.
+                          enum:
+                          - Host
+                          - Container
+                          type: string
+                      required:
+                      - command
+                      type: object
+                    pod:
+                      description: >-
+                        The controller runs a PodTemplate once. Needs the chart value
+                        controller.podNamespace.
+                      properties:
+                        runOn:
+                          description: >-
+                            Node (the default) runs the Pod on the node under repair, past its cordon and
+                            nodepulse's taints. OtherNode runs it on any other.
+                          enum:
+                          - Node
+                          - OtherNode
+                          type: string
+                        template:
+                          description: >-
+                            The name of a PodTemplate in the namespace that the chart value
+                            controller.podNamespace names. Its containers get the variable NODE_NAME.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
+                    timeoutSeconds:
+                      description: >-
+                        Seconds within which it must have begun, and then within which it must have
+                        ended. Default 300.
+                      maximum: 86400
+                      minimum: 1
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set either exec or pod, and not both
+                    rule: has(self.exec) != has(self.pod)
+                maxItems: 4
+                type: array
               nodeName:
                 description: The name of the Node.
                 type: string
@@ -65,11 +155,28 @@ spec:
               policyName:
                 description: The name of the policy that has the action.
                 type: string
+              request:
+                description: Set if `nodepulse run` has asked for the repair.
+                properties:
+                  ignoreWindows:
+                    description: Whether the repair may run outside the action's maintenance windows.
+                    type: boolean
+                  time:
+                    description: When it was made, with a fraction of a second that tells it from any other.
+                    type: string
+                required:
+                - time
+                type: object
+              startupTaint:
+                description: "For the tests of a new node: the key of the taint that it loses if they pass."
+                type: string
               steps:
-                description: The action's steps. If the policy's are edited, the repair is cancelled.
+                description: >-
+                  The action's steps. If the policy's are edited, the repair is cancelled. The
+                  tests of a new node have none.
                 items:
                   description: >-
-                    One thing to try. Set exactly one of restartUnit, exec, drain, reboot,
+                    One thing to try. Set exactly one of restartUnit, exec, pod, drain, reboot,
                     remediation and deleteNode.
                   properties:
                     deleteNode:
@@ -234,6 +341,29 @@ spec:
                       maximum: 5
                       minimum: 1
                       type: integer
+                    pod:
+                      description: >-
+                        The controller runs a PodTemplate once. Needs the chart value
+                        controller.podNamespace.
+                      properties:
+                        runOn:
+                          description: >-
+                            Node (the default) runs the Pod on the node under repair, past its cordon and
+                            nodepulse's taints. OtherNode runs it on any other.
+                          enum:
+                          - Node
+                          - OtherNode
+                          type: string
+                        template:
+                          description: >-
+                            The name of a PodTemplate in the namespace that the chart value
+                            controller.podNamespace names. Its containers get the variable NODE_NAME.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
                     reboot:
                       description: >-
                         The agent reboots the node through logind. Needs the chart value
@@ -293,6 +423,12 @@ spec:
                       required:
                       - templateRef
                       type: object
+                    required:
+                      description: >-
+                        Makes the step a part of a sequence, and no cure. If it succeeds, the next
+                        follows at once, even if the trigger has cleared. If it fails, the repair stops.
+                        Default false.
+                      type: boolean
                     restartUnit:
                       description: >-
                         The agent restarts a systemd unit, even one that hangs or has hit its start
@@ -309,16 +445,19 @@ spec:
                     timeoutSeconds:
                       description: >-
                         Seconds from the start of an attempt within which the node must have begun to
-                        be healthy. Default 300; for reboot, remediation and deleteNode, 900.
+                        be healthy, or a required step must have ended. Default 300; for reboot,
+                        remediation and deleteNode, 900.
                       maximum: 86400
                       minimum: 1
                       type: integer
                   type: object
                   x-kubernetes-validations:
-                  - message: "a step needs exactly one of restartUnit, exec, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
-                    rule: "[has(self.restartUnit), has(self.exec), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
-                  - message: "only restartUnit, exec and reboot can be repeated: remove maxAttempts"
-                    rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.reboot)"
+                  - message: "a step needs exactly one of restartUnit, exec, pod, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
+                    rule: "[has(self.restartUnit), has(self.exec), has(self.pod), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
+                  - message: "only restartUnit, exec, pod and reboot can be repeated: remove maxAttempts"
+                    rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.pod) || has(self.reboot)"
+                  - message: "only restartUnit, exec and pod can be required: remove required"
+                    rule: "!has(self.required) || !self.required || has(self.restartUnit) || has(self.exec) || has(self.pod)"
                   - message: "a drain has its own timeout: move timeoutSeconds under drain"
                     rule: "!has(self.drain) || !has(self.timeoutSeconds)"
                 maxItems: 8
@@ -351,6 +490,96 @@ spec:
                   - type
                   type: object
                 maxItems: 16
+                type: array
+              verify:
+                description: The action's tests, as they were at the start.
+                items:
+                  description: >-
+                    A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                    exec and pod.
+                  properties:
+                    exec:
+                      description: >-
+                        The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                        agent.allowExec.
+                      properties:
+                        command:
+                          description: >-
+                            The program and its arguments, as in an exec probe. The step has failed unless
+                            it exits with 0. At most 64 entries.
+                          items:
+                            maxLength: 65536
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        env:
+                          description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                          items:
+                            description: An environment variable.
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 256
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: >-
+                                  The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                  read the policy can read it.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        runIn:
+                          description: >-
+                            Host (the default) runs the node's programs on the node's filesystem. Container
+                            runs those of the agent's image.
+                          enum:
+                          - Host
+                          - Container
+                          type: string
+                      required:
+                      - command
+                      type: object
+                    pod:
+                      description: >-
+                        The controller runs a PodTemplate once. Needs the chart value
+                        controller.podNamespace.
+                      properties:
+                        runOn:
+                          description: >-
+                            Node (the default) runs the Pod on the node under repair, past its cordon and
+                            nodepulse's taints. OtherNode runs it on any other.
+                          enum:
+                          - Node
+                          - OtherNode
+                          type: string
+                        template:
+                          description: >-
+                            The name of a PodTemplate in the namespace that the chart value
+                            controller.podNamespace names. Its containers get the variable NODE_NAME.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
+                    timeoutSeconds:
+                      description: >-
+                        Seconds within which it must have begun, and then within which it must have
+                        ended. Default 300.
+                      maximum: 86400
+                      minimum: 1
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set either exec or pod, and not both
+                    rule: has(self.exec) != has(self.pod)
+                maxItems: 4
                 type: array
             required:
             - actionName
@@ -400,6 +629,7 @@ spec:
                       enum:
                       - restartUnit
                       - exec
+                      - pod
                       - drain
                       - reboot
                       - remediation
@@ -407,6 +637,37 @@ spec:
                       type: string
                     output:
                       description: The first line of its output, or the cause of its result.
+                      type: string
+                    outputFile:
+                      description: "For an exec: the file on the node that has its whole output, up to 1 MiB."
+                      type: string
+                    pod:
+                      description: "For a pod: its Pod, once that exists."
+                      properties:
+                        ended:
+                          description: Whether it is known to have ended, or was stopped.
+                          type: boolean
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                        started:
+                          description: Whether one of its template's containers was seen to start.
+                          type: boolean
+                        uid:
+                          description: Its UID.
+                          type: string
+                      type: object
+                    purpose:
+                      description: >-
+                        Verify or Finally for a step of those lists. For one of spec.steps it is
+                        Required, or absent.
+                      enum:
+                      - Required
+                      - Verify
+                      - Finally
                       type: string
                     result:
                       description: >-
@@ -426,7 +687,7 @@ spec:
                       format: date-time
                       type: string
                     step:
-                      description: The number of the step in spec.steps, from 1.
+                      description: The number of the step in its list, from 1.
                       minimum: 0
                       type: integer
                   required:
@@ -484,6 +745,32 @@ spec:
                   The node's value of the budget's topologyKey. The repair keeps a slot there if
                   a step deletes the Node.
                 type: string
+              ending:
+                description: "While its finally steps run: how the repair will have ended after them."
+                properties:
+                  message:
+                    description: Why, for a person.
+                    type: string
+                  phase:
+                    description: Succeeded, Failed or Cancelled.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Cancelled
+                    type: string
+                  reason:
+                    description: Why, in one CamelCase word.
+                    type: string
+                  waitsForAck:
+                    description: Whether the repair is to keep its node.
+                    type: boolean
+                required:
+                - message
+                - phase
+                - reason
+                - waitsForAck
+                type: object
               faultTime:
                 description: >-
                   When the conditions that started it turned bad. Only a Node that has joined
@@ -534,7 +821,7 @@ spec:
                 - Cancelled
                 type: string
               planned:
-                description: Whether notices alone started it.
+                description: "Whether it is no repair of a fault: notices alone or `nodepulse run` started it, or it tests a new node."
                 type: boolean
               reason:
                 description: Why it is in that phase, in one CamelCase word.
@@ -558,5 +845,7 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
     served: true
     storage: true

@@ -247,6 +247,17 @@ spec:
                             maxLength: 5
                             pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                             type: string
+                          except:
+                            description: >-
+                              Dates such as "2027-01-04", and ranges such as "2027-12-20/2028-01-02" with
+                              both ends included. The window does not open on those days, and one from the evening
+                              before closes at midnight. At most 64.
+                            items:
+                              maxLength: 21
+                              pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}(/[0-9]{4}-[0-9]{2}-[0-9]{2})?$
+                              type: string
+                            maxItems: 64
+                            type: array
                           start:
                             description: When it opens, as HH:MM from "00:00" to "23:59", in quotes.
                             maxLength: 5
@@ -345,6 +356,98 @@ spec:
                           maxLength: 317
                           pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                           type: string
+                        verify:
+                          description: >-
+                            Tests that the node must pass first. After a failure it keeps the taint, and is
+                            tested again after `nodepulse ack`. At most 4.
+                          items:
+                            description: >-
+                              A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                              exec and pod.
+                            properties:
+                              exec:
+                                description: >-
+                                  The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                                  agent.allowExec.
+                                properties:
+                                  command:
+                                    description: >-
+                                      The program and its arguments, as in an exec probe. The step has failed unless
+                                      it exits with 0. At most 64 entries.
+                                    items:
+                                      maxLength: 65536
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  env:
+                                    description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                                    items:
+                                      description: An environment variable.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          maxLength: 256
+                                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                          type: string
+                                        value:
+                                          description: >-
+                                            The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                            read the policy can read it.
+                                          maxLength: 8192
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 32
+                                    type: array
+                                  runIn:
+                                    description: >-
+                                      Host (the default) runs the node's programs on the node's filesystem. Container
+                                      runs those of the agent's image.
+                                    enum:
+                                    - Host
+                                    - Container
+                                    type: string
+                                required:
+                                - command
+                                type: object
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
+                              timeoutSeconds:
+                                description: >-
+                                  Seconds within which it must have begun, and then within which it must have
+                                  ended. Default 300.
+                                maximum: 86400
+                                minimum: 1
+                                type: integer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set either exec or pod, and not both
+                              rule: has(self.exec) != has(self.pod)
+                          maxItems: 4
+                          type: array
                       required:
                       - key
                       type: object
@@ -358,6 +461,98 @@ spec:
                         Steps that try to cure the node, until it is verified to be healthy. Each
                         repair is a NodeRepair object.
                       properties:
+                        finally:
+                          description: >-
+                            Steps that run when the repair ends in any way, if any step had begun. At most
+                            4.
+                          items:
+                            description: >-
+                              A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                              exec and pod.
+                            properties:
+                              exec:
+                                description: >-
+                                  The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                                  agent.allowExec.
+                                properties:
+                                  command:
+                                    description: >-
+                                      The program and its arguments, as in an exec probe. The step has failed unless
+                                      it exits with 0. At most 64 entries.
+                                    items:
+                                      maxLength: 65536
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  env:
+                                    description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                                    items:
+                                      description: An environment variable.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          maxLength: 256
+                                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                          type: string
+                                        value:
+                                          description: >-
+                                            The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                            read the policy can read it.
+                                          maxLength: 8192
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 32
+                                    type: array
+                                  runIn:
+                                    description: >-
+                                      Host (the default) runs the node's programs on the node's filesystem. Container
+                                      runs those of the agent's image.
+                                    enum:
+                                    - Host
+                                    - Container
+                                    type: string
+                                required:
+                                - command
+                                type: object
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
+                              timeoutSeconds:
+                                description: >-
+                                  Seconds within which it must have begun, and then within which it must have
+                                  ended. Default 300.
+                                maximum: 86400
+                                minimum: 1
+                                type: integer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set either exec or pod, and not both
+                              rule: has(self.exec) != has(self.pod)
+                          maxItems: 4
+                          type: array
                         limit:
                           description: "How often this action may repair one node. Past that, a fault waits for a person, and planned maintenance for time to pass. It also bounds how many Nodes the action deletes in the whole cluster. Default: 2 in a day."
                           properties:
@@ -375,10 +570,10 @@ spec:
                         steps:
                           description: >-
                             What to try, the mildest first. The next step follows only if the one before
-                            has not cured the node. At most 8.
+                            has not cured the node, or is a drain or required. At most 8.
                           items:
                             description: >-
-                              One thing to try. Set exactly one of restartUnit, exec, drain, reboot,
+                              One thing to try. Set exactly one of restartUnit, exec, pod, drain, reboot,
                               remediation and deleteNode.
                             properties:
                               deleteNode:
@@ -543,6 +738,29 @@ spec:
                                 maximum: 5
                                 minimum: 1
                                 type: integer
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
                               reboot:
                                 description: >-
                                   The agent reboots the node through logind. Needs the chart value
@@ -602,6 +820,12 @@ spec:
                                 required:
                                 - templateRef
                                 type: object
+                              required:
+                                description: >-
+                                  Makes the step a part of a sequence, and no cure. If it succeeds, the next
+                                  follows at once, even if the trigger has cleared. If it fails, the repair stops.
+                                  Default false.
+                                type: boolean
                               restartUnit:
                                 description: >-
                                   The agent restarts a systemd unit, even one that hangs or has hit its start
@@ -618,16 +842,19 @@ spec:
                               timeoutSeconds:
                                 description: >-
                                   Seconds from the start of an attempt within which the node must have begun to
-                                  be healthy. Default 300; for reboot, remediation and deleteNode, 900.
+                                  be healthy, or a required step must have ended. Default 300; for reboot,
+                                  remediation and deleteNode, 900.
                                 maximum: 86400
                                 minimum: 1
                                 type: integer
                             type: object
                             x-kubernetes-validations:
-                            - message: "a step needs exactly one of restartUnit, exec, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
-                              rule: "[has(self.restartUnit), has(self.exec), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
-                            - message: "only restartUnit, exec and reboot can be repeated: remove maxAttempts"
-                              rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.reboot)"
+                            - message: "a step needs exactly one of restartUnit, exec, pod, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
+                              rule: "[has(self.restartUnit), has(self.exec), has(self.pod), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
+                            - message: "only restartUnit, exec, pod and reboot can be repeated: remove maxAttempts"
+                              rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.pod) || has(self.reboot)"
+                            - message: "only restartUnit, exec and pod can be required: remove required"
+                              rule: "!has(self.required) || !self.required || has(self.restartUnit) || has(self.exec) || has(self.pod)"
                             - message: "a drain has its own timeout: move timeoutSeconds under drain"
                               rule: "!has(self.drain) || !has(self.timeoutSeconds)"
                           maxItems: 8
@@ -639,6 +866,98 @@ spec:
                               (self.filter(s, has(s.drain) || (has(s.reboot) && !(has(s.reboot.withoutDrain)
                               && s.reboot.withoutDrain)) || (has(s.deleteNode) &&
                               !(has(s.deleteNode.withoutDrain) && s.deleteNode.withoutDrain))).map(s, has(s.drain)) + [true])[0]
+                        verify:
+                          description: >-
+                            Tests that run after each cure, once the conditions look healthy and while the
+                            node is still out of service. All must pass, or the node is not cured. At most 4.
+                          items:
+                            description: >-
+                              A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                              exec and pod.
+                            properties:
+                              exec:
+                                description: >-
+                                  The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                                  agent.allowExec.
+                                properties:
+                                  command:
+                                    description: >-
+                                      The program and its arguments, as in an exec probe. The step has failed unless
+                                      it exits with 0. At most 64 entries.
+                                    items:
+                                      maxLength: 65536
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  env:
+                                    description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                                    items:
+                                      description: An environment variable.
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          maxLength: 256
+                                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                          type: string
+                                        value:
+                                          description: >-
+                                            The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                            read the policy can read it.
+                                          maxLength: 8192
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                    maxItems: 32
+                                    type: array
+                                  runIn:
+                                    description: >-
+                                      Host (the default) runs the node's programs on the node's filesystem. Container
+                                      runs those of the agent's image.
+                                    enum:
+                                    - Host
+                                    - Container
+                                    type: string
+                                required:
+                                - command
+                                type: object
+                              pod:
+                                description: >-
+                                  The controller runs a PodTemplate once. Needs the chart value
+                                  controller.podNamespace.
+                                properties:
+                                  runOn:
+                                    description: >-
+                                      Node (the default) runs the Pod on the node under repair, past its cordon and
+                                      nodepulse's taints. OtherNode runs it on any other.
+                                    enum:
+                                    - Node
+                                    - OtherNode
+                                    type: string
+                                  template:
+                                    description: >-
+                                      The name of a PodTemplate in the namespace that the chart value
+                                      controller.podNamespace names. Its containers get the variable NODE_NAME.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - template
+                                type: object
+                              timeoutSeconds:
+                                description: >-
+                                  Seconds within which it must have begun, and then within which it must have
+                                  ended. Default 300.
+                                maximum: 86400
+                                minimum: 1
+                                type: integer
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set either exec or pod, and not both
+                              rule: has(self.exec) != has(self.pod)
+                          maxItems: 4
+                          type: array
                         verifySeconds:
                           description: >-
                             Seconds for which the node must be healthy after a step before the repair has
@@ -681,7 +1000,9 @@ spec:
                       - message: "the key's name, after any slash, has more than 63 characters: shorten it"
                         rule: "!self.key.matches('[^/]{64}$')"
                     when:
-                      description: The conditions under which the action applies.
+                      description: >-
+                        The conditions under which the action applies. An action with a repair may
+                        leave it out, and then starts only by `nodepulse run`.
                       properties:
                         allOf:
                           description: The action applies when all of these hold. At most 16.
@@ -805,7 +1126,6 @@ spec:
                         rule: "!has(self.allOf) || !self.allOf.all(term, has(term.precondition) && term.precondition)"
                   required:
                   - name
-                  - when
                   type: object
                   x-kubernetes-validations:
                   - message: "the action has no effect: add taint, labels, annotations, extendedResources, cordon: true, drain, removeTaint or repair"
@@ -819,8 +1139,10 @@ spec:
                     rule: "!has(self.repair) || (!has(self.drain) && (!has(self.taint) || self.taint.effect != 'NoExecute'))"
                   - message: "removeTaint cannot be part of a repair: give it an action of its own"
                     rule: "!has(self.repair) || !has(self.removeTaint)"
+                  - message: "the action needs a when: only one with a repair can do without, and then starts by nodepulse run alone"
+                    rule: has(self.when) || has(self.repair)
                   - message: "a condition that is Unknown is no evidence of a fault: a repair may ask for Unknown only of Ready"
-                    rule: "!has(self.repair) || ((!has(self.when.anyOf) || self.when.anyOf.all(t, t.status != 'Unknown' || t.type == 'Ready')) && (!has(self.when.allOf) || self.when.allOf.all(t, t.status != 'Unknown' || t.type == 'Ready')))"
+                    rule: "!has(self.repair) || !has(self.when) || ((!has(self.when.anyOf) || self.when.anyOf.all(t, t.status != 'Unknown' || t.type == 'Ready')) && (!has(self.when.allOf) || self.when.allOf.all(t, t.status != 'Unknown' || t.type == 'Ready')))"
                 maxItems: 16
                 type: array
                 x-kubernetes-validations:
@@ -1915,8 +2237,8 @@ spec:
                           type: string
                         rememberTargets:
                           description: >-
-                            Also fail for a target that has passed in this boot, and is now gone or left
-                            out by where. A reboot or `nodepulse ack` forgets it. Default false.
+                            Also fail for a target that has passed or failed in this boot, and is now gone
+                            or left out by where. A reboot or `nodepulse ack` forgets it. Default false.
                           type: boolean
                         windowSeconds:
                           description: "The seconds over which self.increase is taken. Default: since the previous run."
@@ -2401,6 +2723,96 @@ spec:
               actionName:
                 description: The name of the action that has the repair.
                 type: string
+              finally:
+                description: The action's finally steps, as they were at the start.
+                items:
+                  description: >-
+                    A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                    exec and pod.
+                  properties:
+                    exec:
+                      description: >-
+                        The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                        agent.allowExec.
+                      properties:
+                        command:
+                          description: >-
+                            The program and its arguments, as in an exec probe. The step has failed unless
+                            it exits with 0. At most 64 entries.
+                          items:
+                            maxLength: 65536
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        env:
+                          description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                          items:
+                            description: An environment variable.
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 256
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: >-
+                                  The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                  read the policy can read it.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        runIn:
+                          description: >-
+                            Host (the default) runs the node's programs on the node's filesystem. Container
+                            runs those of the agent's image.
+                          enum:
+                          - Host
+                          - Container
+                          type: string
+                      required:
+                      - command
+                      type: object
+                    pod:
+                      description: >-
+                        The controller runs a PodTemplate once. Needs the chart value
+                        controller.podNamespace.
+                      properties:
+                        runOn:
+                          description: >-
+                            Node (the default) runs the Pod on the node under repair, past its cordon and
+                            nodepulse's taints. OtherNode runs it on any other.
+                          enum:
+                          - Node
+                          - OtherNode
+                          type: string
+                        template:
+                          description: >-
+                            The name of a PodTemplate in the namespace that the chart value
+                            controller.podNamespace names. Its containers get the variable NODE_NAME.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
+                    timeoutSeconds:
+                      description: >-
+                        Seconds within which it must have begun, and then within which it must have
+                        ended. Default 300.
+                      maximum: 86400
+                      minimum: 1
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set either exec or pod, and not both
+                    rule: has(self.exec) != has(self.pod)
+                maxItems: 4
+                type: array
               nodeName:
                 description: The name of the Node.
                 type: string
@@ -2410,11 +2822,28 @@ spec:
               policyName:
                 description: The name of the policy that has the action.
                 type: string
+              request:
+                description: Set if `nodepulse run` has asked for the repair.
+                properties:
+                  ignoreWindows:
+                    description: Whether the repair may run outside the action's maintenance windows.
+                    type: boolean
+                  time:
+                    description: When it was made, with a fraction of a second that tells it from any other.
+                    type: string
+                required:
+                - time
+                type: object
+              startupTaint:
+                description: "For the tests of a new node: the key of the taint that it loses if they pass."
+                type: string
               steps:
-                description: The action's steps. If the policy's are edited, the repair is cancelled.
+                description: >-
+                  The action's steps. If the policy's are edited, the repair is cancelled. The
+                  tests of a new node have none.
                 items:
                   description: >-
-                    One thing to try. Set exactly one of restartUnit, exec, drain, reboot,
+                    One thing to try. Set exactly one of restartUnit, exec, pod, drain, reboot,
                     remediation and deleteNode.
                   properties:
                     deleteNode:
@@ -2579,6 +3008,29 @@ spec:
                       maximum: 5
                       minimum: 1
                       type: integer
+                    pod:
+                      description: >-
+                        The controller runs a PodTemplate once. Needs the chart value
+                        controller.podNamespace.
+                      properties:
+                        runOn:
+                          description: >-
+                            Node (the default) runs the Pod on the node under repair, past its cordon and
+                            nodepulse's taints. OtherNode runs it on any other.
+                          enum:
+                          - Node
+                          - OtherNode
+                          type: string
+                        template:
+                          description: >-
+                            The name of a PodTemplate in the namespace that the chart value
+                            controller.podNamespace names. Its containers get the variable NODE_NAME.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
                     reboot:
                       description: >-
                         The agent reboots the node through logind. Needs the chart value
@@ -2638,6 +3090,12 @@ spec:
                       required:
                       - templateRef
                       type: object
+                    required:
+                      description: >-
+                        Makes the step a part of a sequence, and no cure. If it succeeds, the next
+                        follows at once, even if the trigger has cleared. If it fails, the repair stops.
+                        Default false.
+                      type: boolean
                     restartUnit:
                       description: >-
                         The agent restarts a systemd unit, even one that hangs or has hit its start
@@ -2654,16 +3112,19 @@ spec:
                     timeoutSeconds:
                       description: >-
                         Seconds from the start of an attempt within which the node must have begun to
-                        be healthy. Default 300; for reboot, remediation and deleteNode, 900.
+                        be healthy, or a required step must have ended. Default 300; for reboot,
+                        remediation and deleteNode, 900.
                       maximum: 86400
                       minimum: 1
                       type: integer
                   type: object
                   x-kubernetes-validations:
-                  - message: "a step needs exactly one of restartUnit, exec, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
-                    rule: "[has(self.restartUnit), has(self.exec), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
-                  - message: "only restartUnit, exec and reboot can be repeated: remove maxAttempts"
-                    rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.reboot)"
+                  - message: "a step needs exactly one of restartUnit, exec, pod, drain, reboot, remediation and deleteNode: write drain: {} for one with no settings"
+                    rule: "[has(self.restartUnit), has(self.exec), has(self.pod), has(self.drain), has(self.reboot), has(self.remediation), has(self.deleteNode)].exists_one(isSet, isSet)"
+                  - message: "only restartUnit, exec, pod and reboot can be repeated: remove maxAttempts"
+                    rule: "!has(self.maxAttempts) || has(self.restartUnit) || has(self.exec) || has(self.pod) || has(self.reboot)"
+                  - message: "only restartUnit, exec and pod can be required: remove required"
+                    rule: "!has(self.required) || !self.required || has(self.restartUnit) || has(self.exec) || has(self.pod)"
                   - message: "a drain has its own timeout: move timeoutSeconds under drain"
                     rule: "!has(self.drain) || !has(self.timeoutSeconds)"
                 maxItems: 8
@@ -2696,6 +3157,96 @@ spec:
                   - type
                   type: object
                 maxItems: 16
+                type: array
+              verify:
+                description: The action's tests, as they were at the start.
+                items:
+                  description: >-
+                    A command or a Pod, which has succeeded if it exits with 0. Set exactly one of
+                    exec and pod.
+                  properties:
+                    exec:
+                      description: >-
+                        The agent runs a command. Needs the chart values agent.allowRepair=[Exec] and
+                        agent.allowExec.
+                      properties:
+                        command:
+                          description: >-
+                            The program and its arguments, as in an exec probe. The step has failed unless
+                            it exits with 0. At most 64 entries.
+                          items:
+                            maxLength: 65536
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        env:
+                          description: Environment variables. Besides these, the command gets only PATH. At most 32.
+                          items:
+                            description: An environment variable.
+                            properties:
+                              name:
+                                description: The variable's name.
+                                maxLength: 256
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                description: >-
+                                  The variable's value. $(NODE_NAME) and $(NODE_IP) are expanded. Anyone who may
+                                  read the policy can read it.
+                                maxLength: 8192
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 32
+                          type: array
+                        runIn:
+                          description: >-
+                            Host (the default) runs the node's programs on the node's filesystem. Container
+                            runs those of the agent's image.
+                          enum:
+                          - Host
+                          - Container
+                          type: string
+                      required:
+                      - command
+                      type: object
+                    pod:
+                      description: >-
+                        The controller runs a PodTemplate once. Needs the chart value
+                        controller.podNamespace.
+                      properties:
+                        runOn:
+                          description: >-
+                            Node (the default) runs the Pod on the node under repair, past its cordon and
+                            nodepulse's taints. OtherNode runs it on any other.
+                          enum:
+                          - Node
+                          - OtherNode
+                          type: string
+                        template:
+                          description: >-
+                            The name of a PodTemplate in the namespace that the chart value
+                            controller.podNamespace names. Its containers get the variable NODE_NAME.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - template
+                      type: object
+                    timeoutSeconds:
+                      description: >-
+                        Seconds within which it must have begun, and then within which it must have
+                        ended. Default 300.
+                      maximum: 86400
+                      minimum: 1
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set either exec or pod, and not both
+                    rule: has(self.exec) != has(self.pod)
+                maxItems: 4
                 type: array
             required:
             - actionName
@@ -2745,6 +3296,7 @@ spec:
                       enum:
                       - restartUnit
                       - exec
+                      - pod
                       - drain
                       - reboot
                       - remediation
@@ -2752,6 +3304,37 @@ spec:
                       type: string
                     output:
                       description: The first line of its output, or the cause of its result.
+                      type: string
+                    outputFile:
+                      description: "For an exec: the file on the node that has its whole output, up to 1 MiB."
+                      type: string
+                    pod:
+                      description: "For a pod: its Pod, once that exists."
+                      properties:
+                        ended:
+                          description: Whether it is known to have ended, or was stopped.
+                          type: boolean
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                        started:
+                          description: Whether one of its template's containers was seen to start.
+                          type: boolean
+                        uid:
+                          description: Its UID.
+                          type: string
+                      type: object
+                    purpose:
+                      description: >-
+                        Verify or Finally for a step of those lists. For one of spec.steps it is
+                        Required, or absent.
+                      enum:
+                      - Required
+                      - Verify
+                      - Finally
                       type: string
                     result:
                       description: >-
@@ -2771,7 +3354,7 @@ spec:
                       format: date-time
                       type: string
                     step:
-                      description: The number of the step in spec.steps, from 1.
+                      description: The number of the step in its list, from 1.
                       minimum: 0
                       type: integer
                   required:
@@ -2829,6 +3412,32 @@ spec:
                   The node's value of the budget's topologyKey. The repair keeps a slot there if
                   a step deletes the Node.
                 type: string
+              ending:
+                description: "While its finally steps run: how the repair will have ended after them."
+                properties:
+                  message:
+                    description: Why, for a person.
+                    type: string
+                  phase:
+                    description: Succeeded, Failed or Cancelled.
+                    enum:
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Cancelled
+                    type: string
+                  reason:
+                    description: Why, in one CamelCase word.
+                    type: string
+                  waitsForAck:
+                    description: Whether the repair is to keep its node.
+                    type: boolean
+                required:
+                - message
+                - phase
+                - reason
+                - waitsForAck
+                type: object
               faultTime:
                 description: >-
                   When the conditions that started it turned bad. Only a Node that has joined
@@ -2879,7 +3488,7 @@ spec:
                 - Cancelled
                 type: string
               planned:
-                description: Whether notices alone started it.
+                description: "Whether it is no repair of a fault: notices alone or `nodepulse run` started it, or it tests a new node."
                 type: boolean
               reason:
                 description: Why it is in that phase, in one CamelCase word.
@@ -2903,5 +3512,7 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
     served: true
     storage: true

@@ -6,24 +6,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::network::MemoryApi;
+use super::step_behaviour::StepBehaviour;
 use crate::agent::repairer::{EndedStep, RepairHost};
 use crate::api::{Repair, RepairStep, StepKind};
 use crate::probe::{StepError, StepObstacle};
 use crate::snapshot::{AgentAnswer, RepairRight};
 use crate::text::Text;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum StepBehaviour {
-    /// It works, and takes this long. A reboot begins at once.
-    Completes(Duration),
-    Fails(Duration),
-    /// It fails at its timeout.
-    Hangs,
-    /// The call that would begin it is refused.
-    IsDenied,
-    /// The agent lacks the flag for it.
-    IsNotAllowed,
-}
 
 pub struct HostState {
     /// A kind that has none behaves as `by_default`.

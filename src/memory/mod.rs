@@ -15,15 +15,16 @@ mod host;
 mod network;
 mod pods;
 mod server;
+mod step_behaviour;
 mod step_pods;
 mod watch;
 
 pub use agent::{AgentProbes, MemoryAgent};
 pub use controller::MemoryController;
-pub use host::StepBehaviour;
 pub use network::{Link, Network};
 pub use pods::MemoryPod;
 pub use server::{RaisedEvent, Server, Verb};
+pub use step_behaviour::StepBehaviour;
 #[cfg(test)]
 pub use {
     server::{Happening, ServerEvent, StoredObjects},

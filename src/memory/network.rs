@@ -10,8 +10,8 @@ use futures::FutureExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 
-use super::server::{Happening, Server, answer, remediated_node};
-use super::step_pods::{POD, repaired_node};
+use super::server::{Happening, POD, Server, answer, remediated_node};
+use super::step_pods::repaired_node;
 use crate::action::drain::{DrainPod, DrainedNode};
 use crate::api::{Repair, UncheckedPolicy};
 use crate::cluster::CallError;

@@ -10,9 +10,8 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::host::StepBehaviour;
 use super::pods::PodStore;
-use super::step_pods::{self, POD};
+use super::step_behaviour::StepBehaviour;
 use crate::api::{Repair, UncheckedPolicy};
 use crate::cluster::CallError;
 use crate::controller::leader::election::LeaseState;
@@ -22,6 +21,8 @@ use crate::snapshot::{Author, Guard, NodeEdit, NodeSnapshot};
 use crate::telemetry::events::NodeEvent;
 use crate::text::Text;
 use crate::time::Timestamp;
+
+pub const POD: &str = "Pod";
 
 /// A watch that is further behind than this many events has expired.
 const EVENTS_KEPT: usize = 300;
@@ -264,7 +265,7 @@ impl Server {
         let template =
             || DynamicObject::deserialize(json!({"metadata": {"name": name, "annotations": annotations}})).ok();
         if kind == "PodTemplate" {
-            step_pods::template(name)
+            Self::pod_template(name)
         } else if kind.ends_with("Template") {
             template()
         } else {

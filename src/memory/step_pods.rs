@@ -7,19 +7,13 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::host::StepBehaviour;
-use super::server::{Server, answer};
+use super::server::{POD, Server, answer};
+use super::step_behaviour::StepBehaviour;
 use crate::cluster::CallError;
 use crate::repair::step_pod::has_ended;
 use crate::time::{Timestamp, rfc3339};
 
-pub const POD: &str = "Pod";
 const STEP_TIME: Duration = Duration::from_secs(5);
-
-pub fn template(name: &str) -> Option<DynamicObject> {
-    let spec = json!({"containers": [{"name": name}], "terminationGracePeriodSeconds": 1});
-    DynamicObject::deserialize(json!({"metadata": {"name": name}, "template": {"spec": spec}})).ok()
-}
 
 /// The name of the node under repair.
 pub fn repaired_node(pod: &DynamicObject) -> &str {
@@ -31,6 +25,11 @@ fn template_name(pod: &DynamicObject) -> &str {
 }
 
 impl Server {
+    pub(super) fn pod_template(name: &str) -> Option<DynamicObject> {
+        let spec = json!({"containers": [{"name": name}], "terminationGracePeriodSeconds": 1});
+        DynamicObject::deserialize(json!({"metadata": {"name": name}, "template": {"spec": spec}})).ok()
+    }
+
     fn pod_behaviour(&self, pod: &DynamicObject) -> StepBehaviour {
         let of = |template: &str| self.pod_behaviours.get(&(repaired_node(pod).to_owned(), template.to_owned()));
         of(template_name(pod)).or(of("")).copied().unwrap_or(StepBehaviour::Completes(STEP_TIME))

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::json;
 
 use super::compile::compile;
-use super::compiled::{Policies, Policy};
+use super::compiled::{Policies, Policy, Selection};
 use crate::snapshot::{AppliedAction, NodeSnapshot};
 
 /// No object can have this name. Nodes store it, so it can never change.
@@ -24,6 +24,7 @@ static POLICY: LazyLock<Arc<Policy>> = LazyLock::new(|| {
     let annotations = AUTOSCALER_ANNOTATIONS.into_iter().map(|key| (key, "true")).collect::<serde_json::Value>();
     let when = json!({"anyOf": [{"type": "Ready", "status": "True"}]});
     let spec = json!({
+        "nodeSelector": {"matchLabels": {"any": "node"}},
         // The annotations do not wait for the budget, as the drain does.
         "actions": [
             {"name": "protect", "when": when, "annotations": annotations},
@@ -33,7 +34,8 @@ static POLICY: LazyLock<Arc<Policy>> = LazyLock::new(|| {
         "budget": {"maxDisrupted": 999_999, "haltAbove": 999_999, "minIntervalSeconds": 0},
     });
     let mut policy = compile(&json!({"metadata": {"name": HOLD_POLICY}, "spec": spec}).into());
-    // The schema wants a trigger.
+    // The schema wants a selector and a trigger.
+    policy.selection = Selection::All;
     policy.actions.iter_mut().for_each(|action| action.when.any_of.clear());
     policy.foreign_types.clear();
     Arc::new(policy)

@@ -77,106 +77,90 @@ impl Metrics {
             self.events_dropped.clone(),
         );
         match role {
-            Role::Agent => {
-                registry.register("probe_runs", "Probe runs, by result", self.probe_runs.clone());
-                registry.register(
-                    "probe_duration_seconds",
-                    "How long a probe's last run took",
-                    self.probe_duration.clone(),
-                );
-                registry.register(
-                    "condition_state",
-                    "1 for the state that a condition is in",
-                    self.condition_state.clone(),
-                );
-                registry.register(
-                    "silence_end_timestamp_seconds",
-                    "When a condition's silence ends",
-                    self.silence_end.clone(),
-                );
-                registry.register("log_matches", "Matches of a log probe", self.log_matches.clone());
-                registry.register(
-                    "log_lines_lost",
-                    "Lines that were overwritten or damaged before they were read, by source",
-                    self.log_lines_lost.clone(),
-                );
-            }
-            Role::Controller => {
-                registry.register("leader", "1 while this controller leads", self.leader.clone());
-                registry.register(
-                    "stale_nodes",
-                    "Nodes with a condition marked HeartbeatStale",
-                    self.stale_nodes.clone(),
-                );
-                registry.register(
-                    "backlog_seconds",
-                    "How long Node writes have been queueing, or the watch of Nodes lagging",
-                    self.backlog.clone(),
-                );
-                registry.register("action_nodes", "An action's nodes, by state", self.action_nodes.clone());
-                registry.register(
-                    "disrupted_nodes",
-                    "Nodes that are tainted, cordoned, drained or being repaired",
-                    self.disrupted_nodes.clone(),
-                );
-                registry.register(
-                    "applied_action_info",
-                    "1 for a node on which an action is applied",
-                    self.applied_action.clone(),
-                );
-                registry.register(
-                    "repair_info",
-                    "1 for a node whose repair runs or has failed",
-                    self.active_repair.clone(),
-                );
-                registry.register("evictions", "Requests to evict a Pod, by outcome", self.evictions.clone());
-                registry.register(
-                    "withheld_nodes",
-                    "Nodes on which an action is held back, by reason",
-                    self.withheld_nodes.clone(),
-                );
-                registry.register(
-                    "timed_out_drains",
-                    "Actions' drains that have timed out and are still tried",
-                    self.timed_out_drains.clone(),
-                );
-                registry.register(
-                    "active_repairs",
-                    "Repairs that run, or have failed and wait for a person",
-                    self.active_repairs.clone(),
-                );
-                registry.register(
-                    "postponed_repairs",
-                    "How many of a node's planned repairs in a row could not go on",
-                    self.postponed_repairs.clone(),
-                );
-                registry.register(
-                    "failed_finally",
-                    "1 for a node on which a repair's finally step has failed, until that is acknowledged",
-                    self.failed_finally.clone(),
-                );
-                registry.register(
-                    "failed_finally_of_deleted_repairs",
-                    "Repairs that a person has deleted, and of which a finally step has then failed",
-                    self.failed_finally_of_deleted.clone(),
-                );
-                registry.register(
-                    "hold_overdue",
-                    "For each node on hold: 1 if it is past its time, and otherwise 0",
-                    self.hold_overdue.clone(),
-                );
-                registry.register(
-                    "repair_attempts",
-                    "Attempts that repairs have ordered, by kind of step",
-                    self.repair_attempts.clone(),
-                );
-                registry.register("repairs_ended", "Repairs that have ended, by phase", self.repairs_ended.clone());
-                registry.register("status_writes", "Patches of policy status, by outcome", self.status_writes.clone());
-                registry.register("policy_nodes", "A policy's nodes, by state", self.policy_nodes.clone());
-                registry.register("policy_ready", "1 while a policy is valid and evaluated", self.policy_ready.clone());
-            }
+            Role::Agent => self.register_agent(&mut registry),
+            Role::Controller => self.register_controller(&mut registry),
         }
         registry
+    }
+
+    fn register_agent(&self, registry: &mut Registry) {
+        registry.register("probe_runs", "Probe runs, by result", self.probe_runs.clone());
+        registry.register("probe_duration_seconds", "How long a probe's last run took", self.probe_duration.clone());
+        registry.register("condition_state", "1 for the state that a condition is in", self.condition_state.clone());
+        registry.register("silence_end_timestamp_seconds", "When a condition's silence ends", self.silence_end.clone());
+        registry.register("log_matches", "Matches of a log probe", self.log_matches.clone());
+        registry.register(
+            "log_lines_lost",
+            "Lines that were overwritten or damaged before they were read, by source",
+            self.log_lines_lost.clone(),
+        );
+    }
+
+    fn register_controller(&self, registry: &mut Registry) {
+        registry.register("leader", "1 while this controller leads", self.leader.clone());
+        registry.register("stale_nodes", "Nodes with a condition marked HeartbeatStale", self.stale_nodes.clone());
+        registry.register(
+            "backlog_seconds",
+            "How long Node writes have been queueing, or the watch of Nodes lagging",
+            self.backlog.clone(),
+        );
+        registry.register("action_nodes", "An action's nodes, by state", self.action_nodes.clone());
+        registry.register(
+            "disrupted_nodes",
+            "Nodes that are tainted, cordoned, drained or being repaired",
+            self.disrupted_nodes.clone(),
+        );
+        registry.register(
+            "applied_action_info",
+            "1 for a node on which an action is applied",
+            self.applied_action.clone(),
+        );
+        registry.register("repair_info", "1 for a node whose repair runs or has failed", self.active_repair.clone());
+        registry.register("evictions", "Requests to evict a Pod, by outcome", self.evictions.clone());
+        registry.register(
+            "withheld_nodes",
+            "Nodes on which an action is held back, by reason",
+            self.withheld_nodes.clone(),
+        );
+        registry.register(
+            "timed_out_drains",
+            "Actions' drains that have timed out and are still tried",
+            self.timed_out_drains.clone(),
+        );
+        registry.register(
+            "active_repairs",
+            "Repairs that run, or have failed and wait for a person",
+            self.active_repairs.clone(),
+        );
+        registry.register(
+            "postponed_repairs",
+            "How many of a node's planned repairs in a row could not go on",
+            self.postponed_repairs.clone(),
+        );
+        registry.register(
+            "failed_finally",
+            "1 for a node on which a repair's finally step has failed, until that is acknowledged",
+            self.failed_finally.clone(),
+        );
+        registry.register(
+            "failed_finally_of_deleted_repairs",
+            "Repairs that a person has deleted, and of which a finally step has then failed",
+            self.failed_finally_of_deleted.clone(),
+        );
+        registry.register(
+            "hold_overdue",
+            "For each node on hold: 1 if it is past its time, and otherwise 0",
+            self.hold_overdue.clone(),
+        );
+        registry.register(
+            "repair_attempts",
+            "Attempts that repairs have ordered, by kind of step",
+            self.repair_attempts.clone(),
+        );
+        registry.register("repairs_ended", "Repairs that have ended, by phase", self.repairs_ended.clone());
+        registry.register("status_writes", "Patches of policy status, by outcome", self.status_writes.clone());
+        registry.register("policy_nodes", "A policy's nodes, by state", self.policy_nodes.clone());
+        registry.register("policy_ready", "1 while a policy is valid and evaluated", self.policy_ready.clone());
     }
 }
 

@@ -14,7 +14,7 @@ fn example(name: &str) -> Vec<Value> {
 
 /// The name and the whole row of each entry in the index.
 fn index() -> Vec<(&'static str, &'static str)> {
-    let rows = include_str!("../../examples/README.md").lines();
+    let rows = include_str!("../../examples/README.md").lines().take_while(|line| *line != "## Recipes");
     rows.filter_map(|row| Some((row.strip_prefix("| [")?.split_once(']')?.0, row))).collect()
 }
 

@@ -71,7 +71,7 @@ fn allowing_everything() -> Value {
             "allowExec": true, "privileged": true, "watchPods": true, "readKubeletMetrics": true,
             "allowRepair": ["RestartUnit", "Exec", "Reboot"],
         },
-        "controller": {"allowEviction": true, "allowRemediation": true, "allowNodeDeletion": true},
+        "controller": {"podNamespace": "steps", "allowEviction": true, "allowRemediation": true, "allowNodeDeletion": true},
     })
 }
 

@@ -13,9 +13,10 @@ spec:
   - name: client
     file: {path: /var/lib/kubelet/pki/kubelet-client-current.pem}
     expect: >-
-      !self.exists || self.certificateExpiresInSeconds > 7 * 86400
-      || (has(self.certificateLifetimeSeconds) && self.certificateExpiresInSeconds > self.certificateLifetimeSeconds / 20)
+      !self.exists || (has(self.certificateExpiresInSeconds) && (self.certificateExpiresInSeconds > 7 * 86400
+      || (has(self.certificateLifetimeSeconds) && self.certificateExpiresInSeconds > self.certificateLifetimeSeconds / 20)))
     messageExpression: >-
+      !has(self.certificateExpiresInSeconds) ? 'the file of the client certificate holds none' :
       self.certificateExpiresInSeconds <= 0 ? 'the client certificate has expired' :
       'the client certificate expires in ' + string(math.ceil(self.certificateExpiresInSeconds / 3600)) + ' hours'
     reason: ClientCertificateExpiring

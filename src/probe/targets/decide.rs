@@ -319,7 +319,7 @@ mod tests {
             ("PPX", &none, "pass", "2 of 2 targets pass"),
             ("P", &none, "fail", "1 of 2 targets fails: /t1 is gone, after it had counted in this boot"),
             ("", &none, "fail", "2 of 2 targets fail: /t0 is gone"),
-            ("PX", &none, "fail", "1 of 2 targets fails: /t1: saw X, after it had passed"),
+            ("PX", &none, "fail", "1 of 2 targets fails: /t1: saw X, after it had counted"),
             ("PW", &none, "error", "cannot evaluate where"),
             ("L", &none, "error", "denied"),
             ("P", &tolerant, "pass", "1 of 2 targets passes"),

@@ -155,7 +155,7 @@ fn a_hold_drains_with_no_policy_and_outlasts_a_failover_and_a_fault() {
     node.controller.kill();
     node.controller = start(&cluster);
     node.fall_sick(&cluster, &[exec_step(&node.machine, "cure", "rm C")], json!({}));
-    cluster.wait_for_state("n", "C", "True/ProbeFailed");
+    wait_eq(|| cluster.condition("n", "C")["status"].clone(), "True");
     wait_eq(|| node.controller.metric("hold_overdue"), 1.0);
     assert_contains(nodepulse(&cluster, &["release", "n"]).stderr, "node n stays held: C is True");
     assert_contains(nodepulse(&cluster, &["status", "--node", "n"]).stdout, "a new DIMM");

@@ -108,8 +108,8 @@ pub struct RepairChecker {
     /// By UID: the last version of each repair, even of one that is deleted. And the UIDs of the active ones.
     repairs: BTreeMap<String, Value>,
     active: BTreeSet<String>,
-    /// The UID of the repair and the number of the attempt, for each step that ran.
-    ran: BTreeSet<(String, u64)>,
+    /// The kind of each step that ran, by the UID of the repair and the number of the attempt.
+    ran: BTreeMap<(String, u64), String>,
     /// The UIDs of the Pods that were asked to leave.
     asked: BTreeSet<String>,
     /// By node: the UIDs of the repairs that have run a step since it was last acknowledged.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RepairChecker, Verdict, attempts, list_of, require, steps_at};
+use super::{RepairChecker, Verdict, attempts, list_of, require, steps_at, text};
 use crate::simulation::support::items;
 
 fn has_completed(attempt: &Value) -> bool {
@@ -39,7 +39,8 @@ impl RepairChecker {
     /// For each version of a repair, its deletion included.
     pub(super) fn check_finally(&mut self, before: &Value, repair: &Value) -> Verdict {
         let is_running = |it: &Value| it["status"]["phase"] == "Running" && it["deleted"] != true;
-        let has_begun = self.ran.iter().any(|(uid, _)| repair["metadata"]["uid"] == *uid);
+        let uid = text(&repair["metadata"]["uid"]);
+        let has_begun = self.ran.range((uid.into(), 0)..(uid.into(), u64::MAX)).next().is_some();
         let wanted = items(&repair["spec"]["finally"]).len();
         if !is_running(before) || is_running(repair) || !has_begun || wanted == 0 {
             return Ok(());

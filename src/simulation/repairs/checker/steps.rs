@@ -34,8 +34,11 @@ impl RepairChecker {
         self.count(kind);
         self.follow_windows();
         // A restore of etcd undoes what the controller has done.
-        let is_undone = matches!(kind, "deleteNode" | "remediation" | "pod") && self.past.was("restored", "", created);
-        require(self.ran.insert((uid.into(), number)) || is_undone, "no attempt runs twice")?;
+        let is_undone = |earlier: String| {
+            [&earlier, kind].iter().any(|it| matches!(*it, "deleteNode" | "remediation" | "pod"))
+                && self.past.was("restored", "", created)
+        };
+        require(self.ran.insert((uid.into(), number), kind.into()).is_none_or(is_undone), "no attempt runs twice")?;
         require(self.past.was("ordered", &format!("{uid}/{number}"), read), "a step runs only while it is ordered")?;
         if list_of(attempt) == "finally" {
             return require(self.past.was("not paused", policy, read), "no finally step runs under a pause");
@@ -123,8 +126,9 @@ impl RepairChecker {
         let is_by_this_step = |other: &Value| {
             is_same_action(other, repair) && attempts(other).iter().any(|it| it["kind"] == "deleteNode")
         };
-        let ran =
-            |uid: &String| self.ran.contains(&(uid.clone(), attempts(&self.repairs[uid]).len().try_into().unwrap()));
+        let ran = |uid: &String| {
+            self.ran.contains_key(&(uid.clone(), attempts(&self.repairs[uid]).len().try_into().unwrap()))
+        };
         let recent = self
             .deletions
             .iter()
