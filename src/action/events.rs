@@ -16,6 +16,19 @@ pub fn of_write(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<NodeEvent> {
         // A held node is in a person's care, and nothing that happens to it is a cause for alarm.
         events.push(NodeEvent { warning: warning && policy != HOLD_POLICY, reason: reason.into(), message });
     };
+    if let Some(run) = before.run_record().filter(|_| after.run_record().is_none()) {
+        let link = was.applied.get(&run.policy, &run.action).and_then(|applied| applied.repair.as_ref());
+        if link.is_none_or(|link| link.request.as_ref() != Some(&run.request.time)) {
+            let why = "its time is up, someone has taken the node, or the action is gone";
+            add(
+                !after.is_held(),
+                "RequestDropped",
+                &run.policy,
+                &run.action,
+                format!("nodepulse run is not carried out: {why}"),
+            );
+        }
+    }
     for (policy, action, applied) in is.applied.iter() {
         let earlier = was.applied.get(policy, action);
         if !applied.effects.iter().all(|effect| earlier.is_some_and(|earlier| earlier.effects.contains(effect))) {

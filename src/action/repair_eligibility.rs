@@ -54,7 +54,7 @@ pub fn repair_eligibility(
     // A notice that maintenance has not cleared is no reason to leave a later fault alone.
     let is_other_work = !is_planned && failed.is_some_and(|status| status.planned && !status.waits_for_ack);
     let has_failed = failed.is_some() && !is_other_work;
-    let ignores_windows = request.as_ref().is_some_and(|request| request.ignore_windows);
+    let ignores_windows = policy.skips_windows(action, request.as_ref(), input.wall_clock);
     let is_ignored =
         |found: &Eligibility| ignores_windows && matches!(found, Eligibility::Withheld(WithheldReason::OutsideWindow));
     match obstacle(input, node, policy, action, due).filter(|found| !is_ignored(found)) {

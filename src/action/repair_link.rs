@@ -94,9 +94,10 @@ fn follow_ended(
     let was_acknowledged = status.is_some_and(|status| status.acknowledged_time.is_some());
     if link.state == RepairLinkState::Active {
         // A failed repair that was let go without an acknowledgement must not start again either, unless all that it
-        // lacked was room under the limit on deletions, or time in its window.
+        // lacked was room under the limit on deletions, or time before its window closed or a person took the node.
         let is_cancelled = status.is_none_or(|status| {
-            let had_to_wait = status.at_deletion_limit || status.reason == RepairReason::WindowClosed;
+            let had_to_wait =
+                status.at_deletion_limit || matches!(status.reason, RepairReason::WindowClosed | RepairReason::OnHold);
             status.reason.is_a_persons_cancel() || (status.phase == Phase::Failed && !was_acknowledged && !had_to_wait)
         });
         link.state = if is_cancelled { RepairLinkState::Cancelled } else { RepairLinkState::Ended };
@@ -109,7 +110,11 @@ fn follow_ended(
     let policy = input.policies.get(policy_name);
     let action =
         policy.and_then(|policy| policy.action(action_name).filter(|action| targets(policy, action, state.node)));
-    link.rebooting = link.rebooting && is_rebooting(input, state, releases) && !is_acknowledged(state.node, applied);
+    // The agent's answer about a `finally` step takes the place of that about the reboot.
+    let last_change = status.and_then(RepairStatus::last_change);
+    let is_starting =
+        !state.node.is_ready() && last_change.is_some_and(|it| it.kind == StepKind::Reboot && it.is_completed());
+    link.rebooting &= (is_starting || is_rebooting(input, state, releases)) && !is_acknowledged(state.node, applied);
     let trigger = policy.zip(action).map(|(policy, action)| input.trigger(state, policy, action));
     let is_frozen = policy.is_some_and(|policy| policy.is_frozen());
     let has_cleared = match trigger {

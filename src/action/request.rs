@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::input::{NodeState, PlanInput};
+use super::repair_link::is_cordoned_by_others;
 use super::repairs::history::was_postponed;
 use crate::api::{ActionSpec, Repair, RepairReason, RepairRequest};
 use crate::policy::Policy;
-use crate::policy::scope::targets;
+use crate::policy::scope::{is_exempt, targets};
 use crate::snapshot::{RepairLinkState, RunRecord};
 use crate::time::Timestamp;
 
@@ -21,7 +22,16 @@ pub fn open_request(
     action: &ActionSpec,
 ) -> Option<RepairRequest> {
     let run = state.node.run_record().filter(|run| run.policy == policy.name && run.action == action.name)?;
-    (!is_carried_out(input, state, &run)).then_some(run.request)
+    (!is_carried_out(input, state, &run) && lapses(input, state, &run) > input.now).then_some(run.request)
+}
+
+/// A request must not lie in wait, and reboot a node when nobody expects it any more. So it ends at its time, and once
+/// someone has taken the node out for other work.
+fn lapses(input: &PlanInput, state: &NodeState, run: &RunRecord) -> Duration {
+    if state.node.is_held() || is_exempt(state.node, &run.policy) || is_cordoned_by_others(state) {
+        return Duration::ZERO;
+    }
+    input.now + (run.until - input.wall_clock).to_std().unwrap_or_default()
 }
 
 /// A repair that was postponed is tried again, as any planned one is.
@@ -47,6 +57,8 @@ pub fn request_expires(input: &PlanInput, state: &NodeState) -> Option<Duration>
     let run = state.node.run_record()?;
     if is_carried_out(input, state, &run) {
         return Some(Duration::ZERO);
+    } else if input.repairs.active(&state.node.name).any(|repair| repair.spec.request.as_ref() == Some(&run.request)) {
+        return None;
     }
     let has_action = |policy: &Policy| {
         let action = policy.action(&run.action).filter(|action| action.repair.is_some());
@@ -54,8 +66,9 @@ pub fn request_expires(input: &PlanInput, state: &NodeState) -> Option<Duration>
     };
     let made = run.request.time.parse::<Timestamp>().unwrap_or_default();
     let waits_until = input.now + (made + WAIT_FOR_ITS_ACTION - input.wall_clock).to_std().unwrap_or_default();
-    match input.policies.get(&run.policy) {
+    let orphaned = match input.policies.get(&run.policy) {
         Some(policy) => (!has_action(policy)).then_some(waits_until),
         None => Some(waits_until.max(input.orphan_grace_ends(&run.policy))),
-    }
+    };
+    orphaned.into_iter().chain([lapses(input, state, &run)]).min()
 }

@@ -69,6 +69,9 @@ pub async fn run(options: HoldOptions) -> Result<(), String> {
         if let Some(earlier) = earlier.filter(|earlier| earlier.reason != hold.reason) {
             output::warning(&format!("node {name} was on hold already, and one release ends both: {}", earlier.reason));
         }
+        if let Some(run) = node.run_record() {
+            output::warning(&format!("node {name} loses its request for {}/{}", run.policy, run.action));
+        }
         remote::annotate(&writer, node, HOLD_ANNOTATION, hold.into_text().as_deref()).await?;
         output::print(&format!("node/{name} held\n"))?;
     }

@@ -1,15 +1,17 @@
 //! `nodepulse run`: leaves a request for one repair on Nodes. The controller starts each when its budgets allow.
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{SecondsFormat, SubsecRound, TimeDelta, Utc};
 
+use super::values::duration;
 use super::{output, remote};
 use crate::api::{ActionSpec, Mode, RepairRequest};
 use crate::cluster::Location;
 use crate::node::Writer;
 use crate::policy::scope::{is_exempt, targets};
 use crate::policy::{Policies, Policy};
-use crate::snapshot::{AppliedAction, NodeSnapshot, RUN_ANNOTATION, RecordFormat, RunRecord};
+use crate::snapshot::{AppliedAction, Author, NodeSnapshot, RUN_ANNOTATION, RecordFormat, RunRecord};
 use crate::text::suggest;
+use crate::time::rfc3339;
 
 const FIELD_MANAGER: &str = "nodepulse-run";
 
@@ -27,8 +29,11 @@ pub struct RunOptions {
     /// Do not wait for a maintenance window
     #[arg(long)]
     now: bool,
+    /// Drop the request on nodes where it has not begun by then [default: 1d, or 14d if it waits for a window]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    within: Option<TimeDelta>,
     /// Withdraw the request from the nodes on which no step has begun
-    #[arg(long, conflicts_with = "now")]
+    #[arg(long, conflicts_with_all = ["now", "within"])]
     cancel: bool,
     #[command(flatten)]
     location: Location,
@@ -54,6 +59,8 @@ pub async fn run(options: RunOptions) -> Result<(), String> {
     }
     let time = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
     let request = RepairRequest { time, ignore_windows: options.now };
+    let until =
+        Utc::now().trunc_subsecs(0) + options.within.unwrap_or(RunRecord::default_lifetime(action, options.now));
     for node in nodes {
         let name = node.name.clone();
         // A second request would run the repair again after the one that has started for the first.
@@ -62,10 +69,11 @@ pub async fn run(options: RunOptions) -> Result<(), String> {
             continue;
         }
         let (policy, action, request) = (policy.name.clone(), action.name.clone(), request.clone());
-        let run = RunRecord { node_uid: node.uid.clone(), policy, action, request };
+        let run = RunRecord { node_uid: node.uid.clone(), policy, action, request, until };
         remote::annotate(&writer, node, RUN_ANNOTATION, run.into_text().as_deref()).await?;
         output::print(&format!("node/{name} {} requested\n", options.action))?;
     }
+    output::note(&format!("where it has not begun by {}, it is dropped: --within sets that time", rfc3339(until)));
     if policy.paused {
         output::warning(&format!("policy {} is paused, and starts nothing meanwhile", policy.name));
     } else if !options.now && !policy.is_in_window(action, Utc::now()) {
@@ -105,6 +113,7 @@ fn refusal(policy: &Policy, action: &ActionSpec, node: &NodeSnapshot) -> Option<
         _ if !targets(policy, action, node) => "the action does not select it: check the nodeSelectors".into(),
         _ if node.is_held() => "it is on hold: release it first".into(),
         _ if is_exempt(node, &policy.name) => "it is exempt: remove the annotation nodepulse.io/exempt first".into(),
+        _ if node.cordoned_by == Some(Author::Other) => "someone has cordoned it: uncordon it first".into(),
         Some(run) => format!("it has a request for {}/{}: wait for that, or --cancel it", run.policy, run.action),
         None => return None,
     };

@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::problem::Problem;
 use super::selector;
 use super::window::TimeZones;
-use crate::api::{ActionSpec, Budget, ConditionSpec, LabelSelector, Mode, OnUnreachable, ProbeKind, ProbeSpec};
+use crate::api::{
+    ActionSpec, Budget, ConditionSpec, LabelSelector, Mode, OnUnreachable, ProbeKind, ProbeSpec, RepairRequest,
+};
 use crate::cel::Expression;
 use crate::snapshot::NodeSnapshot;
 use crate::text::{MESSAGE_LIMIT, one_line};
@@ -131,6 +133,12 @@ impl Policy {
     /// Whether the action's maintenance windows let it, or a step of its repair, start at `now`.
     pub fn is_in_window(&self, action: &ActionSpec, now: Timestamp) -> bool {
         self.time_zones.is_within(&action.maintenance_windows, now)
+    }
+
+    /// Whether `nodepulse run --now` lets a repair run whatever the windows. It skips only a freeze in which it was given.
+    pub fn skips_windows(&self, action: &ActionSpec, request: Option<&RepairRequest>, now: Timestamp) -> bool {
+        let is_excepted = |time| self.time_zones.is_excepted(&action.maintenance_windows, time);
+        request.is_some_and(|it| it.ignore_windows && (!is_excepted(now) || it.time.parse().is_ok_and(is_excepted)))
     }
 
     pub fn has_repairs(&self) -> bool {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use jiff::civil::Date;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 use crate::api::{ActionSpec, MaintenanceWindow};
@@ -33,6 +33,10 @@ pub fn dates(text: &str) -> Result<RangeInclusive<Date>, String> {
     if range.is_empty() { Err("ends before it begins: put the earlier date first".into()) } else { Ok(range) }
 }
 
+fn excepts(window: &MaintenanceWindow, date: Date) -> bool {
+    window.except.iter().any(|text| dates(text).is_ok_and(|range| range.contains(&date)))
+}
+
 impl TimeZones {
     pub fn of(actions: &[ActionSpec]) -> Self {
         let mut zones = BTreeMap::new();
@@ -48,24 +52,33 @@ impl TimeZones {
         windows.is_empty() || windows.iter().any(|window| self.is_open(window, now) == Some(true))
     }
 
-    fn is_open(&self, window: &MaintenanceWindow, now: Timestamp) -> Option<bool> {
+    /// Whether it is a date that one of the windows lists under `except`.
+    pub fn is_excepted(&self, windows: &[MaintenanceWindow], now: Timestamp) -> bool {
+        windows.iter().any(|window| self.local_time(window, now).is_some_and(|local| excepts(window, local.date())))
+    }
+
+    fn local_time(&self, window: &MaintenanceWindow, now: Timestamp) -> Option<DateTime> {
         let zone = window.time_zone.as_ref().map_or(Some(TimeZone::UTC), |name| self.0.get(name).cloned())?;
-        let local = zone.to_datetime(jiff::Timestamp::from_second(now.timestamp()).ok()?);
+        Some(zone.to_datetime(jiff::Timestamp::from_second(now.timestamp()).ok()?))
+    }
+
+    fn is_open(&self, window: &MaintenanceWindow, now: Timestamp) -> Option<bool> {
+        let local = self.local_time(window, now)?;
         let hour_and_minute = |text: &str| {
             let (hour, minute) = text.split_once(':')?;
             hour.parse::<i8>().ok().zip(minute.parse::<i8>().ok())
         };
         let (start, end) = (hour_and_minute(&window.start)?, hour_and_minute(&window.end)?);
-        let is_frozen = |date: Date| window.except.iter().any(|text| dates(text).is_ok_and(|it| it.contains(&date)));
         let opens_on = |date: Date| {
             let is_listed = window.days.iter().any(|day| *day as i8 == date.weekday().to_monday_zero_offset());
-            (window.days.is_empty() || is_listed) && !is_frozen(date)
+            (window.days.is_empty() || is_listed) && !excepts(window, date)
         };
         let (time, today) = ((local.hour(), local.minute()), local.date());
         Some(if start < end {
             opens_on(today) && start <= time && time < end
         } else {
-            (opens_on(today) && start <= time) || (opens_on(today.yesterday().ok()?) && time < end && !is_frozen(today))
+            (opens_on(today) && start <= time)
+                || (opens_on(today.yesterday().ok()?) && time < end && !excepts(window, today))
         })
     }
 }

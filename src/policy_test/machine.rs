@@ -255,7 +255,10 @@ impl<'a> TestMachine<'a> {
         // The fraction tells two requests of one second apart.
         let time = (server.wall_clock() + Duration::from_nanos(server.version())).to_rfc3339();
         let request = RepairRequest { time, ignore_windows: *now };
-        let run = RunRecord { node_uid: node.uid.clone(), policy: policy.clone(), action: action.clone(), request };
+        let Some(spec) = self.policies.get(policy).and_then(|policy| policy.action(action)) else { return };
+        let until = server.wall_clock() + RunRecord::default_lifetime(spec, *now);
+        let run =
+            RunRecord { node_uid: node.uid.clone(), policy: policy.clone(), action: action.clone(), request, until };
         server.put(node.with_annotation(RUN_ANNOTATION, run.into_text().as_deref()));
     }
 

@@ -124,6 +124,10 @@ fn transition(
     }
     let permit = permit(repair, policy, node.map(|state| (state.node, state.record())));
     let transition = match (cancellation.or(permit.err()), permit, state, node) {
+        // Rule 4: taking a look at a node that a step may have broken neither skips its tests nor frees the rollout.
+        (Some(Veto::Cancel(RepairReason::OnHold, why)), ..) if was_changed(&repair.status) => {
+            Transition::Stop(RepairReason::OnHold, format!("{why} before it was verified, which follows its release"))
+        }
         (Some(Veto::Cancel(reason, why)), ..) => Transition::Cancel(reason, why.into()),
         (Some(Veto::Freeze(reason)), ..) => {
             timers.current = AttemptTimers::default();
@@ -363,10 +367,13 @@ fn required_after_drain(status: &RepairStatus) -> impl Iterator<Item = &RepairAt
     status.attempts.iter().skip_while(|attempt| attempt.kind != StepKind::Drain).filter(|it| is_required_that_ran(it))
 }
 
+fn was_changed(status: &RepairStatus) -> bool {
+    status.last_change().is_some() || required_after_drain(status).next().is_some()
+}
+
 /// Whether the node was worked on, and has not passed its tests since.
 fn is_untested(repair: &Repair) -> bool {
-    let was_changed = repair.status.last_change().is_some() || required_after_drain(&repair.status).next().is_some();
-    (was_changed || NodeTests::have_begun(repair)) && NodeTests::of(repair) != NodeTests::Passed
+    (was_changed(&repair.status) || NodeTests::have_begun(repair)) && NodeTests::of(repair) != NodeTests::Passed
 }
 
 /// The drain that is the repair's present step. Nothing is evicted until the cordon is known to be on the Node.

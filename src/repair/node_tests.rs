@@ -34,6 +34,12 @@ impl NodeTests {
                 Some(AttemptResult::Failed | AttemptResult::TimedOut) => {
                     return Self::Failed(describe(repair, latest, "has failed"));
                 }
+                // One that a hold has cut short gets another try.
+                Some(AttemptResult::Cancelled)
+                    if repair.status.reason == RepairReason::OnHold && made.all(RepairAttempt::is_completed) =>
+                {
+                    latest.step
+                }
                 Some(_) => return Self::NotPossible(describe(repair, latest, "could not be run")),
             },
         };

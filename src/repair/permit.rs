@@ -106,7 +106,7 @@ impl Permit<'_> {
     }
 
     pub(super) fn is_in_window(&self, repair: &Repair, now: Timestamp) -> bool {
-        repair.spec.request.as_ref().is_some_and(|request| request.ignore_windows)
+        self.policy.skips_windows(self.action, repair.spec.request.as_ref(), now)
             || self.policy.is_in_window(self.action, now)
     }
 }

@@ -206,6 +206,10 @@ pub fn note_answer(status: &mut RepairStatus, repair: &Repair, node: &NodeSnapsh
         let answer = node.repair_record().and_then(|record| record.answer);
         let Some(answer) = answer.filter(|answer| answer.is_about(&repair.uid, number)) else { continue };
         attempt.output_file = one_line(&answer.output_file, MESSAGE_LIMIT);
+        if attempt.result == Some(AttemptResult::Cancelled) && attempt.output.is_empty() {
+            let ended = answer.result.map(|result| format!("it ran on, and has {result:?}: {}", answer.output));
+            attempt.output = one_line(&ended.unwrap_or_default(), DETAIL_LIMIT);
+        }
         // Rule 6: limits count what happened. A watch that lags can hide that an agent has taken an attempt up, until
         // after the attempt was given up as skipped.
         if attempt.result == Some(AttemptResult::Skipped)

@@ -2,10 +2,12 @@
 //!
 //! The controller removes it in the write that gives the node back, so no loss of history can run it a second time.
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::stored::RecordFormat;
-use crate::api::RepairRequest;
+use crate::api::{ActionSpec, RepairRequest};
+use crate::time::Timestamp;
 
 pub const RUN_ANNOTATION: &str = "nodepulse.io/run";
 
@@ -17,6 +19,15 @@ pub struct RunRecord {
     pub policy: String,
     pub action: String,
     pub request: RepairRequest,
+    /// When it is dropped, if no repair has begun for it.
+    pub until: Timestamp,
+}
+
+impl RunRecord {
+    /// For how long a request stands, unless a person says otherwise.
+    pub fn default_lifetime(action: &ActionSpec, ignores_windows: bool) -> TimeDelta {
+        TimeDelta::days(if ignores_windows || action.maintenance_windows.is_empty() { 1 } else { 14 })
+    }
 }
 
 impl RecordFormat for RunRecord {
@@ -31,7 +42,7 @@ mod tests {
     /// Stored on users' Nodes: every later release must read this text.
     const VERSION_1: &str = concat!(
         r#"{"version":1,"nodeUID":"u","policy":"p","action":"a","#,
-        r#""request":{"time":"2026-01-01T00:00:00.123456Z","ignoreWindows":true}}"#,
+        r#""request":{"time":"2026-01-01T00:00:00.123456Z","ignoreWindows":true},"until":"2026-01-02T00:00:00Z"}"#,
     );
 
     #[test]

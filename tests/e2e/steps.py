@@ -18,7 +18,7 @@ VALUES: Object = {
     "controller": {"podNamespace": NAMESPACE},
 }
 # Each of these programs has the server below carry it out.
-STAND_IN = f'#!/bin/sh\nexec wget -q -O - --post-data "${{0##*/}} $*" {URL}/run\n'
+STAND_IN = f'#!/bin/sh\nwget -q -O - --post-data "${{0##*/}} $*" {URL}/run || exit 2\n'
 PROGRAMS = ["ceph", "nv-hostengine", "dcgmi"]
 
 
@@ -28,6 +28,7 @@ class Neighbours:
 
     is_ceph_healthy: bool = True
     noout: set[str] = field(default_factory=set)
+    keys: set[str] = field(default_factory=set)
     has_alerts: bool = False
     gpus_pass: bool = True
     # A diagnostic ends only while this is set.
@@ -46,6 +47,12 @@ class Neighbours:
                 self.noout.add(host)
             case ["ceph", "osd", "unset-group", "noout", host]:
                 self.noout.discard(host)
+            case ["ceph", "config-key", "set", key, _]:
+                self.keys.add(key)
+            case ["ceph", "config-key", "exists", key] if key not in self.keys:
+                return None
+            case ["ceph", "config-key", "rm", key]:
+                self.keys.remove(key)
             case ["dcgmi", "diag", *_]:
                 self.diagnostics_end.wait()
                 return "Pass" if self.gpus_pass else None

@@ -63,7 +63,9 @@ spec:
         timeoutSeconds: 1800
       - reboot: {}
       verify:
-      - exec: {command: [sh, -c, "! dpkg --audit | grep ."]} # No package is left half installed.
+      # No package is left half installed. Under the same unit name, this also fails while apt runs on past its timeout.
+      - exec:
+          command: [systemd-run, --quiet, --wait, --pipe, --collect, --unit=nodepulse-patch, sh, -c, "! dpkg --audit | grep ."]
       finally:
       - pod: {template: ceph-unset-noout, runOn: OtherNode}
   budget:

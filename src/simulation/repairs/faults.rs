@@ -14,7 +14,6 @@ use crate::api::{
     AttemptPurpose, AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairRequest, RepairStatus, StepKind,
 };
 use crate::memory::{Connection, Link, MemoryController, StepBehaviour, StoredObjects, Verb};
-use crate::repair::step_pod::has_ended;
 use crate::snapshot::{
     AgentAnswer, Author, HOLD_ANNOTATION, HoldRecord, NodeSnapshot, REPAIR_ANNOTATION, RUN_ANNOTATION, RecordFormat,
     RepairRecord, RunRecord, Stored,
@@ -373,10 +372,11 @@ impl RepairSimulation {
 
     /// As `nodepulse run q/patch` does it.
     fn request_patch(&mut self, machine: usize) {
-        let time = self.world.network.server().wall_clock().to_rfc3339();
+        let now = self.world.network.server().wall_clock();
+        let (time, until) = (now.to_rfc3339(), now + seconds(120));
         let (request, node_uid) =
             (RepairRequest { time, ignore_windows: false }, self.world.machines[machine].node_uid.clone());
-        let run = RunRecord { node_uid, policy: "q".into(), action: "patch".into(), request }.into_text();
+        let run = RunRecord { node_uid, policy: "q".into(), action: "patch".into(), request, until }.into_text();
         self.edit_node(machine, |node| {
             if node.run_record().is_none() {
                 *node = node.with_annotation(RUN_ANNOTATION, run.as_deref());
@@ -482,7 +482,7 @@ impl RepairSimulation {
         let node = || server.stored.nodes.values().find(|node| !is_at_rest(node)).map(|node| format!("{node:?}"));
         let machine =
             || self.world.machines.iter().find(|machine| !machine.is_on()).map(|machine| machine.name.clone());
-        let object = || server.stored.objects.values().find(|it| !has_ended(it)).map(|it| format!("{it:?}"));
+        let object = || server.stored.objects.keys().next().map(|it| format!("{it:?}"));
         repair.or_else(node).or_else(machine).or_else(object)
     }
 }

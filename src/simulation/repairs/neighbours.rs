@@ -15,8 +15,9 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::machine::{K3S, Machine};
-use crate::memory::{MemoryPod, Server};
-use crate::repair::step_pod::STEP_POD_SELECTOR;
+use crate::api::NODE_UID_LABEL;
+use crate::memory::{MemoryPod, Server, StoredObjects};
+use crate::repair::step_pod::{STEP_POD_SELECTOR, has_ended};
 use crate::snapshot::Taint;
 use crate::time::seconds;
 
@@ -112,14 +113,17 @@ impl Neighbours {
 
     /// Kubernetes deletes the objects of a repair that is gone, and a remediator lets go of those whose Node is.
     pub fn collect_garbage(server: &mut Server) {
-        for object in server.stored.objects.values().cloned().collect::<Vec<_>>() {
-            // A step's Pod has no owner. Here it is pruned sooner than after a day.
-            if let Some(uid) = object.labels().get(STEP_POD_SELECTOR) {
-                if !server.stored.repairs.values().any(|repair| repair.uid == *uid) {
-                    server.delete_object(&object);
-                }
-                continue;
-            }
+        let StoredObjects { objects, repairs, nodes, .. } = &mut server.stored;
+        // A step's Pod goes with the Node that it has started on. One that has ended or never runs is pruned, here as soon
+        // as its repair is over.
+        objects.retain(|_, pod| {
+            let Some(uid) = pod.labels().get(STEP_POD_SELECTOR) else { return true };
+            let has_node = || nodes.values().any(|node| node.uid == pod.labels()[NODE_UID_LABEL]);
+            let is_idle = has_ended(pod) || pod.data["spec"]["schedulingGates"][0].is_object();
+            let is_wanted = || repairs.values().any(|repair| repair.uid == *uid && repair.status.is_active());
+            (pod.data["status"]["bootID"].is_null() || has_node()) && (!is_idle || is_wanted())
+        });
+        for object in objects.values().filter(|it| !it.owner_references().is_empty()).cloned().collect::<Vec<_>>() {
             if !server.stored.repairs.contains_key(&object.owner_references()[0].name) {
                 server.delete_object(&object);
             }

@@ -27,3 +27,19 @@ tests:
   - do: hold
     wait: 1m
     expect: {cordoned: true, repair: {phase: Cancelled, reason: OnHold, attempts: [pod, drain, finally, finally]}}
+- name: a node that was held during its test takes it again before it is given back
+  steps:
+  - {results: {steps: {check: TimedOut}}, observe: {updates: {exists: true}}, wait: 1m}
+  - {observe: {updates: {exists: false}}, wait: 1m}
+  - {do: hold, wait: 10m, expect: {repair: {phase: Failed, reason: OnHold}}}
+  - {results: {steps: {check: Completed}}, do: release, expect: {held: false, cordoned: true}}
+  - wait: 1m
+    expect: {cordoned: false, repair: {attempts: [pod, drain, exec, reboot, verify, finally, finally, verify]}}
+- name: holding the node that an update has just broken does not let the rollout go on
+  nodes: [a, b]
+  maxDisruptedNodes: 2
+  steps:
+  - {observe: {updates: {exists: true}}, wait: 1m}
+  - {node: a, observe: {fault: {exists: true}}, wait: 1m}
+  - {node: a, do: hold, wait: 10m}
+  - {node: b, expect: {repair: Absent}}

@@ -23,7 +23,7 @@ spec:
       verifySeconds: 10
   - name: patch
     when: {anyOf: [{type: Outdated, status: "True"}]}
-    maintenanceWindows: [{start: "12:00", end: "12:30"}]
+    maintenanceWindows: [{start: "12:00", end: "12:30", except: ["2026-02-01"]}]
     repair:
       steps:
       - {pod: {template: set, runOn: OtherNode}, required: true, timeoutSeconds: 3600}

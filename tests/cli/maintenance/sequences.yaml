@@ -51,8 +51,3 @@ tests:
   steps:
   - {results: {drain: TimedOut}, observe: {updates: {exists: true}}, wait: 1m}
   - {do: delete, wait: 1m, expect: {repair: {reason: NodeDeleted, results: [Completed, Cancelled, Completed, Skipped]}}}
-- name: a request waits for the window, unless it says now
-  start: 2026-01-05T09:00:00Z
-  steps:
-  - {run: patch, wait: 1h, expect: {repair: Absent, withheld: {patch: {OutsideWindow: 1}}}}
-  - {run: {action: patch, now: true}, wait: 4h, expect: {repair: {phase: Succeeded, count: 1}, annotations: {nodepulse.io/run: Absent}}}

@@ -191,7 +191,7 @@ impl RepairChecker {
         let is_same_node = self.nodes.get(node).is_some_and(|it| it["metadata"]["uid"] == repair["spec"]["nodeUID"]);
         let is_healthy =
             self.past.has_been_for("reads healthy", node) > DELAY && self.past.is("staying", node) && is_same_node;
-        let is_healthy = is_healthy && !awaits_tests(repair);
+        let is_healthy = is_healthy && !awaits_tests(repair) && reason != "OnHold";
         require(
             !(status["planned"] == true && status["waitsForAck"] == true && is_healthy && is_calm),
             "rule 4: a planned repair keeps no healthy node",
