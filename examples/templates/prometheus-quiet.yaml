@@ -21,7 +21,7 @@ template:
       - |
         trap 'exit 1' TERM
         while true; do
-          answer=$(wget -q -T 30 -O - --post-data "query=$QUERY" "$PROMETHEUS/api/v1/query")
+          answer=$(timeout 30 wget -q -O - --post-data "query=$QUERY" "$PROMETHEUS/api/v1/query")
           case $answer in *'"status":"success"'*'"result":[]'*) exit 0 ;; esac
           echo "waiting for Prometheus: $answer"
           sleep 10
