@@ -177,7 +177,12 @@ pub fn progress(pod: &DynamicObject) -> PodProgress {
     let failure = own().map(|state| &state["terminated"]).find(|end| end.is_object() && end["exitCode"] != 0);
     let output = |end: &Value| {
         let last_line = end["message"].as_str().and_then(|text| text.lines().rfind(|line| !line.trim().is_empty()));
-        let said = last_line.or(end["reason"].as_str().filter(|reason| *reason == "OOMKilled"));
+        let said = match end["reason"].as_str() {
+            Some("Unknown" | "ContainerStatusUnknown") => {
+                Some("the runtime has lost its container, as in a crash of the node")
+            }
+            reason => last_line.or(reason.filter(|reason| *reason == "OOMKilled")),
+        };
         let (code, said) = (end["exitCode"].as_i64().unwrap_or_default(), said.map(|it| format!(": {it}")));
         format!("exit code {code}{}", said.unwrap_or_default())
     };
@@ -276,6 +281,10 @@ mod tests {
         let evicted = json!([{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]);
         for (mut status, expected) in [
             (json!({"containerStatuses": failed}), r#"Failed("exit code 3: last")"#),
+            (
+                json!({"containerStatuses": ended("c", json!({"exitCode": 255, "reason": "Unknown"}))}),
+                r#"Failed("exit code 255: the"#,
+            ),
             (json!({"containerStatuses": failed, "conditions": evicted}), "CutShort"),
             (json!({"containerStatuses": ended("c", json!({"exitCode": 128, "reason": "StartError"}))}), "CutShort"),
             (json!({"initContainerStatuses": ended(GUARD, json!({"exitCode": 1}))}), "CutShort"),

@@ -107,7 +107,8 @@ def test_before_work(cluster: Cluster) -> None:
     kubectl("patch", "daemonset/device-plugin", "--type=json", "--patch", json.dumps([tolerate(GATE)]))
     machine.cut_power()
     machine.switch_on()
-    cluster.await_end(machine, "Cancelled/StepNotPossible", "verify Cancelled")
+    # For all that anyone knows, the test has crashed the node.
+    cluster.await_end(machine, "Failed/TestFailed", "verify Failed")
     check_equal(neighbours.count("dcgmi"), 2, "runs of the diagnostic, which the kubelet must not start again")
     check(has_gate(cluster.node(machine)), "an untested node keeps its taint")
     neighbours.diagnostics_end.set()
