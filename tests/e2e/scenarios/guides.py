@@ -163,7 +163,7 @@ def reboot_now(cluster: Cluster) -> None:
 
 def evidence_for_the_vendor(cluster: Cluster) -> None:
     machine, recipes = cluster.follower(), recipe("gpu-reboot")
-    collect = {"exec": {"command": ["sh", "-c", "nvidia-smi -q; dmesg | tail -n 5000; true"]}, "required": True}
+    collect = {"exec": {"command": ["sh", "-c", "nvidia-smi -q 2>&1; dmesg | tail -n 5000; true"]}, "required": True}
     action_of(recipes)["repair"]["steps"].insert(0, collect)
     kubectl("label", "node", machine.name, "nvidia.com/gpu.present=true")
     agent = steps.VALUES["agent"] | {"privileged": True}
