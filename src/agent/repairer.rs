@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{AttemptPurpose, AttemptResult, Repair, RepairAttempt, RepairStep, StepKind};
+use crate::api::{AttemptResult, Repair, RepairAttempt, RepairStep, StepKind};
 use crate::cluster::{Backoff, CallError};
 use crate::kube_api::KubeApi;
 use crate::node::Attempt;
@@ -325,7 +325,7 @@ impl<A: KubeApi, H: RepairHost> Repairer<A, H> {
             }
             Err(cause) => (Err(StepError::NotBegun(StepObstacle::Unreachable(cause))), String::new()),
         };
-        let is_a_test = attempt.is_some_and(|attempt| attempt.purpose == Some(AttemptPurpose::Verify));
+        let is_a_test = attempt.is_some_and(RepairAttempt::is_a_test);
         let (result, output) = match outcome {
             Ok(_) if claim.kind == StepKind::Reboot => {
                 self.api.sleep(step.timeout()).await;

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::attempts::AttemptLog;
 use super::outputs::OutputFolder;
 use super::repairer::{EndedStep, RepairHost, Repairer, RepairerInput};
-use crate::api::{NODE_UID_LABEL, Repair, RepairStep, StoredRepair};
+use crate::api::{NODE_UID_LABEL, Repair, RepairAttempt, RepairStep, StoredRepair};
 use crate::cluster::{Change, Watch};
 use crate::kube_api::LiveApi;
 use crate::policy::Policies;
@@ -79,7 +79,8 @@ impl RepairHost for LiveHost {
         answer: &AgentAnswer,
     ) -> (Result<String, StepError>, String) {
         let transcript = Transcript::default();
-        let outcome = steps::run_step(&self.host, step, transcript.clone()).await;
+        let is_a_test = repair.status.open_attempt().is_some_and(RepairAttempt::is_a_test);
+        let outcome = steps::run_step(&self.host, step, is_a_test, transcript.clone()).await;
         if step.exec.is_none() {
             return (outcome, String::new());
         }

@@ -376,6 +376,10 @@ impl RepairAttempt {
         self.purpose.is_none() && self.kind != StepKind::Drain
     }
 
+    pub fn is_a_test(&self) -> bool {
+        self.purpose == Some(AttemptPurpose::Verify)
+    }
+
     pub fn is_completed(&self) -> bool {
         self.result == Some(AttemptResult::Completed)
     }

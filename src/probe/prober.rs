@@ -138,7 +138,7 @@ fn observe_kind<'a>(
         ProbeKind::Unreadable(cause) => fails(ProbeError::CannotObserve(cause.clone())),
         ProbeKind::CloudNotice(settings) => boxed(cloud_notice::observe(settings, run, &mut state.metadata)),
         ProbeKind::Dns(settings) => boxed(dns::observe(settings, run)),
-        ProbeKind::Exec(settings) => Box::pin(exec::observe(settings, run, &state.runner)),
+        ProbeKind::Exec(settings) => Box::pin(exec::observe(settings, run, &state.runner, exec::CommandPurpose::Check)),
         ProbeKind::File(settings) => Box::pin(file::observe(settings, run)),
         ProbeKind::Filesystem(settings) => Box::pin(filesystem::observe(settings, run)),
         ProbeKind::Grpc(settings) => Box::pin(grpc::observe(settings, run)),

@@ -96,12 +96,18 @@ pub async fn obstacle(host: &Arc<Host>, step: &RepairStep) -> Option<StepObstacl
 }
 
 /// Runs an agent's step within its timeout. Every text is a line for a person. `transcript` gets a command's output.
-pub async fn run_step(host: &Arc<Host>, step: &RepairStep, transcript: Transcript) -> Result<String, StepError> {
+pub async fn run_step(
+    host: &Arc<Host>,
+    step: &RepairStep,
+    is_a_test: bool,
+    transcript: Transcript,
+) -> Result<String, StepError> {
     let timeout = step.timeout();
     if let Some(command) = step.command() {
         let run = context(host, ProbeKind::Exec(command.clone()), timeout);
         let runner = CommandRunner::recording_to(transcript);
-        let observation = tokio::time::timeout(timeout, exec::observe(&command, &run, &runner)).await;
+        let purpose = if is_a_test { exec::CommandPurpose::Check } else { exec::CommandPurpose::Work };
+        let observation = tokio::time::timeout(timeout, exec::observe(&command, &run, &runner, purpose)).await;
         let observation = observation.unwrap_or(Err(ProbeError::timed_out(timeout))).map_err(|error| match error {
             ProbeError::CannotObserve(cause) => StepError::CannotRun(cause),
             other => StepError::Failed(other.to_string()),

@@ -122,7 +122,7 @@ def offer_update(machine: Machine, *, is_broken: bool = False) -> None:
     """Installs version 1 of a package, and puts version 2 into the machine's only repository, which is a folder."""
     script = "exit 1" if is_broken else "touch /run/reboot-required"
     machine.shell(f"""set -e; mkdir -p /var/updates/package/DEBIAN; cd /var/updates
-        describe() {{ printf 'Package: e2e\\nVersion: %s\\nArchitecture: all\\nMaintainer: e2e\\nDescription: e2e\\n' $1; }}
+        describe() {{ printf '%s: e2e\\n' Package Maintainer Description; echo Architecture: all; echo Version: $1; }}
         build() {{ describe $1 >package/DEBIAN/control; dpkg-deb -Znone --build package e2e.deb 2>/dev/null; }}
         rm -f package/DEBIAN/postinst; build 1; dpkg --install e2e.deb
         printf '#!/bin/sh\\n{script}\\n' >package/DEBIAN/postinst; chmod 755 package/DEBIAN/postinst; build 2

@@ -17,10 +17,20 @@ const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin
 /// Shorter values, such as "true" or "100", turn up in any output and are no secret.
 const SHORTEST_SECRET: usize = 6;
 
+/// What a command is run for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CommandPurpose {
+    /// A probe or a test. One that lacked a program has not made its check, even if it exits with 0.
+    Check,
+    /// A step that changes the node. An installer complains of all sorts of things, and only its exit code counts.
+    Work,
+}
+
 pub async fn observe(
     settings: &ExecProbe,
     run: &RunContext,
     runner: &CommandRunner,
+    purpose: CommandPurpose,
 ) -> Result<Observation, ProbeError> {
     if !run.host.allow_exec {
         let remedy = "exec probes are switched off: pass --allow-exec (chart value agent.allowExec=true)";
@@ -37,7 +47,9 @@ pub async fn observe(
     };
     let first_line = fields.stdout.lines().chain(fields.stderr.lines()).find(|line| !line.trim().is_empty());
     let complaint = missing_program(exit_code.into(), &fields.stdout, &fields.stderr);
-    if cannot_tell(settings, &run.probe, exit_code.into(), complaint) {
+    if (purpose == CommandPurpose::Check || exit_code != 0)
+        && cannot_tell(settings, &run.probe, exit_code.into(), complaint)
+    {
         let remedy = if complaint.is_some() { "; install what it needs, or correct command" } else { "" };
         return Err(ProbeError::CannotObserve(summary(settings, exit_code, complaint.or(first_line), run) + remedy));
     }

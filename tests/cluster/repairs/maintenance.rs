@@ -103,6 +103,18 @@ fn without_the_namespace_a_pod_step_names_the_chart_value() {
 }
 
 #[test]
+fn a_missing_program_does_not_fail_a_step_that_exits_with_0_but_passes_no_test() {
+    let cluster = Cluster::new();
+    let node = RepairedNode::new(&cluster);
+    let [cure, test] = ["no-such-tool; rm C", "! no-such-tool"].map(|script| exec_step(&node.machine, "step", script));
+    node.fall_sick(&cluster, &[cure], json!({"repair": {"verify": [test]}}));
+    assert_eq!(
+        attempts(&wait_for_repairs(&cluster, "n", &["Failed/StepNotPossible"])),
+        ["exec Completed", "exec Refused"]
+    );
+}
+
+#[test]
 fn finally_runs_before_a_deleted_repair_is_gone_and_its_failure_is_counted() {
     let cluster = Cluster::new();
     let node = RepairedNode::new(&cluster);
