@@ -116,6 +116,8 @@ def test_before_work(cluster: Cluster) -> None:
     wait_for("the tested node loses its taint", lambda: not has_gate(cluster.node(machine)))
     check_equal(neighbours.count("dcgmi"), 3, "runs of the diagnostic")
     cluster.check_machines({machine: Counts(boots=2, orderly_reboots=1)})
+    # The Node keeps a record of the taint's removal for as long as the policy exists.
+    cluster.configure()
 
 
 def tolerate(key: str) -> Object:
