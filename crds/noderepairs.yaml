@@ -648,16 +648,16 @@ spec:
                           description: Whether it is known to have ended, or was stopped.
                           type: boolean
                         name:
-                          description: Its name.
+                          description: The name of the Pod.
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: The namespace of the Pod.
                           type: string
                         started:
                           description: Whether one of its template's containers was seen to start.
                           type: boolean
                         uid:
-                          description: Its UID.
+                          description: The UID of the Pod.
                           type: string
                       type: object
                     purpose:

@@ -297,11 +297,11 @@ pub enum AttemptPurpose {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AttemptPod {
-    /// Its namespace.
+    /// The namespace of the Pod.
     pub namespace: String,
-    /// Its name.
+    /// The name of the Pod.
     pub name: String,
-    /// Its UID.
+    /// The UID of the Pod.
     pub uid: String,
     /// Whether one of its template's containers was seen to start.
     pub started: bool,
