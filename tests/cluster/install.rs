@@ -48,7 +48,8 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     let machine = booted_machine(&cluster, "worker", json!({}));
     machine.write("C", "");
     // A repair that fails, and an action that a full budget holds back.
-    let mut policy = repairing_policy(&[exec_step(&machine, "fails", "false")], json!({}), json!({}));
+    let fails = [exec_step(&machine, "fails", "false")];
+    let mut policy = repairing_policy(&fails, json!({"repair": {"finally": fails}}), json!({}));
     policy["spec"]["actions"][0]["repair"]["steps"][0]["timeoutSeconds"] = 2.into();
     cluster.apply(&policy);
     let mut held = acting(&[tainting(json!({}))], json!({"budget": {"maxDisrupted": 0}}));
@@ -65,6 +66,8 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     let _other_agent = cluster.agent("other", &other);
     cluster.apply(&crate::support::flag_policy("quiet", "Quiet", json!({})));
     crate::status::ask(&cluster, "silence worker quiet --for 1h").succeeded();
+    cluster.add_node_with("taken", json!({"metadata": {"labels": {"pool": "c"}}}));
+    crate::status::ask(&cluster, "hold taken --reason repair --wait=false").succeeded();
     let server =
         cluster.kubectl(&["config", "view", "--output=jsonpath={.clusters[0].cluster.server}"], "").succeeded();
     machine.write("kubeconfig", kubeconfig(&server, "a-wrong-token"));
