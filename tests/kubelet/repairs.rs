@@ -23,6 +23,8 @@ use crate::support::{check, condition_of, items, merged};
 const TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodepulse";
 const ACTIONS: &str = "nodepulse.io/actions";
 const ANSWER: &str = "nodepulse.io/repair";
+/// The node has a /run of its own. The default folder would be that of the machine that runs the tests.
+const OUTPUT_DIR: &str = "/run/nodepulse-output";
 
 /// A file in the `/run` of the agent's host root.
 fn host_file(name: &str) -> String {
@@ -47,12 +49,12 @@ fn install() -> Release {
     });
     let release = Release { chart, ..Release::default() };
     release.ensure(&json!({
-        "agent": {"allowExec": true, "allowRepair": ["Exec"]},
+        "agent": {"allowExec": true, "allowRepair": ["Exec"], "outputDir": OUTPUT_DIR},
         "controller": {"allowEviction": true, "allowRemediation": true},
     }));
     let agent = pods("agent").remove(0);
     let mounted = items(&agent["spec"]["volumes"]).iter().filter_map(|volume| volume["hostPath"]["path"].as_str());
-    assert_eq!(mounted.collect::<Vec<_>>(), [&root, "/run/nodepulse"]);
+    assert_eq!(mounted.collect::<Vec<_>>(), [&root, "/run/nodepulse", OUTPUT_DIR]);
     release
 }
 
