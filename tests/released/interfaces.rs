@@ -39,6 +39,13 @@ fn the_crd_keeps_every_field_limit_and_rule() {
         let rules = settings.entry("x-kubernetes-validations").or_insert(json!([])).as_array_mut().unwrap();
         rules.push(json!({"rule": format!("has(self.path) != has(self.{alternative})")}));
     }
+    // Where `when` was required, a rule now asks for it or for a repair, which `nodepulse run` starts.
+    let action = &mut spec["properties"]["actions"]["items"];
+    action["required"].as_array_mut().unwrap().retain(|field| field != "when");
+    action["x-kubernetes-validations"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"rule": "has(self.when) || has(self.repair)"}));
     assert_keeps("the CRD", &released, &Version::head().crd(), &["description", "message"]);
 }
 
