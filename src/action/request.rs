@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 /// A request can arrive ahead of the edit of the policy that it names.
 const WAIT_FOR_ITS_ACTION: Duration = Duration::from_secs(60);
 
-/// The node's request for this action, unless a repair has carried it out.
+/// The node's request for this action, unless a repair has carried it out or it has lapsed.
 pub fn open_request(
     input: &PlanInput,
     state: &NodeState,
@@ -31,7 +31,12 @@ fn lapses(input: &PlanInput, state: &NodeState, run: &RunRecord) -> Duration {
     if state.node.is_held() || is_exempt(state.node, &run.policy) || is_cordoned_by_others(state) {
         return Duration::ZERO;
     }
-    input.now + (run.until - input.wall_clock).to_std().unwrap_or_default()
+    on_own_clock(input, run.until)
+}
+
+/// A stored time as a reading of the controller's clock. One that has passed is now.
+fn on_own_clock(input: &PlanInput, time: Timestamp) -> Duration {
+    input.now + (time - input.wall_clock).to_std().unwrap_or_default()
 }
 
 /// A repair that was postponed is tried again, as any planned one is.
@@ -65,7 +70,7 @@ pub fn request_expires(input: &PlanInput, state: &NodeState) -> Option<Duration>
         !policy.can_act() || action.is_some_and(|action| targets(policy, action, state.node))
     };
     let made = run.request.time.parse::<Timestamp>().unwrap_or_default();
-    let waits_until = input.now + (made + WAIT_FOR_ITS_ACTION - input.wall_clock).to_std().unwrap_or_default();
+    let waits_until = on_own_clock(input, made + WAIT_FOR_ITS_ACTION);
     let orphaned = match input.policies.get(&run.policy) {
         Some(policy) => (!has_action(policy)).then_some(waits_until),
         None => Some(waits_until.max(input.orphan_grace_ends(&run.policy))),

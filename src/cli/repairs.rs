@@ -70,7 +70,10 @@ pub async fn run(options: RepairsOptions) -> Result<(), String> {
     output::print(&match (options.output, options.by) {
         (TextOrJson::Json, Some(by)) => output::json(&json!({"groups": groups(&repairs, by)}))?,
         (TextOrJson::Json, None) => {
-            let whole = |it: &Repair| json!({"name": it.name, "created": it.created, "spec": it.to_json()["spec"], "status": it.to_json()["status"]});
+            let whole = |repair: &Repair| {
+                let stored = repair.to_json();
+                json!({"name": repair.name, "created": repair.created, "spec": stored["spec"], "status": stored["status"]})
+            };
             output::json(&json!({"repairs": repairs.iter().map(whole).collect::<Vec<_>>()}))?
         }
         (TextOrJson::Text, _) if repairs.is_empty() => {

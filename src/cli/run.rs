@@ -131,7 +131,8 @@ async fn withdraw(
     action: &ActionSpec,
 ) -> Result<(), String> {
     for node in nodes {
-        let outcome = match node.request_for(&policy.name, &action.name) {
+        let request = node.request_for(&policy.name, &action.name);
+        let outcome = match request {
             None => "has no such request",
             Some(_) if has_active_repair(&node, policy, action) => {
                 "is being repaired: delete its NodeRepair to stop that"
@@ -139,7 +140,7 @@ async fn withdraw(
             Some(_) => "request withdrawn",
         };
         let line = format!("node/{} {outcome}\n", node.name);
-        if node.request_for(&policy.name, &action.name).is_some() {
+        if request.is_some() {
             remote::annotate(writer, node, RUN_ANNOTATION, None).await?;
         }
         output::print(&line)?;

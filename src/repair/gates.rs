@@ -12,7 +12,7 @@ use super::verify::{
 use super::wait::Wait;
 use crate::action::repairs::DeletionLimit;
 use crate::action::{Brake, NodeState, Trigger, WithheldReason, is_cordoned_by_others};
-use crate::api::{AttemptResult, Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
+use crate::api::{Repair, RepairAttempt, RepairReason, RepairStep, StepKind};
 use crate::snapshot::{Condition, RepairRight};
 
 /// How far the step has come.
@@ -212,7 +212,7 @@ pub fn out_of_steps(context: &RepairContext, cause: &str) -> Transition {
     if attempt.kind.is_done_by_agent() && !attempt.may_have_run() {
         return Transition::Stop(RepairReason::StepNotPossible, format!("{kind} was not carried out: {output}"));
     }
-    let says_more = attempt.result != Some(AttemptResult::Completed) && !output.is_empty() && output != cause;
+    let says_more = !attempt.is_completed() && !output.is_empty() && output != cause;
     let failure = if says_more { format!(" ({output})") } else { String::new() };
     Transition::Stop(RepairReason::NotCured, format!("the last step, {kind}{failure}, has not cured the node: {cause}"))
 }

@@ -25,7 +25,7 @@ impl NodeTests {
     pub fn of(repair: &Repair) -> Self {
         let attempts = repair.status.attempts.iter().rev();
         let since = attempts.take_while(|it| !it.is_in_steps() || it.kind == StepKind::Drain || !it.may_have_run());
-        let mut made = since.filter(|attempt| attempt.purpose == Some(AttemptPurpose::Verify));
+        let mut made = since.filter(|attempt| attempt.is_a_test());
         let next = match made.next() {
             None => 1,
             Some(latest) => match latest.result {

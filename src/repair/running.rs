@@ -8,7 +8,7 @@ use super::memory::{RepairReports, RepairTimers, StepReport, TaskKind};
 use super::order::RESTARTED;
 use super::state::{Transition, not_possible};
 use super::wait::Wait;
-use crate::api::{AttemptPurpose, AttemptResult, Repair, RepairAttempt, RepairStep, StepKind};
+use crate::api::{AttemptResult, Repair, RepairAttempt, RepairStep, StepKind};
 use crate::snapshot::{AgentAnswer, AgentObstacle, NodeSnapshot};
 
 /// The agent of a node that is not Ready gets only this long to take up its step.
@@ -123,7 +123,7 @@ impl RunningStep<'_> {
             Some(AttemptResult::Refused) => not_possible(AttemptResult::Refused, answer.output),
             Some(AttemptResult::Completed) => Transition::EndAttempt(AttemptResult::Completed, answer.output),
             // Rule 2: the agent's own restart fails no test.
-            Some(_) if attempt.purpose == Some(AttemptPurpose::Verify) && answer.output == RESTARTED => {
+            Some(_) if attempt.is_a_test() && answer.output == RESTARTED => {
                 not_possible(AttemptResult::Cancelled, answer.output)
             }
             Some(_) => Transition::EndAttempt(AttemptResult::Failed, answer.output),

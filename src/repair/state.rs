@@ -60,9 +60,8 @@ impl<'a> RepairState<'a> {
     /// `is_leaving` says that the Node is gone, or is being deleted.
     pub fn of(repair: &'a Repair, is_leaving: bool) -> Self {
         let status = &repair.status;
-        let is_deleted = |attempt: &&RepairAttempt| {
-            is_leaving || (attempt.kind == StepKind::DeleteNode && attempt.result == Some(AttemptResult::Completed))
-        };
+        let is_deleted =
+            |attempt: &&RepairAttempt| is_leaving || (attempt.kind == StepKind::DeleteNode && attempt.is_completed());
         let deleting_step = deleting_attempt(status).filter(is_deleted).and_then(|attempt| repair.step_of(attempt));
         let with_step = |attempt: &'a RepairAttempt| Some((attempt, repair.step_of(attempt)?));
         let open = status.open_attempt().and_then(with_step);

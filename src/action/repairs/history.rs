@@ -8,8 +8,8 @@ use super::cache::RepairCache;
 use super::ledger::deleting_attempt;
 use crate::api::annotations::ACK;
 use crate::api::{
-    AttemptPurpose, AttemptResult, Phase, Repair, RepairAttempt, RepairLimit, RepairReason, RepairSpec, RepairStatus,
-    RepairStep, StepKind,
+    AttemptPurpose, Phase, Repair, RepairAttempt, RepairLimit, RepairReason, RepairSpec, RepairStatus, RepairStep,
+    StepKind,
 };
 use crate::policy::Policies;
 use crate::snapshot::NodeSnapshot;
@@ -35,8 +35,7 @@ fn counts_against_limit(status: &RepairStatus) -> bool {
     let has_cleared = matches!(status.reason, RepairReason::NotSick | RepairReason::PartlyCleared);
     let is_in_vain = status.phase == Phase::Failed || has_cleared || was_postponed(status);
     let has_drained = |attempt: &RepairAttempt| {
-        let is_complete = attempt.result == Some(AttemptResult::Completed);
-        attempt.kind == StepKind::Drain && if status.planned { is_complete } else { attempt.may_have_run() }
+        attempt.kind == StepKind::Drain && if status.planned { attempt.is_completed() } else { attempt.may_have_run() }
     };
     let is_required = |attempt: &RepairAttempt| attempt.purpose == Some(AttemptPurpose::Required);
     !matches!(status.reason, RepairReason::StepsEdited | RepairReason::TriggerCleared)

@@ -45,7 +45,7 @@ impl TargetMemory {
         self.store.update_node(node);
     }
 
-    /// Judges a run with the targets that are remembered, if the probe has a memory, and remembers those that pass.
+    /// Judges a run with the targets that are remembered, if the probe has a memory, and remembers those that count.
     pub fn judge(memory: Option<&Self>, probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> Judgement {
         let Some(memory) = memory else { return judge(probe, findings, allowance) };
         let remembered = memory.recall();

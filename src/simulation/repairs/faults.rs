@@ -10,9 +10,7 @@ use super::machine::{Cure, Machine};
 use super::policies::{PolicyEdits, SCRIPTS, STEP_LISTS};
 use super::world::{NODES, POLICIES, World};
 use crate::api::annotations::{ACK, EXEMPT};
-use crate::api::{
-    AttemptPurpose, AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairRequest, RepairStatus, StepKind,
-};
+use crate::api::{AttemptResult, ConditionStatus, Phase, Repair, RepairReason, RepairRequest, RepairStatus, StepKind};
 use crate::memory::{Connection, Link, MemoryController, StepBehaviour, StoredObjects, Verb};
 use crate::snapshot::{
     AgentAnswer, Author, HOLD_ANNOTATION, HoldRecord, NodeSnapshot, REPAIR_ANNOTATION, RUN_ANNOTATION, RecordFormat,
@@ -441,7 +439,7 @@ impl RepairSimulation {
                 status.planned && status.node_deletion_time.is_some() && status.reason != RepairReason::NotReplaced
             });
             self.ack_failures(|status| {
-                let latest = status.attempts.iter().rfind(|it| it.purpose == Some(AttemptPurpose::Verify));
+                let latest = status.attempts.iter().rfind(|it| it.is_a_test());
                 latest.is_some_and(|test| test.result.is_some() && !test.is_completed())
             });
             (0..20).for_each(|_| self.world.step());
