@@ -85,7 +85,8 @@ pub fn may_concern(policy: &Policy, node: &NodeSnapshot) -> bool {
 }
 
 /// Whether the node counts towards the policy's `haltAbove`. An action's own selector, as for canaries, does not
-/// matter. Nor does a silence: it does not make the fault any less widespread.
+/// matter. Nor does a silence: it does not make the fault any less widespread. A hold does, since a person may have
+/// switched the node off.
 pub fn is_affected(input: &PlanInput, state: &NodeState, policy: &Policy) -> bool {
     let is_triggered = |action: &ActionSpec| {
         action.disrupts()
@@ -100,6 +101,7 @@ pub fn is_affected(input: &PlanInput, state: &NodeState, policy: &Policy) -> boo
     !policy.actions.is_empty()
         && policy.name != HOLD_POLICY
         && policy.selects(state.node)
+        && !state.node.is_held()
         && (!state.node.is_ready() || policy.actions.iter().any(is_triggered))
 }
 

@@ -9,7 +9,7 @@ use super::input::{NodeState, PlanInput};
 use super::release::{is_acknowledged, release_time};
 use super::trigger::{Trigger, started_by};
 use crate::api::annotations::ACK;
-use crate::api::{ActionSpec, Phase, Release, Repair, RepairAttempt, RepairReason, RepairStatus, StepKind};
+use crate::api::{ActionSpec, Phase, Release, Repair, RepairAttempt, RepairReason, RepairSpec, RepairStatus, StepKind};
 use crate::policy::Policy;
 use crate::policy::hold::AUTOSCALER_ANNOTATIONS;
 use crate::policy::scope::targets;
@@ -66,9 +66,11 @@ fn follow_active(
         || (repair.status.reason == RepairReason::LimitReached
             && !repair.status.at_deletion_limit
             && repair.spec.steps.iter().any(|step| step.drain.is_some()));
+    // It takes over the hold's cordon, so that the node is verified before it takes work again.
+    let was_held = repair.status.outcome() == (Phase::Failed, RepairReason::OnHold);
     let annotations = AUTOSCALER_ANNOTATIONS.map(|key| Effect::Annotation { key: key.into(), value: "true".into() });
     let mut wanted = effects_of(action);
-    for effect in annotations.into_iter().chain((is_drained || had_cordon).then_some(Effect::Cordon)) {
+    for effect in annotations.into_iter().chain((is_drained || was_held || had_cordon).then_some(Effect::Cordon)) {
         if !wanted.iter().any(|own| own.has_same_key(&effect)) {
             wanted.push(effect);
         }
@@ -111,9 +113,13 @@ fn follow_ended(
     let action =
         policy.and_then(|policy| policy.action(action_name).filter(|action| targets(policy, action, state.node)));
     // The agent's answer about a `finally` step takes the place of that about the reboot.
-    let last_change = status.and_then(RepairStatus::last_change);
-    let is_starting =
-        !state.node.is_ready() && last_change.is_some_and(|it| it.kind == StepKind::Reboot && it.is_completed());
+    // Of a repair that a person has deleted, only the action tells whether that can have happened.
+    let has_rebooted =
+        |status: &RepairStatus| status.last_change().is_some_and(|it| it.kind == StepKind::Reboot && it.is_completed());
+    let may_hide_a_reboot =
+        |spec: &RepairSpec| !spec.finally.is_empty() && spec.steps.iter().any(|it| it.reboot.is_some());
+    let spec = action.and_then(|action| action.repair.as_ref());
+    let is_starting = !state.node.is_ready() && status.map_or(spec.is_some_and(may_hide_a_reboot), has_rebooted);
     link.rebooting &= (is_starting || is_rebooting(input, state, releases)) && !is_acknowledged(state.node, applied);
     let trigger = policy.zip(action).map(|(policy, action)| input.trigger(state, policy, action));
     let is_frozen = policy.is_some_and(|policy| policy.is_frozen());

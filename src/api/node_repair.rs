@@ -237,6 +237,8 @@ pub enum RepairReason {
     /// The end of one term of `allOf` has made the trigger false, and another that may be a fault is left.
     PartlyCleared,
     WindowClosed,
+    /// It is planned, and the node fell sick before any step had touched it.
+    NodeUnhealthy,
     /// A silence has asked for the release of its action. Another repair may start when that ends.
     Silenced,
     /// A person has taken the node. Another repair may start when they release it.
@@ -504,7 +506,7 @@ mod tests {
         let reasons = "Starting StepRunning Verifying Held Verified Replaced NotCured NoEvidence NotReplaced DrainTimedOut \
             StepNotPossible LimitReached Exempt RemovedByHand Observe ActionRemoved Uninstalled StepsEdited TriggerCleared \
             WindowClosed Silenced NodeDeleted Duplicate Removed NotSick PartlyCleared Finally RequiredStepFailed \
-            TestFailed Deleted OnHold";
+            TestFailed Deleted OnHold NodeUnhealthy";
         for (field, names) in [
             ("/status/reason", reasons),
             ("/status/phase", "Running Succeeded Failed Cancelled"),

@@ -9,7 +9,7 @@ use kube::Client;
 use super::values::{duration, reason};
 use super::{output, remote};
 use crate::action::{HeldState, Limits};
-use crate::api::Phase;
+use crate::api::{Phase, Repair};
 use crate::cluster::{Location, RepairApi};
 use crate::node::Writer;
 use crate::policy::hold::{HOLD_POLICY, hold_drain};
@@ -142,8 +142,10 @@ async fn busy_repair(client: &Client, node: &NodeSnapshot) -> Option<String> {
     }
     for link in node.action_record().applied.values().filter_map(|applied| applied.repair.as_ref()) {
         let api = RepairApi::new(client.clone(), FIELD_MANAGER);
-        let may_run =
-            async || !api.get(&link.name).await.is_ok_and(|it| it.is_none_or(|it| it.status.phase != Phase::Running));
+        let is_busy = |Repair { status, .. }| {
+            status.phase == Phase::Running || status.attempts.iter().any(|it| it.result.is_none() || it.has_live_pod())
+        };
+        let may_run = async || api.get(&link.name).await.map_or(true, |repair| repair.is_some_and(is_busy));
         if link.rebooting || (link.state == RepairLinkState::Active && may_run().await) {
             return Some(format!("waits for the end of the repair {}, or of its reboot", link.name));
         }

@@ -10,6 +10,7 @@ use super::context::RepairContext;
 use super::gates::{Stage, objection};
 use super::memory::{StepReport, TaskKind};
 use super::permit::has_effects;
+use super::running::has_begun;
 use super::state::{Transition, not_possible};
 use super::wait::Wait;
 use crate::action::drain::DrainObstacle;
@@ -23,7 +24,7 @@ pub fn follow_attempt(context: &mut RepairContext, attempt: &RepairAttempt, step
         StepKind::DeleteNode => follow_task(context, attempt, step, TaskKind::DeleteNode),
         StepKind::RestartUnit | StepKind::Exec | StepKind::Reboot | StepKind::Pod => {
             // A test stops no Pod, and its node is out of service already, so it has no gates.
-            let is_gated = attempt.is_in_steps() && !context.running_step().has_begun(attempt);
+            let is_gated = attempt.is_in_steps() && !has_begun(context.repair, attempt, Some(context.state.node));
             let objection = is_gated.then(|| called_back(context, attempt, Stage::Ordered)).flatten();
             objection.unwrap_or_else(|| context.running_step().follow(attempt, step))
         }

@@ -4,11 +4,15 @@
 use chrono::SubsecRound;
 
 use super::attempt::{await_effects, follow_attempt};
+use super::changes::{
+    is_required_that_ran, is_still_at_its_gates, is_untested, may_be_changing, may_have_broken_it,
+    required_after_drain, runs_elsewhere, was_changed,
+};
 use super::context::RepairContext;
 use super::finally::{put_off_end, run_finally};
 use super::gates::{Stage, await_more_than_a_blip, await_remediator, end_after_edit, objection, out_of_steps};
 use super::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, StepReport, TaskKind};
-use super::node_tests::{NodeTests, test_new_node};
+use super::node_tests::{CUT_SHORT_BY_A_HOLD, NodeTests, test_new_node};
 use super::permit::{Veto, entry, has_effects, permit};
 use super::replacement::{await_replacement, joined_since};
 use super::running::RunningStep;
@@ -19,7 +23,8 @@ use super::verify::{Standard, Verification, new_problem, partly_cleared, symptom
 use super::wait::Wait;
 use crate::action::repairs::history::has_new_ack;
 use crate::action::{
-    AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, is_released_by_a_silence,
+    AfterDrain, DrainHold, DrainOrder, NodeState, PlanInput, StepBudget, Trigger, WithheldReason,
+    is_released_by_a_silence,
 };
 use crate::api::{
     AttemptPurpose, AttemptResult, AwaitedReport, Phase, Repair, RepairAttempt, RepairReason, RepairStatus, RepairStep,
@@ -125,10 +130,18 @@ fn transition(
     let permit = permit(repair, policy, node.map(|state| (state.node, state.record())));
     let transition = match (cancellation.or(permit.err()), permit, state, node) {
         // Rule 4: taking a look at a node that a step may have broken neither skips its tests nor frees the rollout.
-        (Some(Veto::Cancel(RepairReason::OnHold, why)), ..) if was_changed(&repair.status) => {
+        (Some(Veto::Cancel(RepairReason::OnHold, why)), ..)
+            if was_changed(&repair.status) || may_be_changing(repair, snapshot) =>
+        {
             Transition::Stop(RepairReason::OnHold, format!("{why} before it was verified, which follows its release"))
         }
         (Some(Veto::Cancel(reason, why)), ..) => Transition::Cancel(reason, why.into()),
+        // A failed repair stays through a hold, but its test must not run under a person's hands.
+        (Some(Veto::Freeze(WithheldReason::OnHold)), _, RepairState::Attempting(..), _)
+            if repair.status.waits_for_ack =>
+        {
+            Transition::EndAttempt(AttemptResult::Cancelled, CUT_SHORT_BY_A_HOLD.into())
+        }
         (Some(Veto::Freeze(reason)), ..) => {
             timers.current = AttemptTimers::default();
             Transition::Wait(Wait::Withheld(reason))
@@ -139,6 +152,9 @@ fn transition(
         (None, Ok(permit), _, Some(node)) => {
             let budget = &budget(permit.policy);
             let context = &mut RepairContext { input, repair, state: node, permit, budget, reports, timers };
+            if let Some(stop) = give_way_to_a_fault(context) {
+                return (stop, NodeOutcome::Healthy);
+            }
             let transition = match advance(context, state) {
                 // Only a person gives back a node that was worked on and has not passed its tests.
                 Transition::Cancel(reason, message) if is_untested(repair) => Transition::Stop(reason, message),
@@ -149,6 +165,20 @@ fn transition(
         _ => lost_node(),
     };
     (transition, NodeOutcome::Sick)
+}
+
+/// Rule 4: maintenance has no part in what befalls a node that it has not touched, and must not keep the repair of that
+/// fault away. A gate may wait for an hour, and a sick node is just what keeps it closed.
+fn give_way_to_a_fault(context: &RepairContext) -> Option<Transition> {
+    let status = &context.repair.status;
+    if !status.planned || status.phase != Phase::Running || !is_still_at_its_gates(context.repair) {
+        return None;
+    }
+    let Verification::Sick(cause) = new_problem(context)? else { return None };
+    Some(Transition::Stop(
+        RepairReason::NodeUnhealthy,
+        format!("it has not touched the node, and gives way, since {cause}"),
+    ))
 }
 
 /// Rule 4: maintenance that has lost its node stops the rollout. Otherwise an update that kills nodes would go through
@@ -172,8 +202,7 @@ fn cancellation(
         return None;
     }
     let Some(node) = node.filter(|state| !state.node.is_deleting) else {
-        let may_have_broken_it = repair.status.planned && repair.status.last_change().is_some();
-        return (!may_have_broken_it)
+        return (!(repair.status.planned && may_have_broken_it(repair)))
             .then_some(Veto::Cancel(RepairReason::NodeDeleted, "someone else has deleted the Node"));
     };
     // If two leaders each started a repair during a failover, the one that has done something goes on.
@@ -315,6 +344,12 @@ fn recover(context: &mut RepairContext) -> Transition {
         && matches!(context.trigger(), Trigger::Holds { .. })
     {
         Transition::Release("the limit allows a deletion again")
+    } else if context.repair.status.reason == RepairReason::OnHold
+        && !context.repair.status.planned
+        && matches!(context.trigger(), Trigger::Holds { .. })
+    {
+        // Only the hold kept it from its next step, at which a new repair resumes.
+        Transition::Release("the fault is there after the hold")
     } else {
         Transition::Stay
     }
@@ -344,7 +379,7 @@ fn outcome(context: &mut RepairContext) -> NodeOutcome {
     // An agent's attempt that is still open when its repair stops has not been taken up.
     let is_change = |attempt: &RepairAttempt| {
         attempt.is_finished_cure()
-            || is_required_that_ran(attempt)
+            || (is_required_that_ran(attempt) && !runs_elsewhere(context.repair, attempt))
             || (attempt.result.is_none() && attempt.kind.destroys())
     };
     let (problem, is_changed) = (new_problem(context), status.attempts.iter().any(is_change));
@@ -354,26 +389,6 @@ fn outcome(context: &mut RepairContext) -> NodeOutcome {
     } else {
         NodeOutcome::Healthy
     }
-}
-
-fn is_required_that_ran(attempt: &RepairAttempt) -> bool {
-    let has_run =
-        attempt.result.map_or(attempt.pod.as_ref().is_some_and(|pod| pod.started), |_| attempt.may_have_run());
-    attempt.purpose == Some(AttemptPurpose::Required) && has_run
-}
-
-/// The required steps that have run on the emptied node. Unlike a gate before the drain, they are there to change it.
-fn required_after_drain(status: &RepairStatus) -> impl Iterator<Item = &RepairAttempt> {
-    status.attempts.iter().skip_while(|attempt| attempt.kind != StepKind::Drain).filter(|it| is_required_that_ran(it))
-}
-
-fn was_changed(status: &RepairStatus) -> bool {
-    status.last_change().is_some() || required_after_drain(status).next().is_some()
-}
-
-/// Whether the node was worked on, and has not passed its tests since.
-fn is_untested(repair: &Repair) -> bool {
-    (was_changed(&repair.status) || NodeTests::have_begun(repair)) && NodeTests::of(repair) != NodeTests::Passed
 }
 
 /// The drain that is the repair's present step. Nothing is evicted until the cordon is known to be on the Node.

@@ -16,6 +16,7 @@
 //! | What is left to do once it has ended? | `finally` |
 
 mod attempt;
+mod changes;
 mod context;
 mod decide;
 pub mod events;

@@ -1,5 +1,6 @@
 //! How the tests of `verify` stand, and the repair that does nothing but run them on a new node.
 
+use super::order::RESTARTED;
 use super::permit::{Veto, startup_permit};
 use super::running::RunningStep;
 use super::state::Transition;
@@ -7,6 +8,10 @@ use super::wait::Wait;
 use crate::api::{AttemptPurpose, AttemptResult, Repair, RepairAttempt, RepairReason, StepKind};
 use crate::policy::Policy;
 use crate::snapshot::NodeSnapshot;
+
+pub const CUT_SHORT_BY_A_HOLD: &str = "a person has taken the node";
+/// For a test that is cut short each time. It may be what ends the agent.
+const TRIES: usize = 3;
 
 /// Each text completes the word "since".
 #[derive(PartialEq)]
@@ -34,9 +39,8 @@ impl NodeTests {
                 Some(AttemptResult::Failed | AttemptResult::TimedOut) => {
                     return Self::Failed(describe(repair, latest, "has failed"));
                 }
-                // One that a hold has cut short gets another try.
-                Some(AttemptResult::Cancelled)
-                    if repair.status.reason == RepairReason::OnHold && made.all(RepairAttempt::is_completed) =>
+                Some(_)
+                    if was_cut_short(repair, latest) && made.filter(|it| !it.is_completed()).count() + 1 < TRIES =>
                 {
                     latest.step
                 }
@@ -49,6 +53,12 @@ impl NodeTests {
     pub fn have_begun(repair: &Repair) -> bool {
         !repair.spec.verify.is_empty() && Self::of(repair) != Self::Next(1)
     }
+}
+
+/// Rule 2: a hold and a restart of the agent say nothing about the node. A Pod that was lost may have crashed it.
+fn was_cut_short(repair: &Repair, test: &RepairAttempt) -> bool {
+    test.result == Some(AttemptResult::Cancelled)
+        && (repair.status.reason == RepairReason::OnHold || [CUT_SHORT_BY_A_HOLD, RESTARTED].contains(&&*test.output))
 }
 
 fn describe(repair: &Repair, attempt: &RepairAttempt, what: &str) -> String {

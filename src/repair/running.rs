@@ -22,16 +22,20 @@ pub struct RunningStep<'a> {
     pub now: Duration,
 }
 
-impl RunningStep<'_> {
-    /// Whether it is too late to call the attempt back.
-    pub fn has_begun(&self, attempt: &RepairAttempt) -> bool {
-        match self.node {
-            _ if attempt.kind == StepKind::Pod => attempt.pod.is_some(),
-            Some(node) => !attempt.is_of_boot(node.boot_id.as_deref()) || self.answer(node).is_some(),
-            None => true,
-        }
+/// Whether it is too late to call back `attempt`, which is the repair's open one.
+pub fn has_begun(repair: &Repair, attempt: &RepairAttempt, node: Option<&NodeSnapshot>) -> bool {
+    match node {
+        _ if attempt.kind == StepKind::Pod => attempt.pod.is_some(),
+        Some(node) => !attempt.is_of_boot(node.boot_id.as_deref()) || answer_to_latest(repair, node).is_some(),
+        None => true,
     }
+}
 
+fn answer_to_latest(repair: &Repair, node: &NodeSnapshot) -> Option<AgentAnswer> {
+    node.repair_record()?.answer.filter(|answer| answer.is_about(&repair.uid, repair.status.attempts.len()))
+}
+
+impl RunningStep<'_> {
     /// `attempt` is the repair's open one.
     pub fn follow(&mut self, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
         match (&step.pod, self.node) {
@@ -43,10 +47,6 @@ impl RunningStep<'_> {
 
     fn number(&self) -> usize {
         self.repair.status.attempts.len()
-    }
-
-    fn answer(&self, node: &NodeSnapshot) -> Option<AgentAnswer> {
-        node.repair_record()?.answer.filter(|answer| answer.is_about(&self.repair.uid, self.number()))
     }
 
     fn is_overdue(&mut self, timeout: Duration) -> bool {
@@ -93,7 +93,7 @@ impl RunningStep<'_> {
     }
 
     fn follow_agent(&mut self, node: &NodeSnapshot, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
-        let answer = self.answer(node);
+        let answer = answer_to_latest(self.repair, node);
         // The kubelet's word on the boot counts, and not the agent's.
         if !attempt.is_of_boot(node.boot_id.as_deref()) {
             let (result, output) = match answer {
@@ -124,7 +124,7 @@ impl RunningStep<'_> {
             Some(AttemptResult::Completed) => Transition::EndAttempt(AttemptResult::Completed, answer.output),
             // Rule 2: the agent's own restart fails no test.
             Some(_) if attempt.is_a_test() && answer.output == RESTARTED => {
-                not_possible(AttemptResult::Cancelled, answer.output)
+                Transition::EndAttempt(AttemptResult::Cancelled, answer.output)
             }
             Some(_) => Transition::EndAttempt(AttemptResult::Failed, answer.output),
             None => self.await_end(attempt.kind, step),

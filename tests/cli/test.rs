@@ -71,7 +71,7 @@ fn every_example_has_tests_and_they_pass() {
 #[test]
 fn sequences_holds_and_requests_do_what_the_manual_says() {
     let report = nodepulse(&["test", repository("tests/cli/maintenance").to_str().unwrap()], "").succeeded();
-    assert_contains(report, "17 tests passed");
+    assert_contains(report, "25 tests passed");
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn follow_runbook(cluster: &Cluster, ending: &str) {
 }
 
 #[test]
-fn the_runbooks_pause_and_exemption_outlast_a_reconciliation() {
+fn the_runbooks_pause_and_exemption_and_a_hold_outlast_a_reconciliation() {
     let cluster = Cluster::new();
     let policy = acting(&[tainting(json!({}))], json!({}));
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n", "labels": {"rack": "1"}}});
@@ -64,4 +64,10 @@ fn the_runbooks_pause_and_exemption_outlast_a_reconciliation() {
 
     cluster.kubectl(&["annotate", "node", "n", "nodepulse.io/exempt-"], "").succeeded();
     wait_eq(|| taints(&cluster.node("n")).len(), 1);
+
+    crate::status::ask(&cluster, "hold n --reason work --wait=false").succeeded();
+    wait_eq(|| cluster.node("n")["spec"]["unschedulable"].take(), json!(true));
+    reconcile_all();
+    let node = cluster.node("n");
+    assert!(node["metadata"]["annotations"]["nodepulse.io/hold"].is_string() && node["spec"]["unschedulable"] == true);
 }

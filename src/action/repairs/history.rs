@@ -46,11 +46,13 @@ fn counts_against_limit(status: &RepairStatus) -> bool {
 
 /// Whether it is a planned repair that could not go on, and gave its node back.
 pub fn was_postponed(status: &RepairStatus) -> bool {
-    use RepairReason::{DrainTimedOut, NoEvidence, NotCured, RequiredStepFailed, StepNotPossible, WindowClosed};
+    use RepairReason::{
+        DrainTimedOut, NoEvidence, NodeUnhealthy, NotCured, RequiredStepFailed, StepNotPossible, WindowClosed,
+    };
     status.phase == Phase::Cancelled
         && matches!(
             status.reason,
-            DrainTimedOut | NoEvidence | NotCured | RequiredStepFailed | StepNotPossible | WindowClosed
+            DrainTimedOut | NoEvidence | NodeUnhealthy | NotCured | RequiredStepFailed | StepNotPossible | WindowClosed
         )
 }
 

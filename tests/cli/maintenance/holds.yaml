@@ -43,3 +43,41 @@ tests:
   - {node: a, observe: {fault: {exists: true}}, wait: 1m}
   - {node: a, do: hold, wait: 10m}
   - {node: b, expect: {repair: Absent}}
+- name: a hold during the install neither skips the test nor lets the rollout go on
+  nodes: [a, b]
+  maxDisruptedNodes: 2
+  steps:
+  - {results: {steps: {install: TimedOut, check: Failed}}, observe: {updates: {exists: true}}, wait: 1m}
+  - {node: a, do: hold, wait: 7m}
+  - {node: a, do: release, wait: 10m, expect: {cordoned: true, repair: Failed}}
+  - {node: b, expect: {repair: Absent}}
+- name: a hold stops the test of a failed repair, which runs again afterwards
+  steps:
+  - {results: {steps: {install: Failed, check: TimedOut}}, run: patch, wait: 2m}
+  - {do: hold, wait: 20s}
+  - {do: powerOff, results: {steps: {check: Completed}}, wait: 1h}
+  - {do: powerOn, wait: 3m}
+  - {do: release, wait: 1h, expect: {cordoned: false, repair: {waitsForAck: false}}}
+- name: a fault that returns just after a release is repaired from the next step on
+  steps:
+  - {observe: {fault: {exists: true}}, wait: 30s}
+  - {do: hold, observe: {fault: {exists: false}}, wait: 1m}
+  - {do: release, wait: 5s}
+  - {observe: {fault: {exists: true}}, wait: 1m, expect: {cordoned: true, repair: {count: 2, attempts: [exec, drain, reboot]}}}
+- name: a node that fails its test after the release stays out, although its repair had not drained it
+  steps:
+  - {observe: {fault: {exists: true}}, wait: 30s}
+  - {do: hold, results: {steps: {diagnose: Failed}}, observe: {fault: {exists: false}}, wait: 1m}
+  - {do: release, wait: 1h, expect: {cordoned: true}}
+---
+apiVersion: test.nodepulse.io/v1alpha1
+kind: PolicyTest
+policies: [../../../examples/actions/dead-node-remediator.yaml]
+tests:
+- name: held nodes that are switched off do not halt the repair of another
+  nodes: [a, b, c, d, e, f, g, h]
+  maxDisruptedNodes: 8
+  steps:
+  - {node: [b, c, d, e], do: hold, wait: 5m}
+  - {node: [a, b, c, d, e], do: powerOff, wait: 12m}
+  - {node: a, expect: {repair: Running, withheld: {remediate: {OnHold: 4}}}}

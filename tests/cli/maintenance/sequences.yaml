@@ -51,3 +51,20 @@ tests:
   steps:
   - {results: {drain: TimedOut}, observe: {updates: {exists: true}}, wait: 1m}
   - {do: delete, wait: 1m, expect: {repair: {reason: NodeDeleted, results: [Completed, Cancelled, Completed, Skipped]}}}
+- name: an install that kills its node stops the rollout, also once the Node is deleted
+  nodes: [a, b]
+  maxDisruptedNodes: 1
+  steps:
+  - {results: {steps: {install: TimedOut}}, observe: {updates: {exists: true}}, wait: 1m}
+  - {node: a, do: powerOff, wait: 12m}
+  - {node: a, do: delete, wait: 2m}
+  - {node: b, expect: {repair: Absent}}
+- name: maintenance that waits at its gate gives way to the repair of a fault
+  steps:
+  - {results: {steps: {set: TimedOut}}, observe: {updates: {exists: true}}, wait: 1m}
+  - {observe: {fault: {exists: true}}, wait: 1m, expect: {repair: {action: fix, count: 2}}}
+- name: a test that a restart of the agent cuts short runs again
+  steps:
+  - {results: {steps: {check: TimedOut}}, run: patch, wait: 2m}
+  - {do: stopAgent, wait: 10s}
+  - {results: {steps: {check: Completed}}, do: startAgent, wait: 10m, expect: {cordoned: false, repair: Succeeded}}

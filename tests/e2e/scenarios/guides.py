@@ -144,7 +144,9 @@ def hold_a_node(cluster: Cluster) -> None:
 
     machine.switch_on()
     cluster.await_condition(machine, "Ready", "True")
-    check(is_cordoned(cluster.node(machine)), "it stays held after its boot")
+    # The new value replaces every Pod of both roles.
+    cluster.configure(recipes=recipe("dead-node-remediator"), log={"format": "json"})
+    check(is_cordoned(cluster.node(machine)), "it stays held after its boot, and after an upgrade")
     wait_for("release accepts it", lambda: not refusal_of("release", machine.name), pause_seconds=2)
     cluster.await_rest()
     check_equal(list_objects("noderepairs"), [], "the repairs")

@@ -209,6 +209,15 @@ impl RepairChecker {
         };
         let is_explained = is_same_node || !is_calm || self.nodes.values().any(has_joined);
         require(reason != "NotReplaced" || is_explained, "a Node that needs no replacement frees its slot")?;
+        let drained = attempts(repair).iter().position(|it| it["kind"] == "drain").unwrap_or(usize::MAX);
+        let mut later = attempts(repair).iter().zip(1..).skip(drained).filter(|(it, _)| list_of(it) == "steps");
+        let uid = text(&repair["metadata"]["uid"]);
+        let was_changed =
+            later.any(|(it, number)| it["kind"] != "drain" && self.ran.contains_key(&(uid.into(), number)));
+        require(
+            !(reason == "OnHold" && was_changed && is_calm) || status["phase"] == "Failed",
+            "rule 4: a hold lets no node that was worked on skip its verification",
+        )?;
         require(reason != "Verified" || !awaits_tests(repair), "rule 5: it succeeds only if every test has passed")?;
         let Some(last) = attempts(before).iter().rfind(|attempt| list_of(attempt) == "steps") else {
             return require(status["phase"] != "Succeeded", "a repair succeeds only after a step");
