@@ -21,6 +21,7 @@ mod kube_api;
 mod memory;
 pub mod node;
 mod pattern;
+mod peers;
 mod policy;
 mod policy_test;
 mod preview;

@@ -39,8 +39,9 @@ fn measure() {
     let entries = fs::read_dir(repository("charts/nodepulse/catalogue")).unwrap().flatten();
     let names = entries.map(|entry| entry.path().file_stem().unwrap().to_string_lossy().into_owned());
     // The three clouds' entries declare the same conditions, and a node is in one cloud.
-    let catalogue: Value =
-        names.filter(|name| !name.ends_with("-azure") && !name.ends_with("-gcp")).map(|name| (name, true)).collect();
+    // The part `pod-network` measures the two entries about Pods.
+    let is_wanted = |name: &String| !name.ends_with("-azure") && !name.ends_with("-gcp") && !name.starts_with("pod-");
+    let catalogue: Value = names.filter(is_wanted).map(|name| (name, true)).collect();
     let values = json!({
         "image": {"repository": REPOSITORY, "pullPolicy": "Never"}, "catalogue": catalogue,
         "agent": {

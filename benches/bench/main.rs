@@ -16,6 +16,7 @@ mod measure;
 mod monitor;
 mod plan;
 mod plot;
+mod pod_network;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/kubelet/release.rs"]
 mod release;
@@ -75,6 +76,8 @@ enum Part {
     Catalogue,
     /// Probes with many targets, and the time from a cloud's notice to its condition
     Targets,
+    /// The entries pod-network and pod-starts, on 50 agents with their responders
+    PodNetwork,
     /// The controller beside node-lifecycle-controller
     Controller,
     /// A whole fleet under 20 policies
@@ -125,6 +128,7 @@ fn main() {
             Part::Probes => agent::with_many_probes(&options),
             Part::Catalogue => catalogue::run(&options),
             Part::Targets => targets::run(&options),
+            Part::PodNetwork => pod_network::run(&options),
             Part::Controller => controller::beside_the_peer(&options),
             Part::Scale => scale::run(&options),
             Part::Incident => incident::run(&options),

@@ -50,6 +50,8 @@ agent:
   seLinuxOptions: {}
   # For probes that look at Pods. Each agent watches only its own node's Pods, but its token can then read every Pod.
   watchPods: false
+  # For probes that look at why Pods do not start. An agent's token can then list every Event.
+  readPodEvents: false
   # Lets the agents' token read the metrics of any kubelet, for probes with serviceAccountToken.
   readKubeletMetrics: false
   # Serves /metrics, /healthz and /readyz, on the node's own network.
@@ -111,6 +113,12 @@ controller:
   podAnnotations: {}
   extraArgs: []
   extraEnv: []
+
+# A DaemonSet on the Pod network, with no token and no privilege, through which `peers` probes ping other nodes.
+podNetwork:
+  enabled: false
+  podLabels: {}
+  podAnnotations: {}
 
 # Restricts each agent's token to writing its own Node's custom conditions, and lets only the controller order a repair.
 admissionPolicy: {enabled: true}

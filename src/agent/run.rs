@@ -18,7 +18,7 @@ use super::state::{AgentState, Decision, DecisionInput, NodeUpdate};
 use crate::api::{AwaitedReport, UncheckedPolicy};
 use crate::cluster::{CallError, Change, NodeAs, PolicyCache, Watch, watch_policies};
 use crate::condition::assess::Health;
-use crate::condition::latched::{latched_probes, probes_behind, was_evaluated_in_this_boot};
+use crate::condition::latched::{latched_probes, latched_since, probes_behind, was_evaluated_in_this_boot};
 use crate::condition::ownership::owners;
 use crate::node::{Applied, Attempt, Writer};
 use crate::policy::{Policies, silence};
@@ -197,9 +197,15 @@ impl Agent {
         if let Some((policies, node)) = self.policies.get().zip(self.state.node()) {
             self.scheduler.logs.prune_checkpoints(policies);
             let selected = policies.values().filter(|policy| policy.selects(node));
+            let mut start_problem = None;
             for policy in selected.clone() {
-                self.scheduler.logs.restore_latches(policy, &latched_probes(policy, node, self.state.boot_id()));
+                let latched = latched_probes(policy, node, self.state.boot_id()).into_iter();
+                let (of_pods, of_logs): (Vec<_>, Vec<_>) = latched.partition(|(probe, _)| probe.looks_at_pod_starts());
+                self.scheduler.logs.restore_latches(policy, &of_logs);
+                let with_time = |(probe, message)| Some((latched_since(policy, probe, node)?, message));
+                start_problem = start_problem.or(of_pods.into_iter().find_map(with_time));
             }
+            self.host.sandboxes().restore(start_problem);
             self.scheduler.run(selected, |policy| was_evaluated_in_this_boot(policy, node, self.state.boot_id()));
         }
     }

@@ -25,8 +25,8 @@ use crate::policy::Policies;
 use crate::policy::hold::hold_drain;
 use crate::repair::{StepReport, object_deletions, uninstalled};
 use crate::snapshot::{
-    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, CONTROLLER, Effect, HOLD_ANNOTATION, NodeSnapshot, RECORD_IS_NEWER,
-    REPAIR_ANNOTATION, RUN_ANNOTATION, SILENCES_ANNOTATION, Stored,
+    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, CONTROLLER, Effect, HOLD_ANNOTATION, NodeSnapshot, PEERS_ANNOTATION,
+    RECORD_IS_NEWER, REPAIR_ANNOTATION, RUN_ANNOTATION, SILENCES_ANNOTATION, Stored,
 };
 use crate::text::{MESSAGE_LIMIT, one_line};
 use crate::time::seconds;
@@ -68,6 +68,7 @@ fn next_cleanup_edit(node: &NodeSnapshot) -> Option<NodeSnapshot> {
         .or_else(|| action::release_all(node))
         .or_else(|| without_orphans(&Policies::new(), &Owners::new(), node))
         .or_else(|| without(REPAIR_ANNOTATION))
+        .or_else(|| without(PEERS_ANNOTATION))
         .or_else(|| without(SILENCES_ANNOTATION))
 }
 
@@ -249,7 +250,8 @@ fn removed_items(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<String> {
         (before.condition_annotation != after.condition_annotation).then_some(CONDITIONS_ANNOTATION),
         (before.action_annotation != after.action_annotation).then_some(ACTIONS_ANNOTATION),
     ];
-    let others = [REPAIR_ANNOTATION, SILENCES_ANNOTATION, HOLD_ANNOTATION, RUN_ANNOTATION].into_iter();
+    let others =
+        [REPAIR_ANNOTATION, SILENCES_ANNOTATION, HOLD_ANNOTATION, RUN_ANNOTATION, PEERS_ANNOTATION].into_iter();
     let records =
         records.into_iter().flatten().chain(others.filter(|key| before.annotation(key) != after.annotation(key)));
     let names = gone.map(|condition| &*condition.type_).chain(records).map(str::to_owned);

@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::output::BAD_INPUT;
-use crate::{agent, controller};
+use crate::{agent, controller, peers, runtime};
 
 /// The limit is high because each stuck probe holds one thread, and must not leave the others without.
 const THREAD_LIMIT: usize = 4096;
@@ -41,6 +41,12 @@ enum Command {
     Agent(agent::AgentOptions),
     /// Act on conditions, run repairs, mark stale conditions and keep each policy's status, for the whole cluster
     Controller(controller::ControllerOptions),
+    /// Answer and send the pings of `peers` probes, in a Pod on the Pod network
+    Responder {
+        /// Where to listen for the orders of the node's agent
+        #[arg(long, value_name = "FILE")]
+        socket: std::path::PathBuf,
+    },
     /// Run a policy's probes once, here, with no cluster and no thresholds
     #[command(after_help = "Exit codes: 0 healthy, 1 unhealthy, 2 bad input, 3 unknown.")]
     Check(check::CheckOptions),
@@ -143,6 +149,13 @@ async fn run(command: Command) -> Result<ExitCode, String> {
             agent::run(options).await?;
         }
         Command::Controller(options) => controller::run(options).await?,
+        Command::Responder { socket } => {
+            let mut shutdown = runtime::Shutdown::listen()?;
+            tokio::select! {
+                failed = peers::responder::run(&socket) => failed?,
+                () = shutdown.requested() => {}
+            }
+        }
         Command::Check(options) => return check::run(options).await,
         Command::Validate(options) => return validate::run(&options),
         Command::Plan(options) => return plan::run(options).await,

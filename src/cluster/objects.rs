@@ -65,6 +65,8 @@ pub async fn list_selected_nodes(client: &Client, labels: Option<&str>) -> Resul
 pub struct TrimmedPod {
     pub metadata: ObjectMeta,
     pub status: PodStatus,
+    pub node_name: String,
+    pub is_on_host_network: bool,
     pub has_empty_dir: bool,
     /// How many of its volumes are claims, or of a kind that is attached to a node without one.
     pub attachable_volumes: usize,
@@ -85,10 +87,14 @@ impl<'de> Deserialize<'de> for TrimmedPod {
             let allows = |field: &str, value: &str| toleration[field].as_str().is_none_or(|found| found == value);
             allows("key", "node.kubernetes.io/unschedulable") && allows("effect", "NoSchedule")
         });
+        let node_name = pod["spec"]["nodeName"].as_str().unwrap_or_default().to_owned();
+        let is_on_host_network = pod["spec"]["hostNetwork"] == true;
         let mut take = |field| pod.get_mut(field).map_or_else(|| json!({}), Value::take);
         Ok(Self {
             metadata: serde_json::from_value(take("metadata")).map_err(D::Error::custom)?,
             status: serde_json::from_value(take("status")).map_err(D::Error::custom)?,
+            node_name,
+            is_on_host_network,
             has_empty_dir,
             attachable_volumes,
             tolerates_cordon,

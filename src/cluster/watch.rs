@@ -131,7 +131,10 @@ pub struct Watch<T> {
 impl<T: Resource<DynamicType = ()> + DeserializeOwned + Clone + Debug + Send + Sync + 'static> Watch<T> {
     /// Watches the objects in all namespaces that match a field selector.
     pub fn new(client: Client, fields: Option<String>) -> Self {
-        let api = Api::<T>::all(client);
+        Self::of(Api::all(client), fields)
+    }
+
+    pub fn of(api: Api<T>, fields: Option<String>) -> Self {
         let config = watcher::Config { field_selector: fields, ..watcher::Config::default() }.page_size(PAGE_SIZE);
         Self {
             api,

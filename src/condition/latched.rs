@@ -9,6 +9,7 @@ use super::message::failing_probes;
 use super::ownership::owners;
 use crate::policy::{Policies, Policy, Probe};
 use crate::snapshot::{NodeSnapshot, short_uid};
+use crate::time::Timestamp;
 
 /// Whether `policy` was already evaluated on `node` in this boot, so that its probes need no start-up delay.
 pub fn was_evaluated_in_this_boot(policy: &Policy, node: &NodeSnapshot, boot_id: &str) -> bool {
@@ -48,6 +49,12 @@ pub fn latched_probes<'a>(policy: &'a Policy, node: &NodeSnapshot, boot_id: &str
         }
     }
     latched
+}
+
+/// When a condition of this latched probe last changed.
+pub fn latched_since(policy: &Policy, probe: &Probe, node: &NodeSnapshot) -> Option<Timestamp> {
+    let mut specs = policy.conditions.iter().filter(|spec| spec.probes.contains(&probe.spec.name));
+    specs.find_map(|spec| node.condition(&spec.type_)?.transition)
 }
 
 /// The probes behind the conditions in an action's trigger, each with its policy. A repair's step clears their latches.

@@ -8,6 +8,7 @@ mod clock;
 pub mod drains;
 mod evictor;
 pub mod leader;
+mod peers;
 mod remediation;
 mod repairs;
 mod run;

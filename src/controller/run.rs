@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use kube::{Api, Client};
 use tokio::time::Instant;
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::drains::Drains;
 use super::leader::election::LeaseTiming;
 use super::leader::lease::LeaderElection;
+use super::peers::PeerAssigner;
 use super::repairs::{RepairCalls, RepairInput};
 use super::state::{ControllerCommand, ControllerState, Gauges, Moment};
 use super::statuses::Statuses;
@@ -49,6 +50,9 @@ pub struct ControllerOptions {
     /// nodepulse's own image, for the init container that keeps a step's Pod from running twice
     #[arg(long, value_name = "IMAGE", requires = "pod_namespace")]
     pod_guard_image: Option<String>,
+    /// The labels of the responders' Pods, in the Lease's namespace, for `peers` probes [default: there are none]
+    #[arg(long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    responders: Option<String>,
     #[command(flatten)]
     role: runtime::RoleOptions,
 }
@@ -66,6 +70,7 @@ struct Controller {
     drains: Drains<LiveApi>,
     repairs: RepairCalls,
     statuses: Statuses,
+    peers: Option<PeerAssigner>,
     events: EventRecorder,
 }
 
@@ -78,6 +83,8 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
     let pods = options.pod_namespace.zip(options.pod_guard_image);
     let pods = pods.map(|(namespace, guard_image)| StepPodSettings { namespace, guard_image });
     let mut this = Controller::new(client.clone(), ControllerState::new(timing, limits), pods, dry_run);
+    this.peers =
+        options.responders.filter(|_| !dry_run).map(|labels| PeerAssigner::new(client.clone(), &namespace, labels));
     let mut election = LeaderElection::start(client, &namespace, timing, limits, this.started, dry_run);
     let mut ticks = tokio::time::interval(TICK);
     loop {
@@ -114,6 +121,7 @@ pub async fn run(options: ControllerOptions) -> Result<(), String> {
             (order, report) = this.drains.next_report() => this.state.drain_progressed(&order, report),
             input = this.repairs.next() => this.take_repair_input(input),
             step = this.node_watch.step() => this.state.nodes_changed(step.map(|object| object.node), &this.now()),
+            Some(()) = OptionFuture::from(this.peers.as_mut().map(PeerAssigner::work)) => {}
             // Last, so that nodes which fall sick together are counted together before any is evicted from.
             () = tokio::task::yield_now(), if this.state.has_work() => this.state.work(&this.now()),
             () = sleep_until(this.state.next_retry().map(|at| started + at)) => this.state.work(&this.now()),
@@ -143,6 +151,7 @@ impl Controller {
             drains: Drains::new(LiveApi::new(client.clone(), CONTROLLER), dry_run),
             repairs: RepairCalls::new(client.clone(), pods, dry_run),
             statuses: Statuses::new(client.clone(), dry_run),
+            peers: None,
             events: EventRecorder::start(client.clone(), CONTROLLER, dry_run),
             client,
         }
@@ -166,6 +175,7 @@ impl Controller {
         self.statuses.refresh(&self.state, &changed);
         if self.state.may_act(&now) {
             self.repairs.prune_pods();
+            self.peers.iter_mut().for_each(|peers| peers.assign(&self.state));
         }
         set_gauges(&self.state.gauges(&now));
     }
@@ -219,6 +229,7 @@ impl Controller {
                     self.node_writes.clear();
                     self.repairs.abandon();
                     self.statuses.abandon();
+                    self.peers.iter_mut().for_each(PeerAssigner::abandon);
                 }
             }
         }

@@ -227,7 +227,11 @@ impl Probe {
 
     /// Whether a failure lasts until something clears it, provided that a condition names the probe.
     pub fn can_latch(&self) -> bool {
-        matches!(&self.spec.kind, ProbeKind::Log(log) if log.window_seconds.is_none())
+        matches!(&self.spec.kind, ProbeKind::Log(log) if log.window_seconds.is_none()) || self.looks_at_pod_starts()
+    }
+
+    pub fn looks_at_pod_starts(&self) -> bool {
+        matches!(self.spec.kind, ProbeKind::Pod(_)) && self.expects("startProblem")
     }
 
     /// Whether `expect` reads this field of the observation.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::content::Content;
 use super::error::ProbeError;
 use super::increase::IncreaseWindow;
-use super::kinds::{cloud_notice, dns, exec, filesystem, grpc, http_get, node, pod, process, sysfs, systemd};
+use super::kinds::{cloud_notice, dns, exec, filesystem, grpc, http_get, node, peers, pod, process, sysfs, systemd};
 use super::memory::RunMemory;
 use super::observation::{Findings, Observation, Target};
 use crate::api::ProbeKind;
@@ -108,6 +108,7 @@ fn passes(kind: &ProbeKind, fields: &Value) -> bool {
         ProbeKind::Filesystem(_) => filesystem::passes(fields["readOnly"] == true, fields["writable"].as_bool()),
         ProbeKind::Grpc(_) => grpc::passes(text("status")),
         ProbeKind::HttpGet(_) => http_get::passes(number("status")),
+        ProbeKind::Peers(_) => peers::passes(fields["cutOff"] == true, fields["losesLargePackets"] == true),
         ProbeKind::Pod(_) => pod::passes(number("ready")),
         ProbeKind::Process(_) => process::passes(number("count")),
         ProbeKind::Systemd(_) => systemd::passes(text("activeState")),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -12,8 +12,10 @@ use tokio::sync::{RwLock, watch};
 
 use super::error::ProbeError;
 use super::in_flight::InFlight;
+use super::peer_rounds::PeerRounds;
 use super::pods::PodCache;
 use super::root::HostRoot;
+use super::sandboxes::SandboxHistory;
 
 /// The time that a command gets between SIGTERM and SIGKILL.
 pub const TERM_GRACE: Duration = Duration::from_secs(1);
@@ -27,6 +29,8 @@ pub struct Host {
     node_name: String,
     node: watch::Sender<Option<Arc<Value>>>,
     pub pods: PodCache,
+    sandboxes: Mutex<SandboxHistory>,
+    peer_rounds: Mutex<Weak<tokio::sync::Mutex<PeerRounds>>>,
     /// Only an agent has one.
     pub client: OnceLock<kube::Client>,
     blocking_locks: Mutex<HashMap<String, Weak<BlockingLock>>>,
@@ -45,6 +49,8 @@ impl Host {
             node_name: node_name.to_owned(),
             node: watch::Sender::new(None),
             pods: PodCache::default(),
+            sandboxes: Mutex::default(),
+            peer_rounds: Mutex::default(),
             client: OnceLock::new(),
             blocking_locks: Mutex::default(),
             in_flight: InFlight::default(),
@@ -59,6 +65,18 @@ impl Host {
 
     pub(super) fn node(&self) -> Option<Arc<Value>> {
         self.node.borrow().clone()
+    }
+
+    pub fn sandboxes(&self) -> MutexGuard<'_, SandboxHistory> {
+        self.sandboxes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// It exists for as long as a probe holds it.
+    pub(super) fn peer_rounds(&self) -> Arc<tokio::sync::Mutex<PeerRounds>> {
+        let mut known = self.peer_rounds.lock().unwrap_or_else(PoisonError::into_inner);
+        let rounds = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&rounds);
+        rounds
     }
 
     pub fn boot_id(&self) -> io::Result<String> {

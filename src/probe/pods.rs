@@ -5,9 +5,12 @@ use std::net::IpAddr;
 
 use tokio::sync::{Notify, watch};
 
+use crate::time::Timestamp;
+
 /// The little that probes need of a Pod.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PodSnapshot {
+    pub uid: String,
     pub name: String,
     pub namespace: String,
     pub labels: BTreeMap<String, String>,
@@ -15,6 +18,17 @@ pub struct PodSnapshot {
     pub address: Option<IpAddr>,
     pub ready: bool,
     pub restarts: u64,
+    pub sandbox: Sandbox,
+}
+
+/// By the Pod's condition `PodReadyToStartContainers`, each with the time of its last transition.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Sandbox {
+    Awaited(Timestamp),
+    Made(Timestamp),
+    /// The kubelet has not said, the Pod is being deleted, or it is on the host's network and so proves nothing.
+    #[default]
+    Irrelevant,
 }
 
 /// What is known about this node's Pods.

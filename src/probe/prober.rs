@@ -13,8 +13,8 @@ use super::endpoint;
 use super::error::ProbeError;
 use super::host::Host;
 use super::kinds::{
-    cloud_notice, dns, exec, file, filesystem, grpc, http_get, log, metric, node, pod, process, sysfs, system, systemd,
-    tcp_socket,
+    cloud_notice, dns, exec, file, filesystem, grpc, http_get, log, metric, node, peers, pod, process, sysfs, system,
+    systemd, tcp_socket,
 };
 use super::memory::{MemoryClaim, MemoryPool, PolicyMemory, RunMemory};
 use super::observation::{Findings, Observation, Target};
@@ -44,6 +44,7 @@ struct KindState {
     metadata: cloud_notice::MetadataSession,
     pod_subscription: PodSubscription,
     restarts: systemd::Restarts,
+    peers: peers::PeersState,
 }
 
 impl Prober {
@@ -146,6 +147,7 @@ fn observe_kind<'a>(
         ProbeKind::Log(settings) => boxed(log::observe(settings, run)),
         ProbeKind::Metric(settings) => Box::pin(metric::observe(settings, run, &mut state.metric)),
         ProbeKind::Node(_) => boxed(node::observe(run)),
+        ProbeKind::Peers(settings) => boxed(peers::observe(settings, run, &mut state.peers)),
         ProbeKind::Pod(settings) => boxed(pod::observe(settings, run, &mut state.pod_subscription)),
         ProbeKind::Process(settings) => boxed(process::observe(settings, run, &mut state.processes)),
         ProbeKind::Sysfs(_) => fails(ProbeError::internal("a sysfs probe has many targets")),

@@ -47,6 +47,7 @@ fn is_in_summary(kind: &str, path: &[&str]) -> bool {
             )
             | ("httpGet", ["status"])
             | ("metric", ["increase" | "quantile"])
+            | ("peers", ["cutOff" | "losesLargePackets"])
             | ("pod", ["count" | "ready" | "restarts"])
             | ("process", ["count" | "zombies" | "blockedSeconds"])
             | ("sysfs", ["number" | "increase", _])

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::action_record::ACTIONS_ANNOTATION;
 use super::condition_record::{CONDITIONS_ANNOTATION, ConditionRecord};
 use super::node::{AGENT, Author, CONTROLLER, Condition, NodeSnapshot, Taint};
+use super::peer_record::{PEERS_ANNOTATION, PEERS_BYTES};
 use super::pool::{self, Pooled};
 use super::repair_record::{REPAIR_ANNOTATION, REPAIR_BYTES};
 use super::silence_record::{SILENCES_ANNOTATION, SILENCES_BYTES};
@@ -203,6 +204,7 @@ impl<'de> Deserialize<'de> for NodeSnapshot {
         let limit = |key: &Pooled| match &*key.0 {
             SILENCES_ANNOTATION => SILENCES_BYTES,
             REPAIR_ANNOTATION => REPAIR_BYTES,
+            PEERS_ANNOTATION => PEERS_BYTES,
             _ => TEXT_LIMIT,
         };
         let cuts = metadata.annotations.iter().map(|(key, value)| value.len().saturating_sub(limit(key)));

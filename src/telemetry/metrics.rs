@@ -33,6 +33,10 @@ pub struct Metrics {
     pub silence_end: Family<Labels, Gauge>,
     pub log_matches: Family<Labels, Counter>,
     pub log_lines_lost: Family<Labels, Counter>,
+    pub peer_pings: Family<Labels, Counter>,
+    pub peer_pings_lost: Family<Labels, Counter>,
+    pub peer_round_trips: Family<Labels, Counter>,
+    pub peer_round_trip_seconds: Family<Labels, Counter<f64, AtomicU64>>,
 
     pub leader: Gauge,
     pub stale_nodes: Gauge,
@@ -88,6 +92,10 @@ impl Metrics {
         registry.register("probe_duration_seconds", "How long a probe's last run took", self.probe_duration.clone());
         registry.register("condition_state", "1 for the state that a condition is in", self.condition_state.clone());
         registry.register("silence_end_timestamp_seconds", "When a condition's silence ends", self.silence_end.clone());
+        registry.register("peer_pings", "Small pings sent to peers", self.peer_pings.clone());
+        registry.register("peer_pings_lost", "Small pings that had no answer", self.peer_pings_lost.clone());
+        registry.register("peer_round_trips", "Round trips to peers that were timed", self.peer_round_trips.clone());
+        registry.register("peer_round_trip_seconds", "The sum of their times", self.peer_round_trip_seconds.clone());
         registry.register("log_matches", "Matches of a log probe", self.log_matches.clone());
         registry.register(
             "log_lines_lost",

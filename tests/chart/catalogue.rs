@@ -42,7 +42,7 @@ fn each_example_ships_as_written_also_from_a_packaged_chart() {
         policies.iter().map(|one| (one["metadata"]["name"].as_str().unwrap(), one["spec"].clone())).collect()
     };
     let catalogue: Value = index().iter().map(|(name, _)| (*name, true)).collect();
-    let values = json!({"catalogue": catalogue, "agent": {"watchPods": true, "privileged": true, "readKubeletMetrics": true}, "image": {"repository": "r"}});
+    let values = json!({"catalogue": catalogue, "podNetwork": {"enabled": true}, "agent": {"watchPods": true, "readPodEvents": true, "privileged": true, "readKubeletMetrics": true}, "image": {"repository": "r"}});
     let written: Vec<_> = index().iter().flat_map(|(name, _)| example(name)).collect();
     let written = specs(written.iter().collect());
     assert_eq!(specs(of_kind(&render(&values), "NodeConditionPolicy").collect()), written);
@@ -58,15 +58,16 @@ fn each_example_ships_as_written_also_from_a_packaged_chart() {
 
 #[test]
 fn an_example_needs_just_the_values_that_the_index_names() {
-    let (demanding, modest): (Vec<_>, Vec<_>) = index().into_iter().partition(|(_, row)| row.contains("`agent."));
+    let (demanding, modest): (Vec<_>, Vec<_>) = index().into_iter().partition(|(_, row)| !row.ends_with("| |"));
     let modest: Value = modest.iter().map(|(name, _)| (*name, true)).collect();
     template("helm4", &json!({"catalogue": modest}), &[]).unwrap();
     assert!(!demanding.is_empty());
     for (name, row) in demanding {
-        let value = row.rsplit('`').nth(1).unwrap();
-        let values = json!({"catalogue": {name: true}});
-        assert!(template("helm4", &values, &[]).unwrap_err().contains(&format!("set {value}=true")), "{name}");
-        template("helm4", &values, &[&format!("--set={value}=true")]).unwrap();
+        let needed = row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2);
+        let (needed, values) = (Vec::from_iter(needed.map(|it| format!("{it}=true"))), json!({"catalogue": {name: true}}));
+        let refusal = template("helm4", &values, &[]).unwrap_err();
+        assert!(needed.iter().all(|value| refusal.contains(&format!("set {value}"))), "{name}");
+        template("helm4", &values, &[&format!("--set={}", needed.join(","))]).unwrap();
     }
 }
 

@@ -67,7 +67,8 @@ fn names_in(folder: &str) -> BTreeSet<String> {
 /// Values that allow all that an example can need.
 fn allowing_everything() -> Value {
     json!({
-        "agent": {
+        "podNetwork": {"enabled": true},
+    "agent": {"readPodEvents": true,
             "allowExec": true, "privileged": true, "watchPods": true, "readKubeletMetrics": true,
             "allowRepair": ["RestartUnit", "Exec", "Reboot"],
         },

@@ -27,6 +27,8 @@ mod logs;
 mod memory;
 mod ownership;
 mod plan;
+mod pod_network;
+mod pod_starts;
 mod probes;
 mod recipes;
 mod refused_writes;

@@ -10,7 +10,17 @@ from collections.abc import Callable
 
 from cluster import Cluster
 from report import report
-from scenarios import faults_of_the_node, guides, hardware, kernel, kubernetes, lifecycle, maintenance, outages
+from scenarios import (
+    faults_of_the_node,
+    guides,
+    hardware,
+    kernel,
+    kubernetes,
+    lifecycle,
+    maintenance,
+    outages,
+    ready_but_broken,
+)
 
 SCENARIOS: list[Callable[[Cluster], None]] = [
     maintenance.patch_night,
@@ -32,6 +42,8 @@ SCENARIOS: list[Callable[[Cluster], None]] = [
     outages.cut_off_from_the_api_server,
     outages.cut_off_with_a_reboot_ordered,
     outages.dead_node_goes_to_a_remediator,
+    ready_but_broken.pods_do_not_start,
+    ready_but_broken.pod_network_faults,
     kubernetes.ordinary_day,
     kubernetes.kubernetes_faults,
     hardware.disk_faults,

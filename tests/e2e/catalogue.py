@@ -123,7 +123,8 @@ def whole_catalogue(cluster: Cluster, *, hurried: bool = True) -> Iterator[Catal
         machine.shell("systemctl enable --now systemd-timesyncd")
     plugin = str(HERE / "network-plugin.yaml")
     kubectl("apply", "-f", plugin)
-    release.upgrade({"catalogue": entries(hurried=hurried), "agent": {"privileged": True, "watchPods": True}})
+    agent = {"privileged": True, "watchPods": True, "readPodEvents": True}
+    release.upgrade({"catalogue": entries(hurried=hurried), "agent": agent, "podNetwork": {"enabled": True}})
     cluster.await_policies()
     catalogue = Catalogue(cluster)
     yield catalogue

@@ -135,12 +135,15 @@ class Cluster:
         check(len(found) <= 1, f"{machine.name} has only one repair")
         return found[0] if found else None
 
-    def await_end(self, machine: Machine, expected: str, *expected_attempts: str) -> Object:
+    def await_stop(self, machine: Machine) -> Object:
         def ended() -> Object | None:
             repair = self.repair_of(machine)
             return repair if repair and repair["status"]["phase"] != "Running" else None
 
-        repair = wait_for(f"the repair of {machine.name} has ended", ended)
+        return wait_for(f"the repair of {machine.name} has ended", ended)
+
+    def await_end(self, machine: Machine, expected: str, *expected_attempts: str) -> Object:
+        repair = self.await_stop(machine)
         check_equal([state(repair), *attempts(repair)], [expected, *expected_attempts], f"the repair of {machine.name}")
         return repair
 

@@ -13,6 +13,7 @@ mod json;
 pub mod logs;
 pub mod metadata;
 pub mod mock_node;
+pub mod pod_network;
 pub mod pods;
 pub mod prerequisites;
 pub mod process;

@@ -1,6 +1,6 @@
 {{/*
 Templates that describe one component take (dict "root" $ "component" NAME), with optional extras that each names.
-The components are agent, controller, the Jobs update-crd, validate and cleanup, and monitoring, priority and view.
+The components are agent, controller, responder, the Jobs update-crd, validate and cleanup, and monitoring, priority and view.
 */}}
 
 {{- define "nodepulse.prefix" -}}

@@ -18,6 +18,7 @@ use super::http_target::HttpTarget;
 use super::log::{LogObservation, LogProbe};
 use super::metric::{MetricObservation, MetricProbe};
 use super::node::{NodeObservation, NodeProbe};
+use super::peers::{PeersObservation, PeersProbe};
 use super::pod::{PodObservation, PodProbe};
 use super::process::{ProcessObservation, ProcessProbe};
 use super::sysfs::{SysfsObservation, SysfsProbe};
@@ -73,6 +74,7 @@ probe_kinds! {
     "log" => Log(LogProbe) observes LogObservation,
     "metric" => Metric(MetricProbe) observes MetricObservation,
     "node" => Node(NodeProbe) observes NodeObservation,
+    "peers" => Peers(PeersProbe) observes PeersObservation,
     "pod" => Pod(PodProbe) observes PodObservation,
     "process" => Process(ProcessProbe) observes ProcessObservation,
     "sysfs" => Sysfs(SysfsProbe) observes SysfsObservation,

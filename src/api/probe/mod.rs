@@ -16,6 +16,7 @@ pub mod kind;
 pub mod log;
 pub mod metric;
 pub mod node;
+pub mod peers;
 pub mod pod;
 pub mod process;
 pub mod spec;

@@ -18,6 +18,7 @@ pub struct PodProbe {
 }
 
 #[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PodObservation {
     /// The number of matching Pods, not counting those that have succeeded or failed.
     pub count: u32,
@@ -25,4 +26,7 @@ pub struct PodObservation {
     pub ready: u32,
     /// The sum of their containers' restart counts, init containers included.
     pub restarts: u64,
+    /// Empty, unless sandboxes have failed for matching Pods of two namespaces and no Pod has started since: then the
+    /// cause. An expression that reads it needs the chart value agent.readPodEvents.
+    pub start_problem: String,
 }

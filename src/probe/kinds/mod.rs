@@ -11,6 +11,7 @@ pub mod http_get;
 pub mod log;
 pub mod metric;
 pub mod node;
+pub mod peers;
 pub mod pod;
 pub mod process;
 pub mod sysfs;

@@ -7,6 +7,9 @@ cluster:
   {{- if .Values.agent.watchPods }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- end }}
+  {{- if .Values.agent.readPodEvents }}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- end }}
   {{- if .Values.agent.readKubeletMetrics }}
   - {apiGroups: [""], resources: [nodes/metrics], verbs: [get]}
   {{- end }}

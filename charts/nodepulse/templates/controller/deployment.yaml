@@ -34,6 +34,9 @@ spec:
             - --pod-namespace={{ . }}
             - --pod-guard-image={{ (include "nodepulse.container" $this | fromYaml).image }}
             {{- end }}
+            {{- if dig "enabled" false (.Values.podNetwork | default dict) }}
+            - --responders=app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=responder
+            {{- end }}
             {{- include "nodepulse.logArgs" $ | nindent 12 }}
             {{- with $controller.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:

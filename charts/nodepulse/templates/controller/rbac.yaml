@@ -23,6 +23,9 @@ remediation: {{- include "nodepulse.remediatorRoles" . | nindent 2 }}
 namespace:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse-controller], verbs: [get, update]}
+  {{- if dig "enabled" false (.Values.podNetwork | default dict) }}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- end }}
 {{- with .Values.controller.podNamespace }}
 {{- if eq . $.Release.Namespace }}
 {{- fail "controller.podNamespace is the release's own namespace, where a Pod could take on the agents' rights: create another for it" }}

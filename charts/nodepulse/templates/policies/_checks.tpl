@@ -15,6 +15,12 @@
     {{- if and (or (hasKey . "pod") (hasKey $endpoint "pods")) (not $agent.watchPods) }}
       {{- $_ := set $lacks "looks at Pods" "agent.watchPods=true" }}
     {{- end }}
+    {{- if and (hasKey . "pod") (contains "startProblem" (toString .expect)) (not $agent.readPodEvents) }}
+      {{- $_ := set $lacks "reads why Pods do not start" "agent.readPodEvents=true" }}
+    {{- end }}
+    {{- if and (hasKey . "peers") (not (dig "enabled" false ($.values.podNetwork | default dict))) }}
+      {{- $_ := set $lacks "pings other nodes" "podNetwork.enabled=true" }}
+    {{- end }}
     {{- if and (eq (dig "log" "source" "" .) "Kernel") (not $agent.privileged) }}
       {{- $_ := set $lacks "reads the kernel's log" "agent.privileged=true" }}
     {{- end }}

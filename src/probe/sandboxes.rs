@@ -1,0 +1,175 @@
+//! Whether Pods fail to start on this node for a cause that is the node's own.
+//!
+//! A Pod's status says only that it has no sandbox yet, which is also so while it waits for a volume or a ConfigMap. The
+//! kubelet's Event `FailedCreatePodSandBox` tells the two apart, and has the cause. One tenant can bring that about for
+//! its own Pods, so it takes two namespaces. Times are the node's, whose clock the kubelet shares.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::pods::{PodSnapshot, Sandbox};
+use crate::text::{DETAIL_LIMIT, one_line};
+use crate::time::Timestamp;
+
+const NAMESPACES: usize = 2;
+/// A Pod gets this long before anything is asked about it, and so does the node after a Pod has started.
+const PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const QUESTIONS_IN_A_RUN: usize = 8;
+
+/// What the Events have said of one Pod without a sandbox.
+struct Inquiry {
+    asked: Timestamp,
+    /// The time and the message of the latest failure.
+    failure: Option<(Timestamp, String)>,
+}
+
+/// It outlasts the probes, since a repair's step or an edit of the policy starts those afresh.
+#[derive(Default)]
+pub struct SandboxHistory {
+    /// When the latest sandbox was made, even if its Pod has gone since.
+    last_start: Timestamp,
+    /// By the Pod's UID.
+    inquiries: BTreeMap<String, Inquiry>,
+    /// When the problem was found, and its message. It stays until a Pod has started, since a drained node is quiet.
+    problem: Option<(Timestamp, String)>,
+    /// The Node's ack annotation, once it has been seen.
+    ack: Option<String>,
+    is_restored: bool,
+}
+
+impl SandboxHistory {
+    pub fn note(&mut self, pod: &PodSnapshot) {
+        if let Sandbox::Made(time) = pod.sandbox {
+            self.last_start = self.last_start.max(time);
+        }
+    }
+
+    /// Takes over the problem that the Node shows from before a restart of the agent.
+    pub fn restore(&mut self, problem: Option<(Timestamp, String)>) {
+        if !std::mem::replace(&mut self.is_restored, true) {
+            self.problem = problem;
+        }
+    }
+
+    /// A new acknowledgement counts as a Pod that has started.
+    pub fn note_ack(&mut self, ack: &str, now: Timestamp) {
+        if self.ack.replace(ack.into()).is_some_and(|earlier| earlier != ack) {
+            self.last_start = now;
+        }
+    }
+
+    /// The Pods whose Events are to be read now. A healthy node has none, and so costs no call.
+    pub fn to_ask<'a>(&mut self, pods: &'a [PodSnapshot], now: Timestamp) -> Vec<&'a PodSnapshot> {
+        self.problem.take_if(|(since, _)| *since <= self.last_start);
+        let waiting: Vec<_> = waiting(pods, now).collect();
+        self.inquiries.retain(|uid, _| waiting.iter().any(|(pod, _)| pod.uid == *uid));
+        let namespaces: BTreeSet<_> = waiting.iter().map(|(pod, _)| &pod.namespace).collect();
+        if self.problem.is_some() || namespaces.len() < NAMESPACES || now < self.last_start + PATIENCE {
+            return Vec::new();
+        }
+        let known = self.failures(pods, now);
+        // The longer a Pod has waited for something else, the less often it is asked about.
+        let is_due = |(pod, since): &&(&PodSnapshot, Timestamp)| {
+            let pause = ((now - *since) / 4).to_std().unwrap_or_default().clamp(PATIENCE, LONGEST_PAUSE);
+            !known.contains_key(pod.namespace.as_str())
+                && self.inquiries.get(&pod.uid).is_none_or(|it| it.asked + pause <= now)
+        };
+        // The newest of each namespace, so that one with hundreds of Pods does not crowd out the others.
+        let mut due: Vec<_> = waiting.iter().filter(is_due).collect();
+        due.sort_by_key(|(_, since)| std::cmp::Reverse(*since));
+        let mut seen = BTreeSet::new();
+        due.into_iter()
+            .map(|(pod, _)| *pod)
+            .filter(|pod| seen.insert(&pod.namespace))
+            .take(QUESTIONS_IN_A_RUN)
+            .collect()
+    }
+
+    pub fn note_answer(&mut self, pod: &PodSnapshot, failure: Option<(Timestamp, String)>, now: Timestamp) {
+        self.inquiries.insert(pod.uid.clone(), Inquiry { asked: now, failure });
+    }
+
+    /// By namespace: the cause of a failure since the last Pod started.
+    fn failures<'a>(&'a self, pods: &'a [PodSnapshot], now: Timestamp) -> BTreeMap<&'a str, &'a str> {
+        let failure = |(pod, _): (&'a PodSnapshot, _)| {
+            let (time, cause) = self.inquiries.get(&pod.uid)?.failure.as_ref()?;
+            (*time > self.last_start).then_some((pod.namespace.as_str(), cause.as_str()))
+        };
+        waiting(pods, now).filter_map(failure).collect()
+    }
+
+    /// Empty if there is none.
+    pub fn problem(&mut self, pods: &[PodSnapshot], now: Timestamp) -> String {
+        let failures = self.failures(pods, now);
+        if let Some(cause) = failures.values().next().filter(|_| failures.len() >= NAMESPACES && self.problem.is_none())
+        {
+            let message = format!("Pods of {} namespaces cannot start: {}", failures.len(), without_ids(cause));
+            self.problem = Some((now, one_line(&message, DETAIL_LIMIT)));
+        }
+        self.problem.as_ref().map(|(_, message)| message.clone()).unwrap_or_default()
+    }
+}
+
+fn waiting(pods: &[PodSnapshot], now: Timestamp) -> impl Iterator<Item = (&PodSnapshot, Timestamp)> {
+    pods.iter().filter_map(move |pod| match pod.sandbox {
+        Sandbox::Awaited(since) if since + PATIENCE <= now => Some((pod, since)),
+        _ => None,
+    })
+}
+
+/// The cause comes last in the kubelet's message, and would be cut off after its fixed words and the sandbox's ID.
+fn without_ids(message: &str) -> String {
+    let words = message.rsplit("desc = ").next().unwrap_or(message).split(' ');
+    words.filter(|word| word.bytes().filter(u8::is_ascii_hexdigit).count() < 64).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::at;
+
+    fn pod(namespace: &str, name: &str, sandbox: Sandbox) -> PodSnapshot {
+        let (uid, namespace) = (format!("{namespace}/{name}"), namespace.into());
+        PodSnapshot { uid, name: name.into(), namespace, sandbox, ..PodSnapshot::default() }
+    }
+
+    /// One run at this second. The sandbox of a Pod named "bad" fails again and again. Returns the calls and the problem.
+    fn run(history: &mut SandboxHistory, pods: &[PodSnapshot], second: u32) -> (usize, String) {
+        let now = at(0) + crate::time::seconds(second);
+        pods.iter().for_each(|pod| history.note(pod));
+        let asked = history.to_ask(pods, now);
+        let cause = format!("Failed: rpc error: desc = no network for sandbox \"{}\": no addresses", "a".repeat(64));
+        asked.iter().for_each(|pod| history.note_answer(pod, (pod.name == "bad").then(|| (now, cause.clone())), now));
+        (asked.len(), history.problem(pods, now))
+    }
+
+    #[test]
+    fn it_takes_two_namespaces_and_lasts_until_a_pod_has_started() {
+        let (mut history, waits) = (SandboxHistory::default(), Sandbox::Awaited(at(0)));
+        let mut pods = vec![pod("a", "bad", waits); 300];
+        assert_eq!(run(&mut history, &pods, 60), (0, String::new()));
+        pods.push(pod("b", "bad", waits));
+        let problem = "Pods of 2 namespaces cannot start: no network for sandbox no addresses".to_owned();
+        assert_eq!(run(&mut history, &pods, 70), (2, problem.clone()));
+        assert_eq!(run(&mut history, &[pod("c", "old", Sandbox::Made(at(0)))], 9000), (0, problem));
+        history.note(&pod("c", "gone at once", Sandbox::Made(at(9001))));
+        assert_eq!(run(&mut history, &[], 9010), (0, String::new()));
+    }
+
+    #[test]
+    fn pods_that_wait_for_something_else_raise_nothing_and_are_asked_about_ever_less() {
+        let waits = Sandbox::Awaited(at(0));
+        let (mut history, pods) = (SandboxHistory::default(), [pod("a", "bad", waits), pod("b", "volume", waits)]);
+        let runs: Vec<_> = (0..8640).map(|run_number| run(&mut history, &pods, 10 * run_number)).collect();
+        assert!(runs.iter().all(|(_, problem)| problem.is_empty()));
+        assert!(runs.iter().map(|(calls, _)| calls).sum::<usize>() < 170);
+    }
+
+    #[test]
+    fn a_node_on_which_other_pods_start_has_no_problem() {
+        let (mut history, waits) = (SandboxHistory::default(), Sandbox::Awaited(at(0)));
+        let pods = [pod("a", "bad", waits), pod("b", "bad", waits), pod("c", "good", Sandbox::Made(at(50)))];
+        assert_eq!(run(&mut history, &pods, 60), (0, String::new()));
+    }
+}
