@@ -50,7 +50,7 @@ impl LiveApi {
 
     /// `own_name` is that of the Pod which this process runs in.
     fn drain_pod(&self, pod: TrimmedPod, own_name: &str) -> DrainPod {
-        let TrimmedPod { metadata, status, has_empty_dir, attachable_volumes, tolerates_cordon } = pod;
+        let TrimmedPod { metadata, status, has_empty_dir, attachable_volumes, tolerates_cordon, .. } = pod;
         let (namespace, name) = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
         let controller = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
         let (labels, is_beside) = (metadata.labels.unwrap_or_default(), namespace == self.client.default_namespace());

@@ -60,7 +60,7 @@ impl SandboxHistory {
     }
 
     /// The Pods whose Events are to be read now. A healthy node has none, and so costs no call.
-    pub fn to_ask<'a>(&mut self, pods: &'a [PodSnapshot], now: Timestamp) -> Vec<&'a PodSnapshot> {
+    pub fn choose_to_ask<'a>(&mut self, pods: &'a [PodSnapshot], now: Timestamp) -> Vec<&'a PodSnapshot> {
         self.problem.take_if(|(since, _)| *since <= self.last_start);
         let waiting: Vec<_> = waiting(pods, now).collect();
         self.inquiries.retain(|uid, _| waiting.iter().any(|(pod, _)| pod.uid == *uid));
@@ -137,10 +137,14 @@ mod tests {
     /// One run at this second. The sandbox of a Pod named "bad" fails again and again. Returns the calls and the problem.
     fn run(history: &mut SandboxHistory, pods: &[PodSnapshot], second: u32) -> (usize, String) {
         let now = at(0) + crate::time::seconds(second);
-        pods.iter().for_each(|pod| history.note(pod));
-        let asked = history.to_ask(pods, now);
+        for pod in pods {
+            history.note(pod);
+        }
+        let asked = history.choose_to_ask(pods, now);
         let cause = format!("Failed: rpc error: desc = no network for sandbox \"{}\": no addresses", "a".repeat(64));
-        asked.iter().for_each(|pod| history.note_answer(pod, (pod.name == "bad").then(|| (now, cause.clone())), now));
+        for pod in &asked {
+            history.note_answer(pod, (pod.name == "bad").then(|| (now, cause.clone())), now);
+        }
         (asked.len(), history.problem(pods, now))
     }
 

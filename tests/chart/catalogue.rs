@@ -64,7 +64,8 @@ fn an_example_needs_just_the_values_that_the_index_names() {
     assert!(!demanding.is_empty());
     for (name, row) in demanding {
         let needed = row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2);
-        let (needed, values) = (Vec::from_iter(needed.map(|it| format!("{it}=true"))), json!({"catalogue": {name: true}}));
+        let (needed, values) =
+            (needed.map(|it| format!("{it}=true")).collect::<Vec<_>>(), json!({"catalogue": {name: true}}));
         let refusal = template("helm4", &values, &[]).unwrap_err();
         assert!(needed.iter().all(|value| refusal.contains(&format!("set {value}"))), "{name}");
         template("helm4", &values, &[&format!("--set={}", needed.join(","))]).unwrap();

@@ -2103,6 +2103,20 @@ spec:
                       - Fail
                       - Error
                       type: string
+                    peers:
+                      description: >-
+                        Pings about 8 other nodes over the Pod network, if the chart runs its
+                        responders (chart value podNetwork.enabled). Passes by default unless this node is at
+                        fault for lost packets.
+                      properties:
+                        kubeletDir:
+                          description: >-
+                            The kubelet's --root-dir, under which the agent finds its responder. Default
+                            /var/lib/kubelet.
+                          maxLength: 1024
+                          pattern: ^/[^\x00]*$
+                          type: string
+                      type: object
                     periodSeconds:
                       description: >-
                         Seconds from the start of one run to the start of the next. Default 10, but 1
@@ -2379,8 +2393,8 @@ spec:
                     rule: "!has(self.sysfs) || has(self.expect)"
                   - message: "a system probe has no default verdict: add an expect expression"
                     rule: "!has(self.system) || has(self.expect)"
-                  - message: "a probe needs exactly one kind: set one of cloudNotice, dns, exec, file, filesystem, grpc, httpGet, log, metric, node, pod, process, sysfs, system, systemd, tcpSocket, and make a second probe for another"
-                    rule: "[has(self.cloudNotice), has(self.dns), has(self.exec), has(self.file), has(self.filesystem), has(self.grpc), has(self.httpGet), has(self.log), has(self.metric), has(self.node), has(self.pod), has(self.process), has(self.sysfs), has(self.system), has(self.systemd), has(self.tcpSocket)].exists_one(set, set)"
+                  - message: "a probe needs exactly one kind: set one of cloudNotice, dns, exec, file, filesystem, grpc, httpGet, log, metric, node, peers, pod, process, sysfs, system, systemd, tcpSocket, and make a second probe for another"
+                    rule: "[has(self.cloudNotice), has(self.dns), has(self.exec), has(self.file), has(self.filesystem), has(self.grpc), has(self.httpGet), has(self.log), has(self.metric), has(self.node), has(self.peers), has(self.pod), has(self.process), has(self.sysfs), has(self.system), has(self.systemd), has(self.tcpSocket)].exists_one(set, set)"
                   - message: "where, minTargets and maxFailingTargets are for a probe with many targets: remove them, or use glob, mounts or pods"
                     rule: "!(has(self.where) || has(self.minTargets) || has(self.maxFailingTargets)) || (has(self.file) && has(self.file.glob)) || (has(self.filesystem) && has(self.filesystem.mounts)) || (has(self.grpc) && has(self.grpc.pods)) || (has(self.httpGet) && has(self.httpGet.pods)) || (has(self.metric) && has(self.metric.pods)) || (has(self.sysfs) && has(self.sysfs.glob)) || (has(self.tcpSocket) && has(self.tcpSocket.pods))"
                 maxItems: 64

@@ -18,7 +18,7 @@ pub async fn start_problem(run: &RunContext, pods: &[PodSnapshot]) -> Result<Str
     let (node, client) =
         host.node().zip(host.client.get()).ok_or_else(|| ProbeError::internal("there is no cluster"))?;
     host.sandboxes().note_ack(node["metadata"]["annotations"][ACK].as_str().unwrap_or_default(), now);
-    let asked = host.sandboxes().to_ask(pods, now);
+    let asked = host.sandboxes().choose_to_ask(pods, now);
     let cannot_list = |cause: &dyn std::fmt::Display| {
         let remedy = "the agent needs the right to list Events (chart value agent.readPodEvents=true)";
         ProbeError::CannotObserve(format!("cannot read why Pods have not started: {cause}; {remedy}"))
