@@ -142,7 +142,8 @@ fn among_5000_nodes_every_one_that_is_cut_is_found_and_no_other_is_blamed() {
                     [Dead, CannotSend, CannotReceive, Cut, LowMtu, Flooded].get(fleet.rng.usize(..200)).copied();
             }
         });
-        fleet.run_periods(2);
+        // One for the peers to miss a node, one for it to hear of that, and one for a later word of two witnesses.
+        fleet.run_periods(3);
         for SimulatedNode { fault, blame, .. } in &fleet.nodes {
             let is_right = match fault {
                 Some(Dead) => true,

@@ -14,8 +14,8 @@ pub const COMMON_TYPES: &str = "Ready MemoryPressure DiskPressure PIDPressure Ne
     InfiniBandPortDown InodesLow KernelFault KernelStalling KubeletCertificateExpiring KubeletProblem LinkDown \
     LinkFlapping LocalDiskInodesLow LocalDiskReadOnly LocalDiskSpaceLow MaintenanceNotice MaintenanceRequested \
     MemoryFault MemoryWearing MountHung MountNotAnswering NVMeControllerDown NetworkPluginReady PCIeErrors \
-    PCIeLinkDegraded PIDsLow PLEGSlow ProcessesStuck RAIDDegraded RebootRequired ServiceRestartLoop \
-    TerminationNotice";
+    PCIeLinkDegraded PIDsLow PLEGSlow PodNetworkProblem PodStartProblem ProcessesStuck RAIDDegraded RebootRequired \
+    ServiceRestartLoop TerminationNotice";
 
 /// A warning for each term on a type that the policy does not declare, and for which `is_known` is false. `complaint`
 /// follows the type's name, and the nearest of `names` is suggested.

@@ -68,8 +68,8 @@ fn names_in(folder: &str) -> BTreeSet<String> {
 fn allowing_everything() -> Value {
     json!({
         "podNetwork": {"enabled": true},
-    "agent": {"readPodEvents": true,
-            "allowExec": true, "privileged": true, "watchPods": true, "readKubeletMetrics": true,
+        "agent": {
+            "allowExec": true, "privileged": true, "watchPods": true, "readPodEvents": true, "readKubeletMetrics": true,
             "allowRepair": ["RestartUnit", "Exec", "Reboot"],
         },
         "controller": {"podNamespace": "steps", "allowEviction": true, "allowRemediation": true, "allowNodeDeletion": true},

@@ -78,7 +78,9 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     let names = |text: &str| pattern.find_iter(text).map(|name| name.as_str().to_owned()).collect::<BTreeSet<_>>();
     let read = |file| fs::read_to_string(repository("charts/nodepulse/files").join(file)).unwrap();
     let runbook = fs::read_to_string(repository("docs/runbook.md")).unwrap();
-    let named = names(&(["alerts.yaml", "dashboard.json"].map(read).concat() + &runbook));
+    let mut named = names(&(["alerts.yaml", "dashboard.json"].map(read).concat() + &runbook));
+    // These need a Pod network. The test beside the probe kind `peers` compares them with the dashboard.
+    named.retain(|name| !name.starts_with("nodepulse_peer_"));
     assert!(!named.is_empty());
     let unserved = || {
         let text: String = processes.iter().map(|process| process.get("/metrics").1).collect();

@@ -29,7 +29,7 @@ fn the_crd_keeps_every_field_limit_and_rule() {
     // The rule that a probe has exactly one kind names the newer kinds too.
     let stored = stored
         .replace("[has(self.dns), ", "[has(self.cloudNotice), has(self.dns), ")
-        .replace("has(self.pod), ", "has(self.pod), has(self.process), has(self.sysfs), ");
+        .replace("has(self.pod), ", "has(self.peers), has(self.pod), has(self.process), has(self.sysfs), ");
     let mut released: Value = serde_saphyr::from_str(&stored).unwrap();
     // Where `path` was required, a rule now asks for it or for many targets.
     let spec = &mut released["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];

@@ -165,3 +165,26 @@ fn describe(blames: Vec<(Blame, &str)>, count: usize, results: &[PingResult]) ->
         None => Err("no peer's responder has an address of the same IP family as this node's".into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::peers::blame::Reach;
+    use crate::telemetry::metrics::Role;
+
+    #[test]
+    fn a_round_is_counted_by_zones_in_the_metrics_that_the_dashboard_shows() {
+        let peer = |zone: &str| Peer { node: "n".into(), zone: zone.into(), host_ip: [0; 4].into(), pod_ips: Vec::new() };
+        let result = PingResult { reach: Reach::FullPackets, answered: 2, round_trip: Some(Duration::from_millis(250)) };
+        count_packets(&peer("a"), [(&peer("b"), &result)].into_iter());
+        let mut served = String::new();
+        prometheus_client::encoding::text::encode(&mut served, &METRICS.registry(Role::Agent)).unwrap();
+        for (name, value) in [("pings", "3"), ("pings_lost", "1"), ("round_trips", "1"), ("round_trip_seconds", "0.25")] {
+            let name = format!("nodepulse_peer_{name}_total");
+            assert!(served.contains(&format!("{name}{{zone=\"a\",peer_zone=\"b\"}} {value}\n")), "{served}");
+            assert!(include_str!("../../../charts/nodepulse/files/dashboard.json").contains(&name), "{name}");
+        }
+    }
+}
