@@ -3,12 +3,14 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::Options;
 use crate::measure::{cpu_millis, mebibytes, median, report};
 use crate::support::cluster::Cluster;
 use crate::support::pod_network::{PodNetwork, RESPONDERS};
 use crate::support::process::Process;
-use crate::support::{flag_policy, repository};
+use crate::support::{policy, repository};
 
 const NODES: usize = 50;
 const WARM_UP: Duration = Duration::from_secs(40);
@@ -23,11 +25,15 @@ pub fn run(options: &Options) {
     let _controller = options.controller(&cluster, &[RESPONDERS]);
     let agents: Vec<_> = network.nodes.iter().flat_map(|node| &node.agent).collect();
     let responders: Vec<_> = network.nodes.iter().flat_map(|node| &node.responder).collect();
-    cluster.apply(&flag_policy("base", "Flag", serde_json::json!({})));
+    let probes = json!([{"name": "root", "file": {"path": "/"}}]);
+    let conditions = json!([{"type": "Base", "trueWhen": "Failing", "probes": ["root"]}]);
+    cluster.apply(&policy("base", json!({"probes": probes, "conditions": conditions, "heartbeatSeconds": 60})));
     measure(&cluster, &[("an agent with one file probe", &agents)]);
     for entry in ["pod-network", "pod-starts"] {
         let text = std::fs::read_to_string(repository(&format!("examples/{entry}.yaml"))).unwrap();
         cluster.apply(&serde_saphyr::from_str(&text).unwrap());
+        // A probe that only errs would measure as cheap.
+        cluster.wait_for_policy_state(entry, "Healthy", "True/NodesHealthy");
     }
     measure(&cluster, &[("the same, with both entries", &agents), ("a responder", &responders)]);
 }

@@ -123,10 +123,12 @@ fn judge_size(round: &PingRound, size: Reach, cut_since: &mut Option<Duration>) 
     reaches_none.then(|| Blame::Nobody(format!("{lost}, but {doubt}")))
 }
 
-/// The other zones in which no peer answers, and none says that it is cut off itself.
+/// The other zones in which no peer answers, and none has a fault of its own that explains it: such a peer reaches either
+/// nobody, or this node too.
 fn lost_zones<'a>(round: &PingRound<'a>) -> Vec<&'a str> {
     let is_lost = |view: &PeerView| {
-        view.reach == Reach::Nothing && view.testimony.is_none_or(|testimony| testimony.others > Reach::Nothing)
+        view.reach == Reach::Nothing
+            && view.testimony.is_none_or(|it| it.asker == Reach::Nothing && it.others > Reach::Nothing)
     };
     let zones: BTreeSet<_> = round.views.iter().map(|view| view.peer.zone.as_str()).collect();
     let other = zones.into_iter().filter(|zone| *zone != round.zone && !zone.is_empty());

@@ -27,6 +27,8 @@ pub struct PingResult {
     /// How many of the small datagrams were answered, and the time of the first answer.
     pub answered: u8,
     pub round_trip: Option<Duration>,
+    /// The address that they were sent from. `None` if there is no route.
+    pub source: Option<IpAddr>,
 }
 
 /// Large datagrams are then neither fragmented, nor refused for what the kernel has learnt about their path.
@@ -59,11 +61,12 @@ pub fn answer(datagram: &mut [u8], sender: IpAddr) -> Option<&[u8]> {
 }
 
 pub async fn ping(peer: IpAddr) -> PingResult {
-    let mut result = PingResult { reach: Reach::Nothing, answered: 0, round_trip: None };
+    let mut result = PingResult { reach: Reach::Nothing, answered: 0, round_trip: None, source: None };
     // A Pod that has no route to its peer does not reach it.
     let Ok(socket) = connect(peer).await.and_then(|socket| forbid_fragments(&socket).map(|()| socket)) else {
         return result;
     };
+    result.source = socket.local_addr().ok().map(|address| address.ip());
     let answers = exchange(&socket, HEADER_BYTES, PINGS).await;
     let Some(&(round_trip, peers_mtu)) = answers.first() else { return result };
     (result.answered, result.round_trip) = (answers.len().try_into().unwrap_or(PINGS), Some(round_trip));

@@ -144,6 +144,11 @@ fn among_5000_nodes_every_one_that_is_cut_is_found_and_no_other_is_blamed() {
         });
         // One for the peers to miss a node, one for it to hear of that, and one for a later word of two witnesses.
         fleet.run_periods(3);
+        if epoch == 4 {
+            // Faults that last must not be taken for a lost zone. A dead node would be nobody's peer by then.
+            fleet.nodes.iter_mut().for_each(|node| _ = node.fault.take_if(|fault| *fault == Dead));
+            fleet.run_periods(10);
+        }
         for SimulatedNode { fault, blame, .. } in &fleet.nodes {
             let is_right = match fault {
                 Some(Dead) => true,

@@ -1,8 +1,9 @@
 //! Whether Pods fail to start on this node for a cause that is the node's own.
 //!
 //! A Pod's status says only that it has no sandbox yet, which is also so while it waits for a volume or a ConfigMap. The
-//! kubelet's Event `FailedCreatePodSandBox` tells the two apart, and has the cause. One tenant can bring that about for
-//! its own Pods, so it takes two namespaces. Times are the node's, whose clock the kubelet shares.
+//! status also stays so while its images are pulled. The kubelet's latest Event tells these apart, and has the cause. One
+//! tenant can make the sandboxes of its own Pods fail, so it takes two namespaces. Times are the node's, whose clock the
+//! kubelet shares.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,6 +17,17 @@ const NAMESPACES: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const QUESTIONS_IN_A_RUN: usize = 8;
+
+/// After a boot, the network plugin gets this long to make its first sandbox.
+const PATIENCE_AFTER_BOOT: Duration = Duration::from_secs(300);
+
+/// What the kubelet has last said of a Pod's sandbox, and when.
+#[derive(Clone)]
+pub enum SandboxEvent {
+    Failed(Timestamp, String),
+    /// It has gone on to the Pod's images.
+    Made(Timestamp),
+}
 
 /// What the Events have said of one Pod without a sandbox.
 struct Inquiry {
@@ -60,24 +72,30 @@ impl SandboxHistory {
     }
 
     /// The Pods whose Events are to be read now. A healthy node has none, and so costs no call.
-    pub fn choose_to_ask<'a>(&mut self, pods: &'a [PodSnapshot], now: Timestamp) -> Vec<&'a PodSnapshot> {
-        self.problem.take_if(|(since, _)| *since <= self.last_start);
+    pub fn choose_to_ask<'a>(
+        &mut self,
+        pods: &'a [PodSnapshot],
+        uptime: Duration,
+        now: Timestamp,
+    ) -> Vec<&'a PodSnapshot> {
         let waiting: Vec<_> = waiting(pods, now).collect();
         self.inquiries.retain(|uid, _| waiting.iter().any(|(pod, _)| pod.uid == *uid));
         let namespaces: BTreeSet<_> = waiting.iter().map(|(pod, _)| &pod.namespace).collect();
-        if self.problem.is_some() || namespaces.len() < NAMESPACES || now < self.last_start + PATIENCE {
+        let is_starting_up = uptime < PATIENCE_AFTER_BOOT && self.last_start < now - uptime;
+        if namespaces.len() < NAMESPACES || now < self.last_start + PATIENCE || is_starting_up {
             return Vec::new();
         }
         let known = self.failures(pods, now);
-        // The longer a Pod has waited for something else, the less often it is asked about.
+        // The longer a Pod has waited, the less often it is asked about, unless its word would now raise the problem.
+        let longest = if self.problem.is_none() && known.len() >= NAMESPACES { PATIENCE } else { LONGEST_PAUSE };
         let is_due = |(pod, since): &&(&PodSnapshot, Timestamp)| {
-            let pause = ((now - *since) / 4).to_std().unwrap_or_default().clamp(PATIENCE, LONGEST_PAUSE);
-            !known.contains_key(pod.namespace.as_str())
+            let pause = ((now - *since) / 4).to_std().unwrap_or_default().clamp(PATIENCE, longest);
+            known.get(pod.namespace.as_str()).is_none_or(|(failing, ..)| failing.uid == pod.uid)
                 && self.inquiries.get(&pod.uid).is_none_or(|it| it.asked + pause <= now)
         };
         // The newest of each namespace, so that one with hundreds of Pods does not crowd out the others.
         let mut due: Vec<_> = waiting.iter().filter(is_due).collect();
-        due.sort_by_key(|(_, since)| std::cmp::Reverse(*since));
+        due.sort_by_key(|(pod, since)| (!known.contains_key(pod.namespace.as_str()), std::cmp::Reverse(*since)));
         let mut seen = BTreeSet::new();
         due.into_iter()
             .map(|(pod, _)| *pod)
@@ -86,25 +104,42 @@ impl SandboxHistory {
             .collect()
     }
 
-    pub fn note_answer(&mut self, pod: &PodSnapshot, failure: Option<(Timestamp, String)>, now: Timestamp) {
+    pub fn note_answer(&mut self, pod: &PodSnapshot, event: Option<SandboxEvent>, now: Timestamp) {
+        let was_failing = self.inquiries.get(&pod.uid).is_some_and(|it| it.failure.is_some());
+        let failure = match event {
+            Some(SandboxEvent::Failed(time, cause)) => Some((time, cause)),
+            // A tenant can forge an Event, and so may take back only what its own Pod has said.
+            Some(SandboxEvent::Made(time)) if was_failing => {
+                self.last_start = self.last_start.max(time);
+                None
+            }
+            _ => None,
+        };
         self.inquiries.insert(pod.uid.clone(), Inquiry { asked: now, failure });
     }
 
-    /// By namespace: the cause of a failure since the last Pod started.
-    fn failures<'a>(&'a self, pods: &'a [PodSnapshot], now: Timestamp) -> BTreeMap<&'a str, &'a str> {
+    /// By namespace: a Pod that has failed since the last one started, when that was read, and the cause.
+    fn failures<'a>(
+        &'a self,
+        pods: &'a [PodSnapshot],
+        now: Timestamp,
+    ) -> BTreeMap<&'a str, (&'a PodSnapshot, Timestamp, &'a str)> {
         let failure = |(pod, _): (&'a PodSnapshot, _)| {
-            let (time, cause) = self.inquiries.get(&pod.uid)?.failure.as_ref()?;
-            (*time > self.last_start).then_some((pod.namespace.as_str(), cause.as_str()))
+            let Inquiry { asked, failure } = self.inquiries.get(&pod.uid)?;
+            let (time, cause) = failure.as_ref()?;
+            (*time > self.last_start).then_some((pod.namespace.as_str(), (pod, *asked, cause.as_str())))
         };
         waiting(pods, now).filter_map(failure).collect()
     }
 
     /// Empty if there is none.
     pub fn problem(&mut self, pods: &[PodSnapshot], now: Timestamp) -> String {
-        let failures = self.failures(pods, now);
-        if let Some(cause) = failures.values().next().filter(|_| failures.len() >= NAMESPACES && self.problem.is_none())
-        {
-            let message = format!("Pods of {} namespaces cannot start: {}", failures.len(), without_ids(cause));
+        self.problem.take_if(|(since, _)| *since <= self.last_start);
+        let failures = self.failures(pods, now).into_values();
+        let causes: Vec<_> =
+            failures.filter(|(_, asked, _)| now < *asked + PATIENCE).map(|(.., cause)| cause).collect();
+        if let Some(cause) = causes.first().filter(|_| causes.len() >= NAMESPACES && self.problem.is_none()) {
+            let message = format!("Pods of {} namespaces cannot start: {}", causes.len(), without_ids(cause));
             self.problem = Some((now, one_line(&message, DETAIL_LIMIT)));
         }
         self.problem.as_ref().map(|(_, message)| message.clone()).unwrap_or_default()
@@ -134,16 +169,21 @@ mod tests {
         PodSnapshot { uid, name: name.into(), namespace, sandbox, ..PodSnapshot::default() }
     }
 
-    /// One run at this second. The sandbox of a Pod named "bad" fails again and again. Returns the calls and the problem.
+    /// One run at this second, a day after the boot. The sandbox of a Pod named "bad" fails again and again, and one named
+    /// "pulls" has got its own. Returns the calls and the problem.
     fn run(history: &mut SandboxHistory, pods: &[PodSnapshot], second: u32) -> (usize, String) {
         let now = at(0) + crate::time::seconds(second);
         for pod in pods {
             history.note(pod);
         }
-        let asked = history.choose_to_ask(pods, now);
+        let asked = history.choose_to_ask(pods, Duration::from_secs(86_400), now);
         let cause = format!("Failed: rpc error: desc = no network for sandbox \"{}\": no addresses", "a".repeat(64));
         for pod in &asked {
-            history.note_answer(pod, (pod.name == "bad").then(|| (now, cause.clone())), now);
+            let event = match pod.name.as_str() {
+                "bad" => Some(SandboxEvent::Failed(now, cause.clone())),
+                name => (name == "pulls").then_some(SandboxEvent::Made(now)),
+            };
+            history.note_answer(pod, event, now);
         }
         (asked.len(), history.problem(pods, now))
     }
@@ -167,7 +207,26 @@ mod tests {
         let (mut history, pods) = (SandboxHistory::default(), [pod("a", "bad", waits), pod("b", "volume", waits)]);
         let runs: Vec<_> = (0..8640).map(|run_number| run(&mut history, &pods, 10 * run_number)).collect();
         assert!(runs.iter().all(|(_, problem)| problem.is_empty()));
-        assert!(runs.iter().map(|(calls, _)| calls).sum::<usize>() < 170);
+        assert!(runs.iter().map(|(calls, _)| calls).sum::<usize>() < 340);
+    }
+
+    #[test]
+    fn a_pod_that_has_failed_and_now_pulls_its_images_has_started() {
+        let (mut history, waits) = (SandboxHistory::default(), Sandbox::Awaited(at(0)));
+        let mut pods = [pod("a", "bad", waits), pod("b", "bad", waits)];
+        assert_ne!(run(&mut history, &pods, 60).1, "");
+        pods[0].name = "pulls".into();
+        assert_eq!(run(&mut history, &pods, 90), (2, String::new()));
+    }
+
+    #[test]
+    fn the_network_plugin_gets_five_minutes_after_a_boot() {
+        let (mut history, waits) = (SandboxHistory::default(), Sandbox::Awaited(at(0)));
+        let pods = [pod("a", "bad", waits), pod("b", "bad", waits)];
+        let asked = [299, 300].map(|second| {
+            history.choose_to_ask(&pods, crate::time::seconds(second), at(0) + crate::time::seconds(second)).len()
+        });
+        assert_eq!(asked, [0, 2]);
     }
 
     #[test]

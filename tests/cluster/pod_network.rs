@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::UdpSocket;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::support::cluster::{Cluster, NODES, controller_command};
 use crate::support::pod_network::{PodNetwork, RESPONDERS};
 use crate::support::prerequisites::{can_make_networks, has_program};
 use crate::support::process::Process;
-use crate::support::{BINARY, condition_of, repository, state_of, wait_eq, wait_for};
+use crate::support::{BINARY, PATIENCE, condition_of, repository, state_of, wait_eq, wait_for};
 
 const TYPE: &str = "PodNetworkProblem";
 
@@ -74,6 +74,7 @@ fn among_50_nodes_only_those_that_are_cut_off_are_ever_blamed() {
         (dead.agent, dead.responder) = (None, None);
     }
     (5..47).for_each(|index| network.replace_responder(index));
+    (47..50).for_each(|index| network.report_dead(index));
     let cut = |node| format!("{node} True/PeersUnreachable");
     wait_for_states(&cluster, &[&cut("n1"), &cut("n2"), "n3 True/LargePacketsLost", &cut("n4")]);
     drop(&network, &[]);
@@ -119,11 +120,13 @@ fn a_tenant_that_floods_or_imitates_a_responder_raises_nothing_and_a_missing_one
     let (tenant, is_over) =
         (network.nodes[1].pod.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap()), AtomicBool::new(false));
     tenant.connect("10.20.0.2:20292").unwrap();
+    tenant.set_read_timeout(Some(PATIENCE)).unwrap();
     tenant.send(&[1; 40]).unwrap();
     assert_eq!(tenant.recv(&mut [0; 100]).unwrap(), 40);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            while !is_over.load(Ordering::Relaxed) {
+            let began = Instant::now();
+            while !is_over.load(Ordering::Relaxed) && began.elapsed() < PATIENCE {
                 (0..100).for_each(|_| _ = tenant.send(&[1; 1400]));
                 std::thread::sleep(Duration::from_millis(10));
             }

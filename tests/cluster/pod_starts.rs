@@ -37,6 +37,7 @@ fn add_stuck_pod(cluster: &Cluster, namespace: &str, name: &str, reason: &str) {
 #[test]
 fn one_tenant_raises_nothing_and_two_do_until_a_pod_has_started_even_across_a_restart() {
     let (cluster, machine) = (Cluster::disposable(), Machine::new());
+    machine.write("/proc/uptime", "1000.0 1000.0");
     cluster.add_node("n");
     let text = std::fs::read_to_string(repository("examples/pod-starts.yaml")).unwrap();
     let mut policy: Value = serde_saphyr::from_str(&text).unwrap();
@@ -48,7 +49,7 @@ fn one_tenant_raises_nothing_and_two_do_until_a_pod_has_started_even_across_a_re
     let (history, mut agent) = (cluster.record(), cluster.agent("n", &machine));
     cluster.wait_for_state("n", TYPE, "False/ProbesPassing");
     cluster.wait_for_heartbeats("n", TYPE, 3);
-    assert_eq!(cluster.audited("list", &["/events", "FailedCreatePodSandBox"]).len(), 2);
+    assert_eq!(cluster.audited("list", &["/events", "involvedObject.uid"]).len(), 2);
 
     add_stuck_pod(&cluster, "kube-system", "bad", "FailedCreatePodSandBox");
     let found = cluster.wait_for_state("n", TYPE, "True/SandboxesFail");

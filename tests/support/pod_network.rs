@@ -136,6 +136,14 @@ impl<'a> PodNetwork<'a> {
         self.start_responder(index);
     }
 
+    /// Makes a node's responder not Ready, as the node controller does some time after the node has died.
+    pub fn report_dead(&self, index: usize) {
+        let NetworkNode { name, generation, .. } = &self.nodes[index];
+        let status = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+        let path = format!("{PODS}/{name}-{generation}/status");
+        self.cluster.call("PATCH", &path, "application/merge-patch+json", &status).unwrap();
+    }
+
     /// As a DaemonSet's update does it: the new Pod has other addresses.
     pub fn replace_responder(&mut self, index: usize) {
         let NetworkNode { name, responder, pod, pod_v4, pod_v6, generation, .. } = &mut self.nodes[index];

@@ -8,7 +8,6 @@ metadata:
 spec:
   nodeSelector:
     matchLabels: {kubernetes.io/os: linux}
-  startupGraceSeconds: 300
   probes:
   - name: sandboxes
     pod: {}

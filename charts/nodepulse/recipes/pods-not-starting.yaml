@@ -18,7 +18,8 @@ spec:
       steps:
       - restartUnit: {unit: containerd} # The Pods that wait try again by themselves. For CRI-O, the unit is crio.
         timeoutSeconds: 120
-      - drain: {timeoutSeconds: 600, deleteEmptyDirData: true}
+      # A network plugin that cannot set Pods up may not tear them down either, and they then never stop.
+      - drain: {timeoutSeconds: 300, deleteEmptyDirData: true, onTimeout: Continue}
       - reboot: {}
       verify:
       - pod: {template: pod-starts}

@@ -77,6 +77,13 @@ async fn make_round(settings: &PeersProbe, run: &RunContext, rounds: &mut PeerRo
     let testimonies = join_all(pairs.iter().map(|(from, to, peer)| ask(peer.host_ip, *from, *to))).await;
     let (began, addresses) = (Instant::now(), pairs.iter().map(|(_, to, _)| *to).collect::<Vec<_>>());
     let report = order_pings(responder, &addresses).await.map_err(|error| no_responder(&error))?;
+    // A new sandbox keeps its Pod's socket. Until the controller has told them, the peers ping the old address in vain.
+    if pairs.iter().zip(&report.results).any(|((from, ..), result)| result.source.is_some_and(|it| it != *from)) {
+        return Err(
+            "this node's responder has a new address, of which its peers do not know: check that a controller leads"
+                .into(),
+        );
+    }
     let pings = pairs.iter().zip(&report.results).map(|((from, to, _), result)| (*from, *to, result.reach)).collect();
     witness.latest.send_replace(Some(LatestRound { began, pings, is_flooded: report.is_flooded }));
     count_packets(own, pairs.iter().map(|(.., peer)| *peer).zip(&report.results));
@@ -176,12 +183,19 @@ mod tests {
 
     #[test]
     fn a_round_is_counted_by_zones_in_the_metrics_that_the_dashboard_shows() {
-        let peer = |zone: &str| Peer { node: "n".into(), zone: zone.into(), host_ip: [0; 4].into(), pod_ips: Vec::new() };
-        let result = PingResult { reach: Reach::FullPackets, answered: 2, round_trip: Some(Duration::from_millis(250)) };
+        let peer =
+            |zone: &str| Peer { node: "n".into(), zone: zone.into(), host_ip: [0; 4].into(), pod_ips: Vec::new() };
+        let result = PingResult {
+            reach: Reach::FullPackets,
+            answered: 2,
+            round_trip: Some(Duration::from_millis(250)),
+            source: None,
+        };
         count_packets(&peer("a"), [(&peer("b"), &result)].into_iter());
         let mut served = String::new();
         prometheus_client::encoding::text::encode(&mut served, &METRICS.registry(Role::Agent)).unwrap();
-        for (name, value) in [("pings", "3"), ("pings_lost", "1"), ("round_trips", "1"), ("round_trip_seconds", "0.25")] {
+        for (name, value) in [("pings", "3"), ("pings_lost", "1"), ("round_trips", "1"), ("round_trip_seconds", "0.25")]
+        {
             let name = format!("nodepulse_peer_{name}_total");
             assert!(served.contains(&format!("{name}{{zone=\"a\",peer_zone=\"b\"}} {value}\n")), "{served}");
             assert!(include_str!("../../../charts/nodepulse/files/dashboard.json").contains(&name), "{name}");

@@ -5,7 +5,7 @@ import time
 
 import steps
 from catalogue import Catalogue
-from cluster import Cluster
+from cluster import Cluster, attempts
 from faults import change_runtime_unit, restore_runtime_unit
 from machine import MACHINES, Counts, Machine
 from objects import condition, is_cordoned, kubectl
@@ -14,6 +14,8 @@ from waiting import check, check_equal
 
 NAMESPACES = ("default", "kube-public")
 CONFIGURATION = "/etc/cni/net.d/pods.conflist"
+# The runtime takes the first by name, and a boot writes only the other afresh.
+BROKEN_CONFIGURATION = "/etc/cni/net.d/00-gone.conflist"
 
 
 def start_pods(machine: Machine, namespaces: tuple[str, ...], count: int = 1, **spec: object) -> None:
@@ -31,7 +33,7 @@ def start_pods(machine: Machine, namespaces: tuple[str, ...], count: int = 1, **
 
 
 def remove_pods() -> None:
-    kubectl("delete", "pods", "--all-namespaces", "--selector=tries", "--force")
+    kubectl("delete", "pods", "--all-namespaces", "--selector=tries", "--grace-period=1", "--timeout=5m")
 
 
 def exhaust_addresses(machine: Machine) -> None:
@@ -42,13 +44,19 @@ def exhaust_addresses(machine: Machine) -> None:
     )
 
 
+def check_time(began: float, limit_seconds: int) -> None:
+    taken = time.monotonic() - began
+    print(f"           after {taken:.0f} s")
+    check(taken <= limit_seconds, f"it is reported within {limit_seconds} s")
+
+
 def pods_do_not_start(cluster: Cluster) -> None:
     steps.prepare("restricted")
     steps.apply_templates("pod-starts")
-    recipes = recipe("pods-not-starting", restartUnit=60)
+    recipes = recipe("pods-not-starting", restartUnit=60, drain=60)
     recipes["pods-not-starting"]["actions"][0]["repair"]["verify"][0]["timeoutSeconds"] = 90
     agent = {"watchPods": True, "readPodEvents": True}
-    entries = {"pod-starts": {"startupGraceSeconds": 0}}
+    entries = {"pod-starts": True}
     cluster.configure(recipes=recipes, catalogue=entries, agent=agent, controller=steps.VALUES["controller"])
     machine, catalogue = cluster.follower(), Catalogue(cluster)
     start_pods(
@@ -71,7 +79,7 @@ def pods_do_not_start(cluster: Cluster) -> None:
         began = time.monotonic()
         start_pods(machine, NAMESPACES)
         catalogue.expect(machine, "PodStartProblem", pattern)
-        print(f"           after {time.monotonic() - began:.0f} s")
+        check_time(began, 180)
 
     exhaust_addresses(machine)
     change_runtime_unit(machine, 'ExecStartPre=sh -c "grep -rl leaked /run/cni-addresses | xargs -r rm"')
@@ -89,11 +97,12 @@ def pods_do_not_start(cluster: Cluster) -> None:
     cluster.check_machines({machine: Counts(boots=1, orderly_reboots=1, runtime_restarts=2)})
 
     # /usr cannot be written, so the plugin's binary goes missing by a change of its name.
-    machine.shell(f'sed -i \'s/"type": "bridge"/"type": "gone"/\' {CONFIGURATION}; sync')
+    machine.shell(f'sed \'s/"type": "bridge"/"type": "gone"/\' {CONFIGURATION} >{BROKEN_CONFIGURATION}; sync')
     fall_sick("failed to find plugin")
     repair = cluster.await_stop(machine)
     check(repair["status"]["waitsForAck"] and is_cordoned(cluster.node(machine)), "the node stays out")
-    machine.shell(f'sed -i \'s/"type": "gone"/"type": "bridge"/\' {CONFIGURATION}; sync')
+    check("reboot Completed" in attempts(repair) and "verify Completed" not in attempts(repair), "no reboot cures it")
+    machine.shell(f"rm {BROKEN_CONFIGURATION}; sync")
     remove_pods()
     kubectl("delete", "noderepairs", "--all")
     catalogue.expect_health()
@@ -108,8 +117,12 @@ def pod_network_faults(cluster: Cluster) -> None:
     def expect(reason: str, pattern: str) -> None:
         began = time.monotonic()
         catalogue.expect(machine, "PodNetworkProblem", pattern)
-        print(f"           after {time.monotonic() - began:.0f} s")
+        check_time(began, 60)
         check_equal(condition(cluster.node(machine), "PodNetworkProblem")["reason"], reason, "the reason")
+        versions = [
+            node for _, nodes in cluster.nodes.since(began) for key, node in nodes.items() if key != machine.name
+        ]
+        check_equal({condition(it, "PodNetworkProblem")["status"] for it in versions}, {"False"}, "the other nodes")
 
     for rule, pattern in (
         ("-o eth0 -p udp", "from this node's Pods"),
