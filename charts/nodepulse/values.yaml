@@ -26,8 +26,9 @@ log:
 #     conditions: [{type: MaintenanceRequested, trueWhen: Failing, probes: [flag]}]
 policies: {}
 
-# Ready-made policies that only report, to switch on by their file's name in the chart's folder catalogue/. Instead of
-# true, give fields that replace those of its spec. A map under probes, conditions or actions changes them by name.
+# Ready-made policies that only report, to switch on by their file's name in the chart's folder catalogue/, or many at once
+# with a file from presets/. Instead of true, give fields that replace those of its spec. A map under probes,
+# conditions or actions changes them by name.
 #   dns: true
 #   clock: {nodeSelector: {matchLabels: {pool: databases}}}
 #   kubelet-health:

@@ -64,14 +64,19 @@ pub fn of_write(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<NodeEvent> {
     events
 }
 
-/// `None` for an action that merely waits for its `forSeconds`.
-pub fn of_held(held: &HeldAction) -> Option<NodeEvent> {
+/// `None` for an action that merely waits for its `forSeconds`. It `is_planned` if no fault calls for it.
+pub fn of_held(held: &HeldAction, is_planned: bool) -> Option<NodeEvent> {
     let why = match held.state {
         HeldState::Waiting => return None,
         HeldState::Withheld(reason) => reason.to_string(),
         HeldState::DrainHeld(hold) => hold.to_string(),
     };
     let message = format!("action {} of policy {} is held back: {why}", held.action, held.policy);
-    let is_expected = matches!(held.state, HeldState::Withheld(WithheldReason::OnHold | WithheldReason::Testing));
+    let is_expected = match held.state {
+        HeldState::Withheld(WithheldReason::OnHold | WithheldReason::Testing | WithheldReason::OutsideWindow) => true,
+        // In a rollout, nearly every node waits for its turn.
+        HeldState::Withheld(WithheldReason::Brake(_) | WithheldReason::OtherRepair) => is_planned,
+        _ => false,
+    };
     Some(NodeEvent { warning: !is_expected && held.policy != HOLD_POLICY, reason: "ActionWithheld".into(), message })
 }

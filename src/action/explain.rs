@@ -9,10 +9,10 @@ use super::apply::{keeps_cordon, with_outside_edits};
 use super::effect::{effects_of, is_taint};
 use super::released_by::released_by;
 use super::remark::remarks;
-use super::trigger::{TermMatch, matching, message, reason};
+use super::trigger::{TermMatch, TermMeaning, are_only_notices, matching, meaning, message, reason, terms_to_cure};
 use super::withheld::{HeldAction, HeldState};
 use crate::api::annotations::KEEP_CORDON;
-use crate::api::{ActionSpec, Mode, RepairStep};
+use crate::api::{ActionSpec, Mode, Phase, Repair, RepairStep};
 use crate::policy::hold::HOLD_POLICY;
 use crate::policy::scope::{is_exempt, targets};
 use crate::policy::{Policies, Policy};
@@ -61,6 +61,88 @@ pub struct Explanation {
     pub remarks: Vec<String>,
     /// For an applied action, what would release it.
     pub released_by: Option<String>,
+    /// What holds it back, as the metric `withheld_nodes` names it.
+    pub held_by: Option<&'static str>,
+    /// Its repair, while that runs or has failed and keeps the node. The Node does not tell, so the caller sets it.
+    pub repair: Option<ActiveRepair>,
+    /// Whether it is triggered and has work left. A `removeTaint` stays triggered on a node that lacks the taint.
+    #[serde(skip)]
+    is_pending: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ActiveRepair {
+    pub name: String,
+    pub phase: Phase,
+    pub step: String,
+}
+
+impl ActiveRepair {
+    pub fn of(repair: &Repair) -> Self {
+        let step = one_line(&repair.status.step, MESSAGE_LIMIT);
+        Self { name: repair.name.clone(), phase: repair.status.phase, step }
+    }
+}
+
+/// How far an action has come on a node. A later one is more worth telling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ActionStage {
+    Waiting,
+    HeldBack(&'static str),
+    Applied,
+    Repairing,
+    RepairFailed,
+}
+
+impl Explanation {
+    /// `None` if the action has nothing to do on the node, and nothing on it.
+    pub fn stage(&self) -> Option<ActionStage> {
+        Some(match (&self.repair, self.held_by) {
+            (Some(repair), _) if repair.phase == Phase::Running => ActionStage::Repairing,
+            (Some(_), _) => ActionStage::RepairFailed,
+            (None, Some(reason)) => ActionStage::HeldBack(reason),
+            (None, None) if self.state == ActionState::Applied => ActionStage::Applied,
+            (None, None) if self.is_pending => ActionStage::Waiting,
+            (None, None) => return None,
+        })
+    }
+}
+
+/// Why an action is wanted on a node, or was.
+pub struct ActionCause {
+    /// The types of the conditions, each with whether its term holds now. Preconditions are left out.
+    pub types: Vec<(String, bool)>,
+    /// If no fault is among them: since when the notice has been raised, or a person has asked for the action.
+    pub planned_since: Option<Timestamp>,
+}
+
+/// `repair` is the action's active one.
+pub fn cause_of(
+    policies: &Policies,
+    node: &NodeSnapshot,
+    policy: &Policy,
+    action: &ActionSpec,
+    repair: Option<&Repair>,
+) -> ActionCause {
+    let (matches, applied) =
+        (visible_matches(action, node), node.action_record().applied.get(&policy.name, &action.name));
+    let terms = terms_to_cure(&action.when, policies, node);
+    let types = terms.filter(|term| meaning(policies, node, term) != TermMeaning::Precondition).filter_map(|term| {
+        let holds = matches.iter().any(|(matched, _)| *matched == term);
+        (holds || applied.is_some_and(|it| it.types.contains(&term.type_))).then(|| (term.type_.clone(), holds))
+    });
+    let (types, request): (Vec<_>, _) = (types.collect(), node.request_for(&policy.name, &action.name));
+    let asked = repair.and_then(|it| it.spec.request.clone()).or(request).and_then(|it| it.time.parse().ok());
+    let planned_since = match repair {
+        Some(repair) if repair.status.planned => asked.or(repair.status.fault_time).or(Some(repair.created)),
+        Some(_) => None,
+        None if are_only_notices(&action.when, policies, node, &matches) => {
+            let notices = matches.iter().filter(|(term, _)| meaning(policies, node, term) == TermMeaning::Notice);
+            notices.filter_map(|(_, found)| found.transition).min()
+        }
+        None => asked.filter(|_| types.iter().all(|(_, holds)| !holds)),
+    };
+    ActionCause { types, planned_since }
 }
 
 /// Every action that targets `node` or has left something on it. `held` is what the planner holds back, if it was asked.
@@ -98,6 +180,9 @@ pub fn explain(
             effects: spec.map(would_do).unwrap_or_default(),
             remarks: Vec::new(),
             released_by: None,
+            held_by: state.flatten().and_then(HeldState::name),
+            repair: None,
+            is_pending: false,
         };
         if let Some(applied) =
             record.applied.get(policy_name, action_name).filter(|applied| !applied.is_only_a_reminder())
@@ -119,7 +204,7 @@ pub fn explain(
         {
             let asked = request.map(|request| clean(&format!("nodepulse run asked for it at {}", request.time)));
             found.reason = Some(asked.unwrap_or_else(|| reason(&visible_matches(spec, node))));
-            found.state = ActionState::Triggered;
+            (found.state, found.is_pending) = (ActionState::Triggered, !lacks_its_taint(spec, node));
             found.message = Some(message(&visible_matches(spec, node)));
             found.remarks.push(match state.flatten() {
                 Some(held) if held != HeldState::Waiting => held_because(held),
@@ -152,14 +237,12 @@ pub fn would_do(action: &ActionSpec) -> Vec<String> {
     let repair = action.repair.iter().flat_map(|it| {
         [listed("repair by", &it.steps), listed("verify by", &it.verify), listed("finally", &it.finally)]
     });
-    effects_of(action)
-        .iter()
-        .map(Effect::to_string)
-        .chain(drain)
-        .chain(tests)
-        .chain(startup)
-        .chain(repair.flatten())
-        .collect()
+    let mut effects = effects_of(action);
+    let mut steps = action.repair.iter().flat_map(|repair| &repair.steps);
+    if !effects.contains(&Effect::Cordon) && steps.any(|step| step.drain.is_some()) {
+        effects.push(Effect::Cordon);
+    }
+    effects.iter().map(Effect::to_string).chain(drain).chain(tests).chain(startup).chain(repair.flatten()).collect()
 }
 
 /// The node's taints and cordon that no action accounts for.
@@ -188,6 +271,12 @@ fn is_triggered(action: &ActionSpec, node: &NodeSnapshot) -> bool {
     visible_matches(action, node).len() >= action.when.all_of.len().max(1)
 }
 
+/// Whether all that the action does is to remove a taint which the node does not have.
+fn lacks_its_taint(action: &ActionSpec, node: &NodeSnapshot) -> bool {
+    let is_gone = action.remove_taint.as_ref().is_some_and(|it| node.taints.iter().all(|taint| taint.key != it.key));
+    is_gone && effects_of(action).is_empty()
+}
+
 fn held_because(state: HeldState) -> String {
     match state {
         HeldState::Waiting => "waiting for forSeconds".into(),
@@ -212,10 +301,8 @@ fn not_applied_because(
     asked_planner: bool,
     now: Timestamp,
 ) -> String {
-    let taint_is_gone =
-        action.remove_taint.as_ref().is_some_and(|startup| node.taints.iter().all(|taint| taint.key != startup.key));
     match due_time(action, node).filter(|due| *due > now) {
-        _ if taint_is_gone && effects_of(action).is_empty() => "the node does not have the taint".into(),
+        _ if lacks_its_taint(action, node) => "the node does not have the taint".into(),
         _ if !policy.is_valid() => "the policy is invalid".into(),
         _ if !policy.can_act() => "the policy has fields that this release does not know".into(),
         Some(due) => format!("waiting for forSeconds, until {}", rfc3339(due)),
@@ -223,9 +310,11 @@ fn not_applied_because(
         _ if policy.mode == Mode::Observe => "mode is Observe".into(),
         _ if is_exempt(node, &policy.name) => "the node is exempt".into(),
         _ if policy.paused => "the policy is paused".into(),
-        _ if asked_planner => "it is due, and no brake holds it back: check that a controller leads, and the policy's \
+        _ if asked_planner => {
+            "it is due, and no budget check holds it back: check that a controller leads, and the policy's \
             status for a refused write; a controller that has just started counts forSeconds afresh"
-            .into(),
+                .into()
+        }
         _ => {
             format!("it is due: `nodepulse status --node {}` names what holds it back, if it may list Nodes", node.name)
         }

@@ -54,7 +54,7 @@ mod withheld;
 pub use apply::{release_all, with_outside_edits};
 pub use budget::StepBudget;
 pub use dispatch::{Dispatcher, WriteEnd, WriteSlots, next_repair};
-pub use explain::{ActionState, Explanation, explain, set_by_others, would_do};
+pub use explain::{ActionStage, ActionState, ActiveRepair, Explanation, cause_of, explain, set_by_others, would_do};
 pub use input::{Limits, NodeState, Nodes, PlanInput};
 pub use node_plan::{AfterDrain, DrainOrder};
 pub use observed::{NodeHistory, PolicyHistory};

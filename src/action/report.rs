@@ -16,6 +16,8 @@ pub struct ActionSummary {
     pub actions: Vec<ActionStatus>,
     /// By the name of the action and of the reason: the number of nodes on which it is withheld.
     pub withheld: BTreeMap<(String, &'static str), u32>,
+    /// Each action and node for which that reason is someone else's cordon.
+    pub cordoned_by_others: Vec<(String, String)>,
     /// The reason and the message for a policy that is not Ready because of its writes.
     pub not_ready: Option<(&'static str, String)>,
 }
@@ -85,8 +87,10 @@ pub fn summarize(
             }
         }
     }
-    let mut withheld = BTreeMap::new();
+    let (mut withheld, mut cordoned_by_others) = (BTreeMap::new(), Vec::new());
     for (status, notes) in &actions {
+        let cordoned = notes.held.get(&HeldState::Withheld(WithheldReason::CordonedByOthers)).into_iter().flatten();
+        cordoned_by_others.extend(cordoned.map(|node| (status.name.clone(), (*node).to_owned())));
         for (state, nodes) in &notes.held {
             if let HeldState::Withheld(reason) = state {
                 *withheld.entry((status.name.clone(), reason.name())).or_default() +=
@@ -95,7 +99,7 @@ pub fn summarize(
         }
     }
     let actions = actions.into_iter().map(|(status, notes)| ActionStatus { message: message(policy, notes), ..status });
-    ActionSummary { acted, actions: actions.collect(), withheld, not_ready }
+    ActionSummary { acted, actions: actions.collect(), withheld, cordoned_by_others, not_ready }
 }
 
 fn message(policy: &Policy, ActionNotes { remarks, held }: ActionNotes) -> String {

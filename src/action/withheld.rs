@@ -95,6 +95,15 @@ pub enum DrainHold {
 }
 
 impl HeldState {
+    /// What holds the action back, in one word. `None` if only time does.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Waiting => None,
+            Self::Withheld(reason) => Some(reason.name()),
+            Self::DrainHeld(_) => Some("DrainOnHold"),
+        }
+    }
+
     /// The same state, whatever the numbers of its brake.
     pub fn without_numbers(self) -> Self {
         match self {

@@ -27,8 +27,9 @@ pub use condition::{ConditionSpec, ConditionStatus, Severity, TrueWhen, is_reser
 pub use drain::DrainSpec;
 pub use generated::{POLICY_SPEC_SCHEMA, crds, observation_schema, policy_schema};
 pub use node_repair::{
-    AttemptPod, AttemptPurpose, AttemptResult, AwaitedReport, FINALLY_FINALIZER, NODE_UID_LABEL, NodeRepairSpec, Phase,
-    RepairAttempt, RepairCondition, RepairEnding, RepairReason, RepairRequest, RepairStatus, TriggerCondition,
+    AttemptPod, AttemptPurpose, AttemptResult, AwaitedReport, END_TIME_LABEL, FINALLY_FAILED_LABEL, FINALLY_FINALIZER,
+    NODE_UID_LABEL, NodeRepairSpec, Phase, RepairAttempt, RepairCondition, RepairEnding, RepairReason, RepairRequest,
+    RepairStatus, TriggerCondition,
 };
 pub use policy::{MAX_PROBES, NodeConditionPolicy, PROBE_REFERENCES_RULE, PolicySpec};
 pub use probe::kind::{PROBE_KINDS, ProbeKind};

@@ -18,6 +18,10 @@ use crate::time::Timestamp;
 
 /// The label by which an agent watches only its own node's repairs.
 pub const NODE_UID_LABEL: &str = "nodepulse.io/node-uid";
+/// When the repair ended, in seconds since the epoch. A label selector can compare numbers, and a field selector cannot.
+pub const END_TIME_LABEL: &str = "nodepulse.io/end-time";
+/// A repair has it if one of its `finally` steps has failed.
+pub const FINALLY_FAILED_LABEL: &str = "nodepulse.io/finally-failed";
 /// It keeps a repair that a person deletes until its `finally` steps have run.
 pub const FINALLY_FINALIZER: &str = "nodepulse.io/finally";
 
@@ -31,6 +35,7 @@ pub const FINALLY_FINALIZER: &str = "nodepulse.io/finally";
     status = "RepairStatus",
     shortname = "nrep",
     selectable = ".spec.nodeName",
+    selectable = ".status.reason",
     doc = "A NodeRepair is one repair of one node, which nodepulse's controller has started for an action of a \
            NodeConditionPolicy. Delete it to cancel the repair.",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),

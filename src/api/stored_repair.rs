@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::annotations::ACK;
 use super::node_repair::{
-    AttemptPurpose, FINALLY_FINALIZER, NODE_UID_LABEL, NodeRepair, NodeRepairSpec, Phase, RepairAttempt, RepairStatus,
+    AttemptPurpose, END_TIME_LABEL, FINALLY_FAILED_LABEL, FINALLY_FINALIZER, NODE_UID_LABEL, NodeRepair,
+    NodeRepairSpec, Phase, RepairAttempt, RepairStatus,
 };
 use super::repair::RepairStep;
 use crate::time::Timestamp;
@@ -71,13 +72,22 @@ impl Repair {
         let mut object = json!({
             "apiVersion": NodeRepair::api_version(&()),
             "kind": NodeRepair::kind(&()),
-            "metadata": {"name": self.name, "labels": {NODE_UID_LABEL: self.spec.node_uid}},
+            "metadata": {"name": self.name, "labels": self.labels()},
             "spec": self.spec,
             "status": self.status,
         });
         object["metadata"]["finalizers"] = json!(Some(&self.finalizers).filter(|names| !names.is_empty()));
         drop_nulls(&mut object);
         object
+    }
+
+    /// The labels that it is to have with its present status. One that is null it must not have.
+    pub fn labels(&self) -> Value {
+        json!({
+            NODE_UID_LABEL: self.spec.node_uid,
+            END_TIME_LABEL: self.status.completion_time.map(|time| time.timestamp().max(0).to_string()),
+            FINALLY_FAILED_LABEL: self.status.failed_finally().map(|_| "true"),
+        })
     }
 
     /// The finalizers that it is to have with its present status.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use chrono::{SubsecRound, TimeDelta, Utc};
 use kube::Client;
 
+use super::history::RepairHistory;
 use super::values::{duration, reason};
 use super::{output, remote};
 use crate::action::{HeldState, Limits};
@@ -156,10 +157,15 @@ async fn busy_repair(client: &Client, node: &NodeSnapshot) -> Option<String> {
 /// By node: the budget check that its drain waits for. `None` for whoever may not read the whole cluster.
 async fn why_drains_wait(client: &Client) -> Option<BTreeMap<String, String>> {
     let (policies, nodes) = (remote::compiled_policies(client).await.ok()?, remote::nodes(client).await.ok()?);
-    let repairs = RepairApi::new(client.clone(), FIELD_MANAGER).list().await.ok()?;
+    let history = RepairHistory::read(client, Utc::now()).await.ok()?;
     let limits = remote::controller_limits(client).await.unwrap_or(Limits::DEFAULT);
-    let held =
-        held_actions(ClusterCopy { policies: &policies, nodes: &nodes, repairs: &repairs, limits, now: Utc::now() });
+    let held = held_actions(ClusterCopy {
+        policies: &policies,
+        nodes: &nodes,
+        repairs: history.repairs(),
+        limits,
+        now: Utc::now(),
+    });
     let lines = held.into_iter().filter(|held| held.policy == HOLD_POLICY).filter_map(|held| match held.state {
         HeldState::Withheld(reason) => Some((held.node.to_string(), format!("waits to be drained, since {reason}"))),
         HeldState::Waiting | HeldState::DrainHeld(_) => None,

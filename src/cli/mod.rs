@@ -6,6 +6,7 @@ mod cleanup;
 mod crd;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod history;
 mod hold;
 mod import;
 mod input;
@@ -62,7 +63,7 @@ enum Command {
     /// Turn another tool's configuration into policies, on standard output
     #[command(subcommand)]
     Import(import::Tool),
-    /// Show every node's results, or why one node is as it is
+    /// Show what is wrong, what is being done and what waits for you, or why one node is as it is
     Status(status::StatusOptions),
     /// Clear a node's latched log probes, and let its manually released actions and failed repairs go
     Ack(ack::AckOptions),

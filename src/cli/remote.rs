@@ -84,6 +84,10 @@ where
     })
 }
 
+pub fn cannot_list_repairs(error: &CallError) -> String {
+    explain(error, "list repairs", "list noderepairs.nodepulse.io")
+}
+
 pub fn no_such_policy(name: &str, policies: &Policies) -> String {
     let remedy = if policies.is_empty() {
         "the cluster has none".into()

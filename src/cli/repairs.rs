@@ -59,8 +59,7 @@ struct RepairGroup {
 
 pub async fn run(options: RepairsOptions) -> Result<(), String> {
     let listed = RepairApi::new(options.location.connect().await?, CONTROLLER).list().await;
-    let mut repairs =
-        listed.map_err(|error| remote::explain(&error, "list repairs", "list noderepairs.nodepulse.io"))?;
+    let mut repairs = listed.map_err(|error| remote::cannot_list_repairs(&error))?;
     let since = Utc::now() - options.since;
     repairs.retain(|repair| {
         (repair.created >= since || repair.status.is_active())

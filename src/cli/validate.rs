@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::input::{self, Diagnostics, FilenameOptions};
 use super::output::{self, TextOrJson};
+use crate::policy::unknown_reasons;
 use crate::policy::unknown_types::{self, COMMON_TYPES};
 
 #[derive(Debug, clap::Args)]
@@ -34,12 +35,15 @@ pub fn run(options: &ValidateOptions) -> Result<ExitCode, String> {
     let is_known = |type_: &str| declared.contains(&type_) || COMMON_TYPES.split(' ').any(|common| common == type_);
     for filed in &filed {
         let complaint = "is declared by no policy here, so the action starts only if another policy or tool sets it";
-        let warnings = unknown_types::warnings(&filed.policy, &is_known, &declared, complaint);
+        let mut warnings = unknown_types::warnings(&filed.policy, &is_known, &declared, complaint);
+        warnings.extend(unknown_reasons::warnings(&filed.policy, &policies.iter().copied()));
         diagnostics.warnings.extend(warnings.into_iter().map(|warning| filed.diagnostic(warning)));
     }
     let (valid, names) = (diagnostics.errors.is_empty(), policies.iter().map(|policy| policy.name.as_str()));
     output::print(&match options.output {
-        TextOrJson::Json => output::json(&ValidateReport { valid, policies: names.collect(), diagnostics })?,
+        TextOrJson::Json => {
+            output::json(&ValidateReport { valid, policies: names.collect(), diagnostics: diagnostics.shortened() })?
+        }
         TextOrJson::Text => {
             diagnostics.report()?;
             names.map(|name| format!("Policy {name} is valid.\n")).collect::<Vec<_>>().concat()

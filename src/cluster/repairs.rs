@@ -1,6 +1,6 @@
 //! Reads and writes `NodeRepair` objects.
 
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 
@@ -37,6 +37,12 @@ impl RepairApi {
         Ok(stored.into_iter().filter_map(|stored| stored.repair).collect())
     }
 
+    /// It takes no pages, since some API servers serve only a list without them from their cache.
+    pub async fn list_selected(&self, selection: ListParams) -> Result<Vec<Repair>, CallError> {
+        let stored = unless_missing(call(self.api().list(&selection)).await)?;
+        Ok(stored.into_iter().flatten().filter_map(|stored| stored.repair).collect())
+    }
+
     pub async fn create(&self, repair: &Repair) -> Result<Repair, CallError> {
         let params = PostParams { field_manager: Some(self.field_manager.into()), ..PostParams::default() };
         let request = kube::core::Request::new(StoredRepair::url_path(&(), None))
@@ -47,7 +53,8 @@ impl RepairApi {
     /// Stores the status of `repair`, provided that it still has its resourceVersion. The spec is not sent, since it may
     /// have fields that this release does not know.
     pub async fn set_status(&self, repair: &Repair) -> Result<Repair, CallError> {
-        let mut metadata = json!({"uid": repair.uid, "resourceVersion": repair.resource_version});
+        let mut metadata =
+            json!({"uid": repair.uid, "resourceVersion": repair.resource_version, "labels": repair.labels()});
         if repair.wanted_finalizers() != repair.finalizers {
             metadata["finalizers"] = repair.wanted_finalizers().into();
         }

@@ -256,10 +256,17 @@ fn set_gauges(gauges: &Gauges) {
         let labels = labels([("policy", policy), ("action", action), ("target_node", node)]);
         METRICS.postponed_repairs.get_or_create(&labels).set((*times).into());
     }
-    METRICS.failed_finally.clear();
-    for [policy, action, node] in &gauges.failed_finally {
-        let labels = labels([("policy", policy), ("action", action), ("target_node", node)]);
-        METRICS.failed_finally.get_or_create(&labels).set(1);
+    for (metric, series) in
+        [(&METRICS.failed_finally, &gauges.failed_finally), (&METRICS.cordoned_dead_node, &gauges.cordoned_dead_nodes)]
+    {
+        metric.clear();
+        for [policy, action, node] in series {
+            metric.get_or_create(&labels([("policy", policy), ("action", action), ("target_node", node)])).set(1);
+        }
+    }
+    METRICS.policy_paused.clear();
+    for (policy, is_paused) in &gauges.paused {
+        METRICS.policy_paused.get_or_create(&labels([("policy", policy)])).set((*is_paused).into());
     }
     METRICS.hold_overdue.clear();
     for (node, is_overdue) in &gauges.holds {

@@ -13,11 +13,12 @@ pub mod scope;
 pub mod selector;
 pub mod silence;
 mod skew;
+pub mod unknown_reasons;
 pub mod unknown_types;
 mod warnings;
 mod window;
 
 pub use compile::{compile, is_paused};
 pub use compiled::{Policies, Policy, Probe};
-pub use problem::{Problem, ProblemKind};
+pub use problem::{PROBLEMS_SHOWN, Problem, ProblemKind};
 pub use skew::compile_stored;

@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::text::{MESSAGE_LIMIT, one_line};
 
+/// A command prints so many errors, and so many warnings. No work is spent on the wording of later ones.
+pub const PROBLEMS_SHOWN: usize = 100;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub kind: ProblemKind,

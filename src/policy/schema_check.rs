@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use regex::bytes::Regex;
 use serde_json::{Map, Value};
 
-use super::problem::{Problem, ProblemKind};
+use super::problem::{PROBLEMS_SHOWN, Problem, ProblemKind};
 use crate::api::PROBE_REFERENCES_RULE;
 use crate::cel::{Allowance, Expression, Yields};
 use crate::pattern::compile_pattern;
@@ -107,9 +107,14 @@ impl<'a> SchemaChecker<'a> {
             let path = format!("{path}.{name}");
             if let Some(known) = known.filter(|known| !known.contains_key(name)) {
                 let names = || known.keys().map(String::as_str);
-                let message = format!("unknown field: {}", suggest(name, names()));
-                self.problems.push(Problem::of_kind(ProblemKind::UnknownField, &path, message));
-                unusable.extend(nearest(name, names()).map(str::to_owned));
+                let is_shown = self.problems.len() < PROBLEMS_SHOWN;
+                let remedy = if is_shown { suggest(name, names()) } else { "remove it".into() };
+                self.problems.push(Problem::of_kind(
+                    ProblemKind::UnknownField,
+                    &path,
+                    format!("unknown field: {remedy}"),
+                ));
+                unusable.extend(is_shown.then(|| nearest(name, names())).flatten().map(str::to_owned));
                 validity = validity.max(Validity::Invalid);
                 continue;
             }

@@ -39,21 +39,23 @@ pub fn warnings(policy: &Policy, is_known: &dyn Fn(&str) -> bool, names: &[&str]
     warnings
 }
 
-/// As [`warnings`], for a cluster: `is_on_a_node` says whether any of the policy's nodes has a type.
+/// As [`warnings`], for a cluster: `is_on_a_node` says whether any of the policy's nodes has a type. It includes the
+/// warnings about reasons.
 pub fn in_cluster<'a>(
     policy: &Policy,
-    policies: impl Iterator<Item = &'a Policy>,
+    policies: impl Iterator<Item = &'a Policy> + Clone,
     is_on_a_node: &dyn Fn(&str) -> bool,
     types_on_nodes: impl Iterator<Item = &'a str>,
 ) -> Vec<Problem> {
+    let of_reasons = super::unknown_reasons::warnings(policy, &policies);
     if policy.foreign_types.iter().all(|type_| is_on_a_node(type_)) {
-        return Vec::new();
+        return of_reasons;
     }
     let mut names: Vec<_> = policies.flat_map(|policy| &policy.conditions).map(|spec| spec.type_.as_str()).collect();
     let declared = names.len();
     names.extend(types_on_nodes);
     let is_known = |type_: &str| is_on_a_node(type_) || names[..declared].contains(&type_);
-    warnings(policy, &is_known, &names, "is on no selected node, and no policy declares it")
+    [warnings(policy, &is_known, &names, "is on no selected node, and no policy declares it"), of_reasons].concat()
 }
 
 #[cfg(test)]

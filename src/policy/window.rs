@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use jiff::civil::{Date, DateTime};
+use jiff::ToSpan;
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 
 use crate::api::{ActionSpec, MaintenanceWindow};
@@ -52,14 +53,33 @@ impl TimeZones {
         windows.is_empty() || windows.iter().any(|window| self.is_open(window, now) == Some(true))
     }
 
+    /// When the first of the windows opens next, by its own clock: "Thu 22:00 CET", with the date if that is a week away.
+    /// `None` if none does within a year.
+    pub fn next_opening(&self, windows: &[MaintenanceWindow], now: Timestamp) -> Option<String> {
+        let opening = |window: &MaintenanceWindow| {
+            let (zone, start) = (self.zone(window)?, window.start.parse::<Time>().ok()?);
+            self.local_time(window, now)?.date().series(1.day()).take(366).find_map(|date| {
+                let local = zone.to_zoned(date.to_datetime(start)).ok()?;
+                let time = Timestamp::from_timestamp(local.timestamp().as_second(), 0)?;
+                (time > now && self.is_open(window, time)?).then_some((time, local))
+            })
+        };
+        let (time, local) = windows.iter().filter_map(opening).min()?;
+        let format = if (time - now).num_days() < 6 { "%a %H:%M %Z" } else { "%a %F %H:%M %Z" };
+        Some(local.strftime(format).to_string())
+    }
+
     /// Whether it is a date that one of the windows lists under `except`.
     pub fn is_excepted(&self, windows: &[MaintenanceWindow], now: Timestamp) -> bool {
         windows.iter().any(|window| self.local_time(window, now).is_some_and(|local| excepts(window, local.date())))
     }
 
+    fn zone(&self, window: &MaintenanceWindow) -> Option<TimeZone> {
+        window.time_zone.as_ref().map_or(Some(TimeZone::UTC), |name| self.0.get(name).cloned())
+    }
+
     fn local_time(&self, window: &MaintenanceWindow, now: Timestamp) -> Option<DateTime> {
-        let zone = window.time_zone.as_ref().map_or(Some(TimeZone::UTC), |name| self.0.get(name).cloned())?;
-        Some(zone.to_datetime(jiff::Timestamp::from_second(now.timestamp()).ok()?))
+        Some(self.zone(window)?.to_datetime(jiff::Timestamp::from_second(now.timestamp()).ok()?))
     }
 
     fn is_open(&self, window: &MaintenanceWindow, now: Timestamp) -> Option<bool> {
@@ -145,6 +165,23 @@ mod tests {
         }
         assert!(dates("2026-02-30").unwrap_err().contains("is no date"));
         assert!(dates("2026-02-02/2026-02-01").unwrap_err().contains("ends before it begins"));
+    }
+
+    #[test]
+    fn the_next_opening_is_by_the_windows_own_clock_and_after_a_freeze() {
+        for (except, expected) in [
+            ("2025-01-01", Some("Thu 22:00 CET")),
+            ("2026-01-01/2026-04-01", Some("Thu 2026-04-02 22:00 CEST")),
+            ("2026-01-01/2028-01-01", None),
+        ] {
+            let window = json!({"days": ["Thu"], "start": "22:00", "end": "05:00", "timeZone": "Europe/Berlin", "except": [except]});
+            let action = json!({"name": "a", "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}, "maintenanceWindows": [window]});
+            let (policy, monday) = (policy("p", json!({"actions": [action]})), "2026-01-05T12:00:00Z".parse().unwrap());
+            assert_eq!(
+                policy.time_zones.next_opening(&policy.actions[0].maintenance_windows, monday).as_deref(),
+                expected
+            );
+        }
     }
 
     #[test]

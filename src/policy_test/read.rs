@@ -14,7 +14,7 @@ use super::observations;
 use super::scenario::{Deed, NodeSetup, StepResult, TestCase, TestFile, TestRun, TestStep};
 use crate::api::probe::log::LogSource;
 use crate::api::{ActionSpec, Amount, ProbeKind, RepairStep, StepKind};
-use crate::policy::{Policies, Problem};
+use crate::policy::{PROBLEMS_SHOWN, Policies, Problem};
 use crate::probe::given::GivenFindings;
 use crate::probe::log::given::GivenLines;
 use crate::text::{one_line, suggest};
@@ -45,9 +45,11 @@ pub fn read(file: &Value, policies: &Policies) -> Result<TestFile, Vec<Problem>>
     }
     let mut reader = TestReader { policies, types, problems: Vec::new() };
     let setup = reader.steps(&file["setup"], "setup");
-    let tests = items(&file["tests"]).enumerate().map(|(index, test)| reader.test(file, test, index, &setup)).collect();
+    let tests = items(&file["tests"]).enumerate().map(|(index, test)| reader.test(file, test, index)).collect();
     let file = TestFile { setup, tests };
-    reader.hold_to_limits(&file);
+    if reader.is_within_limits(&file) {
+        reader.check_node_names(&file);
+    }
     // What the tests inherit is read once for each of them.
     let mut seen = BTreeSet::new();
     reader.problems.retain(|problem| seen.insert(problem.to_string()));
@@ -81,7 +83,7 @@ impl TestReader<'_> {
         self.problems.push(Problem::new(path, message));
     }
 
-    fn test(&mut self, file: &Value, test: &Value, index: usize, setup: &[TestStep]) -> TestCase {
+    fn test(&mut self, file: &Value, test: &Value, index: usize) -> TestCase {
         let path = format!("tests[{index}]");
         let inherited = |field: &str| match test.get(field) {
             Some(own) => (own, format!("{path}.{field}")),
@@ -100,13 +102,6 @@ impl TestReader<'_> {
         });
         let (nodes, nodes_path) = inherited("nodes");
         let (nodes, steps) = (self.nodes(nodes, &nodes_path), self.steps(&test["steps"], &format!("{path}.steps")));
-        for step in setup.iter().chain(&steps) {
-            for name in step.nodes.iter().filter(|name| nodes.iter().all(|node| node.name != **name)) {
-                let remedy = suggest(name, nodes.iter().map(|node| node.name.as_str()));
-                let message = format!("the test has no node \"{}\": {remedy}", one_line(name, 64));
-                self.report(&format!("{}.node", step.path), message);
-            }
-        }
         if steps.iter().all(|step| step.expect.is_null()) {
             self.report(&path, "expects nothing, so it cannot fail: give one of its steps an `expect`");
         }
@@ -244,7 +239,24 @@ impl TestReader<'_> {
         }
     }
 
-    fn hold_to_limits(&mut self, file: &TestFile) {
+    fn check_node_names(&mut self, file: &TestFile) {
+        let (mut reported, tests) = (BTreeSet::new(), file.tests.iter());
+        for (test, step) in tests.flat_map(|test| file.setup.iter().chain(&test.steps).map(move |step| (test, step))) {
+            let names = || test.nodes.iter().map(|node| node.name.as_str());
+            for name in step.nodes.iter().filter(|name| names().all(|known| known != *name)) {
+                if reported.len() > PROBLEMS_SHOWN {
+                    return;
+                } else if reported.insert((&step.path, name)) {
+                    let message =
+                        format!("the test has no node \"{}\": {}", one_line(name, 64), suggest(name, names()));
+                    self.report(&format!("{}.node", step.path), message);
+                }
+            }
+        }
+    }
+
+    /// Reports the step with which the file passes a limit.
+    fn is_within_limits(&mut self, file: &TestFile) -> bool {
         let (mut node_seconds, mut inputs) = (0_u64, 0);
         for test in &file.tests {
             for step in file.setup.iter().chain(&test.steps) {
@@ -264,8 +276,10 @@ impl TestReader<'_> {
                 };
                 let message =
                     format!("with this, the tests {excess}, counted for each node: shorten or split the file");
-                return self.report(&step.path, message);
+                self.report(&step.path, message);
+                return false;
             }
         }
+        true
     }
 }

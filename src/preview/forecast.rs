@@ -147,11 +147,11 @@ fn of_held(input: &PlanInput, held: &HeldAction) -> Option<ActionForecast> {
             }
         }
         HeldState::Withheld(reason) => {
-            ActionForecast { held_by: Some(reason.name()), ..subject.says(ForecastKind::HoldBack, &reason.to_string()) }
+            ActionForecast { held_by: held.state.name(), ..subject.says(ForecastKind::HoldBack, &reason.to_string()) }
         }
         HeldState::DrainHeld(hold) => {
             let message = format!("the drain is on hold, since {hold}");
-            ActionForecast { held_by: Some("DrainOnHold"), ..subject.says(ForecastKind::HoldBack, &message) }
+            ActionForecast { held_by: held.state.name(), ..subject.says(ForecastKind::HoldBack, &message) }
         }
     })
 }

@@ -56,6 +56,8 @@ pub struct Metrics {
     pub failed_finally: Family<Labels, Gauge>,
     pub failed_finally_of_deleted: Counter,
     pub hold_overdue: Family<Labels, Gauge>,
+    pub cordoned_dead_node: Family<Labels, Gauge>,
+    pub policy_paused: Family<Labels, Gauge>,
     pub repair_attempts: Family<Labels, Counter>,
     pub repairs_ended: Family<Labels, Counter>,
 }
@@ -168,6 +170,12 @@ impl Metrics {
         registry.register("repairs_ended", "Repairs that have ended, by phase", self.repairs_ended.clone());
         registry.register("status_writes", "Patches of policy status, by outcome", self.status_writes.clone());
         registry.register("policy_nodes", "A policy's nodes, by state", self.policy_nodes.clone());
+        registry.register(
+            "cordoned_dead_node",
+            "1 for a node that is not Ready, and is not repaired because someone else has cordoned it",
+            self.cordoned_dead_node.clone(),
+        );
+        registry.register("policy_paused", "1 while a policy's actions are paused", self.policy_paused.clone());
         registry.register("policy_ready", "1 while a policy is valid and evaluated", self.policy_ready.clone());
     }
 }

@@ -141,3 +141,17 @@ tests:
     promql_expr_test:
       - {eval_time: 30m, expr: 'count(ALERTS{alertname="NodepulseFinallyFailed"})', exp_samples: [{value: 2}]}
       - {eval_time: 90m, expr: 'count(ALERTS{alertname="NodepulseFinallyFailed"})', exp_samples: [{value: 1}]}
+  - name: a pause fires after a day, and a cordoned dead node after a quarter of an hour
+    interval: 1m
+    input_series:
+      - {series: 'nodepulse_leader{pod="c1"}', values: 1x1500}
+      - {series: 'nodepulse_policy_paused{pod="c1",policy="forgotten"}', values: 1x1500}
+      - {series: 'nodepulse_policy_paused{pod="c1",policy="brief"}', values: 1x600 0x899}
+      - {series: 'nodepulse_cordoned_dead_node{pod="c1",policy="p",action="a",target_node="n"}', values: 1x60}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: count by (alertname, target_node) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NodepulseDeadNodeCordoned",target_node="n"}', value: 1}]
+      - eval_time: 1450m
+        expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NodepulsePolicyPaused",policy="forgotten"}', value: 1}]

@@ -89,10 +89,10 @@ fn recipes_follow_a_renamed_condition_and_the_users_own_policies_do_not() {
 #[test]
 fn every_recipe_ships_as_written() {
     let all = |folder| names_in(folder).into_iter().map(|name| (name, true)).collect::<Value>();
-    let objects = render(&merged(
-        allowing_everything(),
-        json!({"catalogue": all("examples"), "recipes": all("examples/actions")}),
-    ));
+    // The recipe reboot-for-updates declares the condition of this entry.
+    let catalogue = merged(all("examples"), json!({"reboot-required": false}));
+    let objects =
+        render(&merged(allowing_everything(), json!({"catalogue": catalogue, "recipes": all("examples/actions")})));
     for name in names_in("examples/actions") {
         for policy in parse(&fs::read_to_string(format!("examples/actions/{name}.yaml")).unwrap()) {
             assert_eq!(*spec_of(&objects, policy["metadata"]["name"].as_str().unwrap()), policy["spec"]);
@@ -134,6 +134,18 @@ fn what_could_not_work_is_refused_with_the_remedy() {
             ),
             "TerminationNotice, which the entries now report as Spot and TerminationNotice",
         ),
+        (
+            merged(
+                allowing_everything(),
+                json!({"catalogue": {"reboot-required": true}, "recipes": {"reboot-for-updates": true}}),
+            ),
+            "catalogue.reboot-required and recipes.reboot-for-updates both declare the condition RebootRequired",
+        ),
+        (
+            json!({"catalogue": {"clock": true, "dns": {"conditions": {"DNSProblem": {"type": "ClockUnsynchronized"}}}}}),
+            "catalogue.clock and catalogue.dns both declare",
+        ),
+        (loops(json!({"probes": {"own": {"add": true, "exec": {"command": ["a"]}}}})), "set agent.allowExec=true"),
         (recipe("dead-nodes"), "set controller.allowEviction=true"),
         (recipe("dead-node-karpenter"), "set controller.allowNodeDeletion=true"),
         (recipe("dead-node-remediator"), "set controller.allowRemediation=true"),
@@ -166,6 +178,20 @@ fn the_values_in_the_docs_give_valid_policies() {
     let shipping =
         blocks.flat_map(parse).filter(|values| values["catalogue"].is_object() || values["policies"].is_object());
     assert!(shipping.map(|values| assert_valid(&parse(&template("helm4", &values, &[]).unwrap()))).count() >= 5);
+}
+
+#[test]
+fn each_preset_is_valid_and_only_reports_also_beside_the_others() {
+    let files: Vec<_> =
+        names_in("charts/nodepulse/presets").iter().map(|it| format!("--values={CHART}/presets/{it}.yaml")).collect();
+    assert_eq!(files.len(), 3);
+    for flags in files.chunks(1).chain([&files[..]]) {
+        let objects =
+            parse(&template("helm4", &json!({}), &flags.iter().map(String::as_str).collect::<Vec<_>>()).unwrap());
+        let policies: Vec<_> = objects.iter().filter(|object| object["kind"] == "NodeConditionPolicy").collect();
+        assert!(policies.len() >= 5 && policies.iter().all(|policy| policy["spec"]["actions"].is_null()), "{flags:?}");
+        assert_valid(&objects);
+    }
 }
 
 #[test]

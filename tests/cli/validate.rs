@@ -169,3 +169,31 @@ fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
     assert!(!warns("allOf", "True", false));
     assert!(warns("allOf", "False", false) && warns("anyOf", "True", false) && warns("allOf", "True", true));
 }
+
+#[test]
+fn a_reason_that_its_condition_never_has_is_a_warning() {
+    let warnings = |type_: &str, reason: &str| {
+        let when = json!({"anyOf": [{"type": type_, "status": "True", "reasons": [reason]}]});
+        let acting = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": [{"name": "a", "when": when, "cordon": true}]});
+        let reporting = crate::support::flag_policy("reporting", "C", json!({}));
+        nodepulse(&["validate", "-f", "-"], format!("{reporting}\n---\n{}", policy("acting", acting))).stderr
+    };
+    assert_contains(
+        warnings("C", "FlagFialed"),
+        "anyOf[0].reasons: C never has the reason FlagFialed: did you mean \"FlagFailed\"?",
+    );
+    assert_contains(warnings("Ready", "KubeletNotRedy"), "did you mean \"KubeletNotReady\"?");
+    for (type_, reason) in [("C", "FlagFailed"), ("C", "ProbeError"), ("Ready", "Other"), ("KernelDeadlock", "Any")] {
+        assert_eq!(warnings(type_, reason), "");
+    }
+}
+
+#[test]
+fn of_very_many_errors_only_the_first_are_printed() {
+    let spec: serde_json::Value = (0..5000).map(|number| (format!("field{number}"), 1)).collect();
+    let finished = nodepulse(&["validate", "-f", "-"], policy("p", spec.clone()).to_string());
+    assert_eq!((finished.code, finished.stderr.lines().count()), (2, 101));
+    assert_contains(&finished.stderr, "only the first 100 errors are shown");
+    let report = nodepulse(&["validate", "-o", "json", "-f", "-"], policy("p", spec).to_string()).stdout;
+    assert_eq!(report.parse::<serde_json::Value>().unwrap()["errors"].as_array().unwrap().len(), 101);
+}

@@ -68,6 +68,13 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     crate::status::ask(&cluster, "silence worker quiet --for 1h").succeeded();
     cluster.add_node_with("taken", json!({"metadata": {"labels": {"pool": "c"}}}));
     crate::status::ask(&cluster, "hold taken --reason repair --wait=false").succeeded();
+    // A dead node that someone else has cordoned.
+    cluster.add_node_with("dead", json!({"metadata": {"labels": {"pool": "d"}}, "spec": {"unschedulable": true}}));
+    cluster.set_condition("dead", "Ready", "Unknown");
+    let when = json!({"anyOf": [{"type": "Ready", "status": "Unknown"}]});
+    let action = json!({"name": "replace", "when": when, "repair": {"steps": [{"drain": {}}, {"deleteNode": {}}]}});
+    let spec = json!({"nodeSelector": {"matchLabels": {"pool": "d"}}, "actions": [action]});
+    cluster.apply(&crate::support::policy("dead", spec));
     let server =
         cluster.kubectl(&["config", "view", "--output=jsonpath={.clusters[0].cluster.server}"], "").succeeded();
     machine.write("kubeconfig", kubeconfig(&server, "a-wrong-token"));

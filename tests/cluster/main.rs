@@ -35,6 +35,7 @@ mod refused_writes;
 mod repairs;
 mod silence;
 mod status;
+mod summary;
 #[path = "../support/mod.rs"]
 mod support;
 mod targets;

@@ -28,6 +28,11 @@ fn timeless(text: &str) -> String {
     regex::Regex::new(r"(\S) +").unwrap().replace_all(&text, "$1 ").into_owned()
 }
 
+/// The rows of the table, without the summary and the header.
+fn table(output: &str) -> &str {
+    output.split_once(" PROBLEMS\n").unwrap().1
+}
+
 fn pool_policy(name: &str, type_: &str, fields: Value) -> Value {
     flag_policy(name, type_, merged(json!({"nodeSelector": {"matchLabels": {"pool": "a"}}}), fields))
 }
@@ -60,13 +65,20 @@ fn every_form_shows_how_each_node_stands() {
     });
 
     let expected = "\
+3 nodes: 1 with no conditions, 1 unhealthy, 1 unknown
+
+Problems:
+  Disk: 1 node (a)
+  Unknown (Conflict): 2 nodes (a, b), for Disk
+  Unknown (NoAgent): 1 node (b), for Disk, Fine
+
 NODE STATE HEALTHY HEARTBEAT ACTIONS PROBLEMS
 a unhealthy 1/3 _ <none> Disk(OneFailed),Disk(Conflict)
 b unknown 0/3 <none> <none> Disk(NoAgent),Fine(NoAgent),Disk(Conflict)
 c <none> 0/0 <none> <none> <none>
 ";
     assert_eq!(timeless(&ask(&cluster, "status").succeeded()), expected);
-    assert_eq!(ask(&cluster, "status disk").succeeded().lines().count(), 3);
+    assert_eq!(table(&ask(&cluster, "status disk").succeeded()).lines().count(), 2);
     let wide = timeless(&ask(&cluster, "status -o wide").succeeded());
     assert_contains(wide, "\na disk Fine True healthy ProbesPassing _ _ the probe passes\n");
     let expected = "\
@@ -156,10 +168,13 @@ fn watch_prints_changes_and_not_heartbeats() {
     watch.wait_for_log("0/0");
     cluster.delete(&format!("{NODES}/a"));
     let log = timeless(&watch.wait_for_log("deleted"));
-    let states: Vec<_> = log.lines().map(|line| line.split(' ').nth(1).unwrap()).collect();
+    let (changes, rows): (Vec<_>, Vec<_>) = table(&log).lines().partition(|line| line.starts_with("20"));
+    let changes: Vec<_> = changes.iter().filter_map(|line| line.split_once(" C: ")).map(|(_, text)| text).collect();
+    assert_eq!(changes, ["1 node (a)", "over"], "{log}");
+    let states: Vec<_> = rows.iter().map(|line| line.split(' ').nth(1).unwrap()).collect();
     // The agent may take its condition back before the watch hears of the policy's end.
     let states: Vec<_> = states.into_iter().filter(|state| *state != "unknown").collect();
-    assert_eq!(states, ["STATE", "healthy", "unhealthy", "<none>", "node"], "{log}");
+    assert_eq!(states, ["healthy", "unhealthy", "<none>", "node"], "{log}");
     assert!(watch.terminate().success());
 }
 

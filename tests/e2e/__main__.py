@@ -44,6 +44,7 @@ SCENARIOS: list[Callable[[Cluster], None]] = [
     outages.dead_node_goes_to_a_remediator,
     ready_but_broken.pods_do_not_start,
     ready_but_broken.pod_network_faults,
+    kubernetes.baseline,
     kubernetes.ordinary_day,
     kubernetes.kubernetes_faults,
     hardware.disk_faults,

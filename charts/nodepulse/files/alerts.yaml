@@ -116,6 +116,22 @@ groups:
           summary: "{{ $labels.target_node }} is on hold for longer than was planned."
           description: "nodepulse status --node {{ $labels.target_node }} gives the reason. Release it, or hold it again."
           runbook_url: "docs/runbook.md#nodepulseholdoverdue"
+      - alert: NodepulsePolicyPaused
+        expr: max by (policy) (nodepulse_policy_paused) == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "The policy {{ $labels.policy }} has been paused for a day."
+          description: "It starts and releases nothing. kubectl annotate ncp {{ $labels.policy }} nodepulse.io/paused- ends that."
+          runbook_url: "docs/runbook.md#nodepulsepolicypaused"
+      - alert: NodepulseDeadNodeCordoned
+        expr: max by (target_node) (nodepulse_cordoned_dead_node) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.target_node }} is not Ready, and is not repaired because someone else has cordoned it."
+          description: "kubectl uncordon lets its repair start. If a person is working on it, use nodepulse hold."
+          runbook_url: "docs/runbook.md#nodepulsedeadnodecordoned"
       - alert: NodepulseDrainStuck
         expr: max(nodepulse_timed_out_drains) > 0
         for: 10m

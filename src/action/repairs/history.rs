@@ -2,6 +2,7 @@
 //!
 //! The history has to outlast the controller, so unlike every timer it goes by the wall clock.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::cache::RepairCache;
@@ -54,6 +55,23 @@ pub fn was_postponed(status: &RepairStatus) -> bool {
             status.reason,
             DrainTimedOut | NoEvidence | NodeUnhealthy | NotCured | RequiredStepFailed | StepNotPossible | WindowClosed
         )
+}
+
+/// Of one node's repairs, oldest first: those that were the last of their action to run `finally`, had a step of it fail,
+/// and have not been acknowledged.
+pub fn with_failed_finally<'a>(
+    repairs: impl Iterator<Item = &'a Repair>,
+    node: Option<&NodeSnapshot>,
+) -> Vec<&'a Repair> {
+    let has_run_finally = |repair: &&Repair| {
+        repair.status.ending.is_none()
+            && repair.status.attempts.iter().any(|attempt| attempt.purpose == Some(AttemptPurpose::Finally))
+    };
+    let by_action = |repair: &'a Repair| ((&repair.spec.policy_name, &repair.spec.action_name), repair);
+    let latest: BTreeMap<_, _> = repairs.filter(has_run_finally).map(by_action).collect();
+    let is_acknowledged =
+        |repair: &Repair| repair.has_ack || node.is_some_and(|node| has_new_ack(node, &repair.status));
+    latest.into_values().filter(|repair| repair.status.failed_finally().is_some() && !is_acknowledged(repair)).collect()
 }
 
 /// One action's repairs of one node, since a person last acknowledged one. The latest is first.

@@ -5,10 +5,11 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::cli::output;
+use crate::policy::PROBLEMS_SHOWN;
 use crate::text::{MESSAGE_LIMIT, one_line};
 
 /// One error or warning. Its fields are what `validate -o json` prints.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Diagnostic {
     pub file: Option<String>,
     pub line: Option<usize>,
@@ -60,12 +61,23 @@ impl Diagnostics {
         }
     }
 
+    /// The first errors and the first warnings. A last entry of each says that there are more.
+    pub fn shortened(&self) -> Self {
+        let first = |all: &[Diagnostic], noun: &str| {
+            let message = format!("only the first {PROBLEMS_SHOWN} {noun} are shown: correct those, and try again");
+            let more = (all.len() > PROBLEMS_SHOWN).then(|| Diagnostic { message, ..Diagnostic::default() });
+            all.iter().take(PROBLEMS_SHOWN).cloned().chain(more).collect()
+        };
+        Self { errors: first(&self.errors, "errors"), warnings: first(&self.warnings, "warnings") }
+    }
+
     /// Prints the warnings, and returns the errors, one to a line.
     pub fn report(&self) -> Result<(), String> {
-        self.warnings.iter().for_each(|warning| output::warning(&warning.to_string()));
-        if self.errors.is_empty() {
+        let Self { errors, warnings } = self.shortened();
+        warnings.iter().for_each(|warning| output::warning(&warning.to_string()));
+        if errors.is_empty() {
             return Ok(());
         }
-        Err(self.errors.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
+        Err(errors.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
     }
 }

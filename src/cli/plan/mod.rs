@@ -3,7 +3,7 @@
 mod applied;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -11,15 +11,15 @@ use chrono::Utc;
 use kube::Client;
 
 use self::applied::{AppliedPolicy, StoredPolicy, apply};
+use super::history::RepairHistory;
 use super::input::{self, Diagnostics, FilenameOptions};
 use super::output::{self, TextOrJson};
 use super::remote;
 use crate::action::Limits;
-use crate::api::{Amount, Repair, UncheckedPolicy};
-use crate::cluster::{Location, RepairApi, unless_missing};
+use crate::api::{Amount, UncheckedPolicy};
+use crate::cluster::{CallError, Location};
 use crate::policy::{Policies, compile_stored};
-use crate::preview::{ClusterCopy, plan};
-use crate::snapshot::CONTROLLER;
+use crate::preview::{ClusterCopy, ForecastKind, Plan, PolicyChange, plan};
 use crate::text::one_line;
 
 #[derive(Debug, clap::Args)]
@@ -59,13 +59,14 @@ pub async fn run(options: PlanOptions) -> Result<ExitCode, String> {
         planned.extend([compiled(&object)]);
         changes.insert(name.clone(), change);
     }
-    let (nodes, repairs) = (remote::nodes(&client).await?, repairs(&client, [&policies, &planned]).await?);
+    let nodes = remote::nodes(&client).await?;
     let of_controller = remote::controller_limits(&client).await;
     let mut limits = of_controller.unwrap_or(Limits::DEFAULT);
     limits.max_disrupted = options.max_disrupted_nodes.unwrap_or(limits.max_disrupted);
 
-    let copy = ClusterCopy { policies: &policies, nodes: &nodes, repairs: &repairs, limits, now: Utc::now() };
-    let mut plan = plan(copy, &planned, &changes);
+    let copy = ClusterCopy { policies: &policies, nodes: &nodes, repairs: &[], limits, now: Utc::now() };
+    let plan = plan_with_history(&client, copy, &planned, &changes).await;
+    let mut plan = plan.map_err(|error| remote::cannot_list_repairs(&error))?;
     if of_controller.is_none() && options.max_disrupted_nodes.is_none() && !plan.actions.is_empty() {
         plan.unknowns.push(format!(
             "the controller's --max-disrupted-nodes, since its Lease cannot be read: {} is assumed, so pass yours",
@@ -83,13 +84,32 @@ pub async fn run(options: PlanOptions) -> Result<ExitCode, String> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A cluster that uses no repairs needs no right to them.
-async fn repairs(client: &Client, policies: [&Policies; 2]) -> Result<Vec<Repair>, String> {
-    if policies.iter().flat_map(|policies| policies.values()).all(|policy| !policy.has_repairs()) {
-        return Ok(Vec::new());
+/// A node's own history matters only if an action would otherwise start on it. If that history holds it back and so gives
+/// its turn to other nodes, all of it is read.
+async fn plan_with_history(
+    client: &Client,
+    copy: ClusterCopy<'_>,
+    planned: &Policies,
+    changes: &BTreeMap<String, PolicyChange>,
+) -> Result<Plan, CallError> {
+    // A cluster that uses no repairs needs no right to them.
+    if copy.policies.values().chain(planned.values()).all(|policy| !policy.has_repairs()) {
+        return Ok(plan(copy, planned, changes));
     }
-    let listed = unless_missing(RepairApi::new(client.clone(), CONTROLLER).list().await);
-    Ok(listed
-        .map_err(|error| remote::explain(&error, "list repairs", "list noderepairs.nodepulse.io"))?
-        .unwrap_or_default())
+    let (mut history, mut is_first) = (RepairHistory::read(client, copy.now).await?, true);
+    loop {
+        let plan = plan(ClusterCopy { repairs: history.repairs(), ..copy }, planned, changes);
+        let starts = plan.actions.iter().filter(|it| it.would == ForecastKind::Start);
+        let starts = starts.filter(|it| planned.get(&it.policy).is_some_and(|policy| policy.has_repairs()));
+        let names: BTreeSet<_> = starts.map(|it| it.node.as_str()).collect();
+        let unread = copy.nodes.iter().filter(|node| names.contains(&*node.name) && !history.has_node(&node.uid));
+        let uids: Vec<_> = unread.map(|node| node.uid.to_string()).collect();
+        if uids.is_empty() {
+            return Ok(plan);
+        } else if std::mem::take(&mut is_first) {
+            history.add_nodes(uids).await?;
+        } else {
+            history.add_all().await?;
+        }
+    }
 }

@@ -1,15 +1,22 @@
-//! `nodepulse status`: prints the conditions and actions of each node, once or as they change. `report` builds a node's
-//! report, and `text` formats it.
+//! `nodepulse status`: prints how the nodes stand, once or as that changes.
+//!
+//! `surroundings` reads what the Nodes alone do not tell, and `report` builds each node's report. `summary` sums those up,
+//! with the `attention` that they need first. `text` formats them as tables, and `story` the report of one node.
 
+mod attention;
 mod report;
+mod story;
+mod summary;
 mod surroundings;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use chrono::Utc;
 use kube::Client;
 use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
 
 use super::{output, remote};
 use crate::api::Repair;
@@ -18,9 +25,16 @@ use crate::policy::Policies;
 use crate::runtime;
 use crate::snapshot::NodeSnapshot;
 use crate::text::{Text, some_of};
+use crate::time::Timestamp;
 use report::NodeReport;
-use surroundings::Surroundings;
+use summary::{FleetSummary, SummaryLine};
+use surroundings::{Shown, Surroundings};
 use text::Printer;
+
+/// Under `--watch`, a look at the cluster is followed by a pause of so many times its length.
+const PAUSE_FOR_A_LOOK: u32 = 5;
+/// A repair can take a step, and a window can open, with no change to a Node or a policy.
+const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 pub struct StatusOptions {
@@ -39,7 +53,7 @@ pub struct StatusOptions {
     /// The form of the output; wide has a row for each condition
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: StatusFormat,
-    /// Go on, and print each node again when it changes
+    /// Go on, and print each node and each line of the summary again when it changes
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
@@ -56,7 +70,7 @@ enum StatusFormat {
 
 /// The repairs of one node, as `--node` tells them.
 pub fn repair_stories(repairs: &[Repair]) -> String {
-    let lines: Vec<_> = repairs.iter().flat_map(|it| text::repair_details(&report::repair(it))).collect();
+    let lines: Vec<_> = repairs.iter().flat_map(|it| story::repair_details(&report::repair(it))).collect();
     lines.join("\n").trim_start().to_owned() + "\n"
 }
 
@@ -75,8 +89,9 @@ pub async fn run(options: StatusOptions) -> Result<(), String> {
         Some(name) => vec![remote::node(&client, name).await?],
         None => remote::selected_nodes(&client, options.selector.as_deref()).await?,
     };
-    let mut status_output = StatusOutput { options: &options, printer: Printer::new(), shown: BTreeMap::new() };
-    let reports = status_output.changed_reports(&client, &policies, &nodes).await;
+    let mut status_output =
+        StatusOutput { options: &options, printer: Printer::new(), shown: BTreeMap::new(), summary: None };
+    let (summary, reports) = status_output.look(&client, &policies, &nodes).await;
     match &options.policy {
         _ if !reports.is_empty() => {}
         _ if nodes.is_empty() && options.selector.is_some() => output::note("no node has these labels"),
@@ -86,11 +101,11 @@ pub async fn run(options: StatusOptions) -> Result<(), String> {
         Some(policy) => output::note(&format!("policy {policy} selects no node")),
         None => {}
     }
-    status_output.print(&reports)?;
+    status_output.print(summary, &reports)?;
     if options.watch { watch_and_print(client, cache, status_output).await } else { Ok(()) }
 }
 
-/// For `--watch`: prints each node again when its report changes, until interrupted.
+/// For `--watch`: prints what changes, until interrupted.
 async fn watch_and_print(
     client: Client,
     mut cache: PolicyCache,
@@ -101,46 +116,41 @@ async fn watch_and_print(
         Watch::<NodeAs<NodeSnapshot>>::new(client.clone(), fields).with_labels(status_output.options.selector.clone());
     let mut policy_watch = watch_policies(client.clone());
     let (mut nodes, mut warned, mut shutdown) = (BTreeMap::new(), None, runtime::Shutdown::listen()?);
+    let (mut has_changed, mut pause_ends) = (false, Instant::now());
     while !output::is_closed() {
-        // The nodes whose reports may have changed. `None` stands for every node.
-        let changed = tokio::select! {
+        let next_look = if has_changed { pause_ends } else { pause_ends + LOOK_AT_LEAST_EVERY };
+        tokio::select! {
             () = shutdown.requested() => break,
-            change = policy_watch.next() => if cache.apply(&change).is_some() { None } else { Some(Vec::new()) },
-            change = node_watch.next() => match change {
-                Change::Listed(all) => {
-                    nodes = all.into_iter().map(|NodeAs { node, .. }| (Text::clone(&node.name), node)).collect();
-                    status_output.report_deleted(|name| !nodes.contains_key(name));
-                    None
-                }
-                Change::Applied(NodeAs { node, .. }) => {
-                    nodes.insert(Text::clone(&node.name), node.clone());
-                    Some(vec![node])
-                }
-                Change::Deleted(NodeAs { node, .. }) => {
-                    nodes.remove(&node.name);
-                    status_output.report_deleted(|name| *name == node.name);
-                    Some(Vec::new())
-                }
-                Change::Failed | Change::Resumed => Some(Vec::new()),
-            },
-        };
-        if let Some(cause) =
-            node_watch.failure().or(policy_watch.failure()).filter(|cause| warned.as_deref() != Some(*cause))
-        {
+            change = policy_watch.next() => has_changed |= cache.apply(&change).is_some(),
+            change = node_watch.next() => has_changed |= follow(&mut nodes, change),
+            () = sleep_until(next_look), if node_watch.is_current() && cache.get().is_some() => {
+                let (began, policies) = (Instant::now(), cache.get().cloned().unwrap_or_default());
+                status_output.report_deleted(|name| !nodes.contains_key(name));
+                let nodes: Vec<_> = nodes.values().cloned().collect();
+                let (summary, reports) = status_output.look(&client, &policies, &nodes).await;
+                status_output.print(summary, &reports)?;
+                (has_changed, pause_ends) = (false, Instant::now() + began.elapsed() * PAUSE_FOR_A_LOOK);
+            }
+        }
+        let failure = node_watch.failure().or(policy_watch.failure()).map(str::to_owned);
+        if let Some(cause) = failure.as_ref().filter(|_| failure != warned) {
             output::warning(&format!("cannot watch, and will keep trying: {cause}"));
-            warned = Some(cause.to_owned());
         }
-        let reports = match (cache.get(), &changed) {
-            (Some(policies), Some(changed)) => status_output.changed_reports(&client, policies, changed).await,
-            (Some(policies), None) => status_output.changed_reports(&client, policies, nodes.values()).await,
-            (None, _) => Vec::new(),
-        };
-        if !reports.is_empty() {
-            warned = None;
-            status_output.print(&reports)?;
-        }
+        warned = failure;
     }
     Ok(())
+}
+
+/// Returns whether that was a change of the Nodes.
+fn follow(nodes: &mut BTreeMap<Text, NodeSnapshot>, change: Change<NodeAs<NodeSnapshot>>) -> bool {
+    let by_name = |NodeAs { node, .. }: NodeAs<NodeSnapshot>| (Text::clone(&node.name), node);
+    match change {
+        Change::Listed(all) => *nodes = all.into_iter().map(by_name).collect(),
+        Change::Applied(node) => nodes.extend([by_name(node)]),
+        Change::Deleted(NodeAs { node, .. }) => _ = nodes.remove(&node.name),
+        Change::Failed | Change::Resumed => return false,
+    }
+    true
 }
 
 /// Prints reports in the chosen format, and under `--watch` remembers them so that only changes are printed.
@@ -149,35 +159,85 @@ struct StatusOutput<'a> {
     printer: Printer,
     /// What was last printed of each node.
     shown: BTreeMap<Text, NodeReport>,
+    /// The last summary. `None` until something has been printed.
+    summary: Option<Vec<SummaryLine>>,
+}
+
+impl StatusOptions {
+    fn shown(&self) -> Shown {
+        match self {
+            Self { node: Some(_), .. } => Shown::OneNode,
+            Self { selector: Some(_), .. } => Shown::SomeNodes,
+            _ => Shown::AllNodes,
+        }
+    }
+
+    fn includes(&self, policy: &str) -> bool {
+        self.policy.as_deref().is_none_or(|only| only == policy)
+    }
 }
 
 impl StatusOutput<'_> {
-    /// The reports of those `nodes` that have not been printed yet, or have changed since.
-    async fn changed_reports<'n>(
+    /// The summary of `nodes`, and the reports of those that have not been printed yet, or have changed since.
+    async fn look(
         &mut self,
         client: &Client,
         policies: &Policies,
-        nodes: impl IntoIterator<Item = &'n NodeSnapshot>,
-    ) -> Vec<NodeReport> {
-        let (options, now, mut changed) = (self.options, Utc::now(), Vec::new());
-        let nodes: Vec<_> = nodes.into_iter().collect();
-        // The tables do not show what holds an action back, and a watch of a fleet cannot list it at each change.
-        let shows_brakes = matches!(options.output, StatusFormat::Json | StatusFormat::Yaml) && !options.watch;
-        let surroundings = if !nodes.is_empty() && (options.node.is_some() || shows_brakes) {
-            Surroundings::of(client, policies, &nodes, options.node.is_some()).await
-        } else {
-            Surroundings::default()
-        };
-        for node in nodes {
-            let report = report::of(node, policies, &surroundings, options.policy.as_deref(), now);
-            let is_wanted = !report.policies.is_empty() || options.policy.is_none() || options.node.is_some();
-            let is_wanted = is_wanted && (!options.unhealthy || report.needs_attention());
+        nodes: &[NodeSnapshot],
+    ) -> (Vec<SummaryLine>, Vec<NodeReport>) {
+        let (options, now) = (self.options, Utc::now());
+        let mut surroundings = Surroundings::of(client, policies, nodes, options.shown(), now).await;
+        let report =
+            |node| (node, report::of(node, policies, &surroundings, options.policy.as_deref(), options.shown(), now));
+        let mut reports: Vec<_> = nodes.iter().map(report).collect();
+        reports.sort_by(|(a, _), (b, _)| alphanumeric_sort::compare_str(&*a.name, &*b.name));
+        let is_selected =
+            |report: &NodeReport| !report.policies.is_empty() || options.policy.is_none() || options.node.is_some();
+        let selected = reports.iter().filter(|(_, it)| is_selected(it)).map(|(node, report)| (*node, report)).collect();
+        let summary = self.summarize(selected, policies, &mut surroundings, now).await;
+
+        let mut changed = Vec::new();
+        for (node, report) in reports {
+            let is_wanted = is_selected(&report) && (!options.unhealthy || report.needs_attention());
             if self.shown.get(&node.name).map_or(is_wanted, |shown| !shown.differs_only_by_numbers(&report)) {
                 self.shown.extend(options.watch.then(|| (Text::clone(&node.name), report.clone())));
                 changed.push(report);
             }
         }
-        changed
+        (summary, changed)
+    }
+
+    async fn summarize(
+        &self,
+        nodes: Vec<(&NodeSnapshot, &NodeReport)>,
+        policies: &Policies,
+        surroundings: &mut Surroundings,
+        now: Timestamp,
+    ) -> Vec<SummaryLine> {
+        let (options, mut summary) = (self.options, FleetSummary::default());
+        if options.output != StatusFormat::Text || nodes.is_empty() {
+            return Vec::new();
+        }
+        nodes.iter().for_each(|node| summary.add_node(*node, policies, surroundings, now));
+        let applies = |policy: &str| nodes.iter().any(|(_, report)| report.policies.iter().any(|it| it.name == policy));
+        let is_all = options.shown() == Shown::AllNodes;
+        for policy in policies.values().filter(|it| options.includes(&it.name) && (is_all || applies(&it.name))) {
+            summary.add_policy(policy);
+        }
+        if let Some((history, start)) = surroundings.history.as_mut().zip(summary.start_of_rollouts())
+            && let Err(error) = history.add_ended_since(start).await
+        {
+            output::warning(&remote::cannot_list_repairs(&error));
+        }
+        let uids: BTreeSet<&str> = nodes.iter().map(|(node, _)| &*node.uid).collect();
+        let is_shown = |repair: &&Repair| {
+            options.includes(&repair.spec.policy_name) && (is_all || uids.contains(repair.spec.node_uid.as_str()))
+        };
+        let repairs: Vec<_> = surroundings.repairs().iter().filter(is_shown).collect();
+        for repair in repairs.iter().filter(|repair| repair.status.node_deletion_time.is_some()) {
+            summary.add_repair_without_node(repair);
+        }
+        summary.lines(&repairs, now)
     }
 
     fn report_deleted(&mut self, is_gone: impl Fn(&Text) -> bool) {
@@ -187,7 +247,7 @@ impl StatusOutput<'_> {
         }
     }
 
-    fn print(&mut self, nodes: &[NodeReport]) -> Result<(), String> {
+    fn print(&mut self, summary: Vec<SummaryLine>, nodes: &[NodeReport]) -> Result<(), String> {
         #[derive(Serialize)]
         struct StatusReport<'a> {
             nodes: &'a [NodeReport],
@@ -199,17 +259,25 @@ impl StatusOutput<'_> {
         for (warning, names) in warned {
             output::warning(&format!("on {}, {warning}", some_of(&names)));
         }
+        let earlier = self.summary.replace(summary.clone());
         output::print(&match self.options.output {
+            StatusFormat::Text if self.options.node.is_some() => {
+                let gap = if earlier.is_some() { "\n" } else { "" };
+                let is_folded = self.options.policy.is_none();
+                let story = |node| gap.to_owned() + &story::of(node, &summary, is_folded, &self.printer);
+                nodes.iter().map(story).collect()
+            }
+            StatusFormat::Text => match earlier {
+                Some(earlier) => self.printer.nodes(nodes) + &text::summary_changes(&earlier, &summary, Utc::now()),
+                None => text::summary(&summary) + &self.printer.nodes(nodes),
+            },
+            _ if nodes.is_empty() && earlier.is_some() => String::new(),
             StatusFormat::Json => output::json(&StatusReport { nodes })?,
             StatusFormat::Yaml if self.options.watch => {
                 format!("---\n{}", output::yaml_unfolded(&StatusReport { nodes })?)
             }
             StatusFormat::Yaml => output::yaml_unfolded(&StatusReport { nodes })?,
             StatusFormat::Wide => self.printer.conditions(nodes),
-            StatusFormat::Text if self.options.node.is_some() => {
-                nodes.iter().map(|node| self.printer.node_details(node)).collect()
-            }
-            StatusFormat::Text => self.printer.nodes(nodes),
         })
     }
 }

@@ -4,8 +4,8 @@
 use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 
-use super::surroundings::Surroundings;
-use crate::action::{Explanation, HeldState, explain, remarks, set_by_others};
+use super::surroundings::{Shown, Surroundings};
+use crate::action::{ActiveRepair, Explanation, HeldState, explain, remarks, set_by_others};
 use crate::api::{ConditionSpec, ConditionStatus, Phase, Repair, RepairStep, reason};
 use crate::condition::assess::Health;
 use crate::condition::message::{FailingProbe, failing_probes};
@@ -31,6 +31,8 @@ pub struct NodeReport {
     pub silenced: bool,
     /// Whether the kubelet's condition Ready is True. `state` goes by the policies' own conditions alone.
     pub ready: bool,
+    #[serde(skip)]
+    pub ready_status: ConditionStatus,
     /// Whether an action of nodepulse's has tainted or cordoned it.
     #[serde(skip)]
     pub is_disrupted: bool,
@@ -127,6 +129,9 @@ pub struct ConditionReport {
     /// `None` if the Node has no condition from this policy.
     pub status: Option<ConditionStatus>,
     pub state: Health,
+    /// Whether it is a notice that has something to tell. Its node is healthy all the same.
+    #[serde(skip)]
+    pub is_raised: bool,
     pub reason: String,
     pub message: String,
     pub failing_probes: Vec<FailingProbe>,
@@ -143,6 +148,7 @@ pub fn of(
     policies: &Policies,
     surroundings: &Surroundings,
     only: Option<&str>,
+    shown: Shown,
     now: Timestamp,
 ) -> NodeReport {
     // The controller may not have removed them yet.
@@ -168,6 +174,11 @@ pub fn of(
     });
     let mut actions = explain(policies, node, surroundings.held_on(&node.name), now);
     actions.retain(|action| only.is_none_or(|name| action.policy == name));
+    for action in &mut actions {
+        let mut own = surroundings.repairs_of(node).filter(|repair| repair.is_of(&action.policy, &action.action));
+        action.repair = own.find(|repair| repair.status.is_active()).map(ActiveRepair::of);
+    }
+    let is_told = |repair: &&Repair| shown == Shown::OneNode && only.is_none_or(|name| repair.spec.policy_name == name);
     let policies: Vec<_> = reports.collect();
     let conditions = policies.iter().flat_map(|policy| &policy.conditions);
     NodeReport {
@@ -175,6 +186,7 @@ pub fn of(
         state: Health::worst(policies.iter().filter_map(|policy| policy.state)),
         silenced: policies.iter().any(|policy| policy.silenced) && !policies.iter().any(PolicyReport::has_problems),
         ready: node.is_ready(),
+        ready_status: node.condition("Ready").map_or(ConditionStatus::Unknown, |ready| ready.status),
         is_disrupted: node
             .action_record()
             .owned_effects()
@@ -185,9 +197,7 @@ pub fn of(
         events: events(&surroundings.events),
         actions,
         set_by_others: set_by_others(node),
-        repairs: (surroundings.repairs.iter().filter(|repair| only.is_none_or(|name| repair.spec.policy_name == name)))
-            .map(repair)
-            .collect(),
+        repairs: surroundings.repairs_of(node).filter(is_told).map(repair).collect(),
         heartbeat_age_seconds: conditions.filter_map(|condition| condition.heartbeat_age_seconds).max(),
         policies,
     }
@@ -298,6 +308,7 @@ fn condition(
         type_: spec.type_.clone(),
         status: None,
         state: Health::Unknown,
+        is_raised: false,
         reason: one_line(reason, 128),
         message,
         failing_probes: Vec::new(),
@@ -318,6 +329,7 @@ fn condition(
             ConditionReport {
                 status: Some(found.status),
                 state: state.of_node(spec),
+                is_raised: state != state.of_node(spec),
                 failing_probes: if spec.healthy_message.is_some() && state == Health::Healthy {
                     Vec::new()
                 } else {
@@ -339,7 +351,24 @@ impl PolicyReport {
     }
 }
 
+impl RepairReport {
+    pub fn is_active(&self) -> bool {
+        self.phase == Phase::Running || self.waits_for_ack
+    }
+}
+
 impl NodeReport {
+    /// The table's column STATE, and the state that gives it its colour.
+    pub fn state_in_a_word(&self) -> (&'static str, Option<Health>) {
+        let counted = Health::worst(self.policies.iter().filter_map(|policy| policy.counted_state));
+        match &self.hold {
+            Some(hold) => (if hold.overdue { "held(overdue)" } else { "held" }, None),
+            None if !self.ready => ("NotReady", Some(Health::Unhealthy)),
+            None if self.silenced => ("silenced", None),
+            None => (counted.map_or("<none>", Health::name), counted),
+        }
+    }
+
     /// Whether `--unhealthy` lists it.
     pub fn needs_attention(&self) -> bool {
         !self.ready || self.hold.is_some() || self.is_disrupted || self.policies.iter().any(PolicyReport::has_problems)

@@ -1,61 +1,116 @@
-//! What a node's report needs besides the Node: what the planner holds back, and for one node its repairs and Events.
+//! What a node's report needs besides the Node: what the planner holds back, its repairs, and for one node its Events.
 
-use chrono::Utc;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use kube::{Api, Client};
 
-use crate::action::{ActionState, HeldAction, Limits, explain};
+use crate::action::{ActionStage, HeldAction, Limits, explain};
 use crate::api::{Amount, Repair};
+use crate::cli::history::RepairHistory;
 use crate::cli::remote;
-use crate::cluster::{RepairApi, call, list_nodes};
+use crate::cluster::{call, list_nodes};
 use crate::policy::Policies;
 use crate::preview::{ClusterCopy, held_actions};
-use crate::snapshot::{CONTROLLER, NodeSnapshot};
+use crate::snapshot::NodeSnapshot;
+use crate::time::Timestamp;
+
+/// Which nodes a command shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shown {
+    AllNodes,
+    SomeNodes,
+    /// With its whole history and its Events.
+    OneNode,
+}
 
 #[derive(Default)]
 pub struct Surroundings {
     /// In the order of their nodes. `None` if the planner was not asked.
     held: Option<Vec<HeldAction>>,
-    /// Only for the story of one node. The oldest is first.
-    pub repairs: Vec<Repair>,
+    /// `None` if no policy has a repair, or the repairs cannot be read.
+    pub history: Option<RepairHistory>,
     pub events: Vec<Event>,
 }
 
 impl Surroundings {
-    /// Reads only what the actions on `shown` make necessary. Whoever lacks the right to that gets the report without it.
-    pub async fn of(client: &Client, policies: &Policies, shown: &[&NodeSnapshot], is_story: bool) -> Self {
-        let now = Utc::now();
-        let mut repairs = Some(Vec::new());
-        if policies.values().any(|policy| policy.has_repairs()) {
-            repairs = RepairApi::new(client.clone(), CONTROLLER).list().await.ok();
+    /// Reads only what the actions on `nodes` make necessary. Whoever lacks the right to that gets the report without it.
+    pub async fn of(
+        client: &Client,
+        policies: &Policies,
+        nodes: &[NodeSnapshot],
+        shown: Shown,
+        now: Timestamp,
+    ) -> Self {
+        let (mut this, has_repairs) = (Self::default(), policies.values().any(|policy| policy.has_repairs()));
+        if has_repairs {
+            this.history = RepairHistory::read(client, now).await.ok();
         }
-        let mut found = Self::default();
-        let mut actions = shown.iter().flat_map(|node| explain(policies, node, None, now));
-        let is_acted_on = actions.any(|action| matches!(action.state, ActionState::Triggered | ActionState::Applied));
-        if (is_acted_on || shown.iter().any(|node| node.is_held()))
-            && let Some((repairs, nodes)) = repairs.as_ref().zip(list_nodes(client).await.ok())
-        {
-            // A guess at the cluster's budget could name a brake that is not there.
-            let unlimited = Limits { max_disrupted: Amount::Percent(100), ..Limits::DEFAULT };
-            let limits = remote::controller_limits(client).await.unwrap_or(unlimited);
-            let mut held = held_actions(ClusterCopy { policies, nodes: &nodes, repairs, limits, now });
-            held.sort_by(|a, b| a.node.cmp(&b.node));
-            found.held = Some(held);
-        }
-        if let ([node], true) = (shown, is_story) {
-            found.repairs = repairs.into_iter().flatten().filter(|repair| repair.spec.node_uid == node.uid).collect();
-            found.repairs.sort_by(|a, b| a.order().cmp(&b.order()));
+        if let ([node], Shown::OneNode) = (nodes, shown) {
+            this.add_history(vec![node.uid.to_string()]).await;
             let of_node =
                 ListParams::default().fields(&format!("involvedObject.kind=Node,involvedObject.name={}", node.name));
             let events = call(Api::<Event>::namespaced(client.clone(), "default").list(&of_node)).await;
-            found.events = events.map(|list| list.items).unwrap_or_default();
+            this.events = events.map(|list| list.items).unwrap_or_default();
         }
-        found
+        let is_acted_on = |node: &NodeSnapshot| {
+            node.is_held() || explain(policies, node, None, now).iter().any(|action| action.stage().is_some())
+        };
+        if has_repairs == this.history.is_some() && nodes.iter().any(is_acted_on) {
+            let others = if shown == Shown::AllNodes { Ok(None) } else { list_nodes(client).await.map(Some) };
+            if let Ok(others) = others {
+                // A guess at the cluster's budget could name a check that is not there.
+                let unlimited = Limits { max_disrupted: Amount::Percent(100), ..Limits::DEFAULT };
+                let limits = remote::controller_limits(client).await.unwrap_or(unlimited);
+                let fleet = others.as_deref().unwrap_or(nodes);
+                this.ask_planner(ClusterCopy { policies, nodes: fleet, repairs: &[], limits, now }, nodes).await;
+            }
+        }
+        this
+    }
+
+    /// Where a repair is due and nothing else holds it back, the node's own history may.
+    async fn ask_planner(&mut self, cluster: ClusterCopy<'_>, shown: &[NodeSnapshot]) {
+        self.rehearse(cluster);
+        let awaits_a_repair = |node: &&NodeSnapshot| {
+            explain(cluster.policies, node, self.held_on(&node.name), cluster.now).iter().any(|action| {
+                action.stage() == Some(ActionStage::Waiting)
+                    && cluster.policies.get(&action.policy).is_some_and(|policy| policy.has_repairs())
+            })
+        };
+        let unread = shown.iter().filter(|node| self.history.as_ref().is_some_and(|it| !it.has_node(&node.uid)));
+        let uids: Vec<_> = unread.filter(awaits_a_repair).map(|node| node.uid.to_string()).collect();
+        if !uids.is_empty() {
+            self.add_history(uids).await;
+            self.rehearse(cluster);
+        }
+    }
+
+    fn rehearse(&mut self, cluster: ClusterCopy) {
+        let mut held = held_actions(ClusterCopy { repairs: self.repairs(), ..cluster });
+        held.sort_by(|a, b| a.node.cmp(&b.node));
+        self.held = Some(held);
+    }
+
+    async fn add_history(&mut self, uids: Vec<String>) {
+        if let Some(history) = &mut self.history
+            && let Err(error) = history.add_nodes(uids).await
+        {
+            crate::cli::output::warning(&remote::cannot_list_repairs(&error));
+        }
     }
 
     pub fn held_on(&self, node: &str) -> Option<&[HeldAction]> {
         let held = self.held.as_ref()?;
         Some(&held[held.partition_point(|it| *it.node < *node)..held.partition_point(|it| *it.node <= *node)])
+    }
+
+    pub fn repairs(&self) -> &[Repair] {
+        self.history.as_ref().map_or(&[], RepairHistory::repairs)
+    }
+
+    /// Those of this very Node that have been read, the oldest first.
+    pub fn repairs_of<'a>(&'a self, node: &'a NodeSnapshot) -> impl Iterator<Item = &'a Repair> {
+        let of_name = self.history.iter().flat_map(|history| history.of_node(&node.name));
+        of_name.filter(|repair| repair.spec.node_uid == node.uid)
     }
 }

@@ -1,12 +1,17 @@
-//! Formats node reports as tables, or as the detailed view of one node.
+//! Formats the summary, and node reports as tables.
 
 use std::io::IsTerminal;
 
-use super::report::{ConditionReport, NodeReport, PolicyReport, RepairReport};
-use crate::action::{ActionState, Explanation};
+use super::report::{ConditionReport, NodeReport, PolicyReport};
+use super::summary::{SummaryLine, SummarySection};
+use crate::action::{ActionStage, ActionState, Explanation};
 use crate::api::ConditionStatus;
 use crate::condition::assess::Health;
+use crate::text::some_of;
+use crate::time::{Timestamp, rfc3339};
 
+/// The most lines in one section of the summary, so that it fits on a screen.
+const SECTION_LIMIT: usize = 8;
 const NONE: &str = "<none>";
 /// The most items that a cell lists. Any others are only counted.
 const LIST_LIMIT: usize = 3;
@@ -28,7 +33,7 @@ impl Printer {
         Self { colour, widths: Vec::new(), has_printed: false }
     }
 
-    fn paint(&self, text: &str, state: Option<Health>) -> String {
+    pub fn paint(&self, text: &str, state: Option<Health>) -> String {
         match state.filter(|_| self.colour) {
             Some(Health::Healthy) => format!("\x1b[32m{text}\x1b[0m"),
             Some(Health::Unhealthy) => format!("\x1b[31m{text}\x1b[0m"),
@@ -65,27 +70,18 @@ impl Printer {
             });
             let silences =
                 node.silences.iter().map(|it| format!("{}(silenced:{})", it.scope, age(Some(it.seconds_left))));
-            let counted = Health::worst(node.policies.iter().filter_map(|policy| policy.counted_state));
+            let not_ready = (!node.ready).then(|| format!("Ready={}", node.ready_status.as_str()));
+            let (word, colour) = node.state_in_a_word();
             let invalid =
                 node.policies.iter().filter(|policy| policy.invalid.is_some() && policy.conditions.is_empty());
+            let invalid = invalid.map(|policy| format!("{}(InvalidPolicy)", policy.name));
             vec![
                 plain(&node.name),
-                match &node.hold {
-                    Some(hold) => plain(if hold.overdue { "held(overdue)" } else { "held" }),
-                    None if node.silenced => plain("silenced"),
-                    None => state(counted),
-                },
+                (word.into(), colour),
                 plain(&format!("{healthy}/{}", conditions().count())),
                 plain(&age(node.heartbeat_age_seconds)),
-                plain(&listed(
-                    node.actions
-                        .iter()
-                        .filter(|one| one.state == ActionState::Applied)
-                        .map(|one| format!("{}/{}", one.policy, one.action)),
-                )),
-                plain(&listed(
-                    problems.chain(invalid.map(|policy| format!("{}(InvalidPolicy)", policy.name))).chain(silences),
-                )),
+                plain(&listed(node.actions.iter().filter_map(action_cell))),
+                plain(&listed(not_ready.into_iter().chain(problems).chain(invalid).chain(silences))),
             ]
         };
         self.table("NODE STATE HEALTHY HEARTBEAT ACTIONS PROBLEMS", nodes.iter().map(row))
@@ -118,7 +114,9 @@ impl Printer {
                 .policies
                 .iter()
                 .flat_map(move |policy| policy.conditions.iter().map(move |one| row(node, policy, one)));
-            conditions.chain(
+            let status = node.ready_status.as_str();
+            let not_ready = [&*node.name, NONE, "Ready", status, "NotReady", NONE, NONE, NONE, "from the kubelet"];
+            (!node.ready).then(|| not_ready.map(plain).into()).into_iter().chain(conditions).chain(
                 node.actions
                     .iter()
                     .filter(|action| action.state != ActionState::Idle)
@@ -127,113 +125,56 @@ impl Printer {
         });
         self.table("NODE POLICY CONDITION STATUS STATE REASON SINCE HEARTBEAT MESSAGE", rows)
     }
-
-    /// The view of `--node`, with every policy, condition and action of one node.
-    pub fn node_details(&mut self, node: &NodeReport) -> String {
-        let mut lines = Vec::from_iter(std::mem::replace(&mut self.has_printed, true).then(String::new));
-        let word = |state: Health| self.paint(state.name(), Some(state));
-        lines.push(match node.state {
-            Some(state) if !node.ready => {
-                format!("Node {} is not Ready. By its policies it is {}.", node.name, word(state))
-            }
-            None if !node.ready => format!("Node {} is not Ready, and has no conditions from nodepulse.", node.name),
-            Some(state) if node.silenced => format!("Node {} is {}, and silenced.", node.name, word(state)),
-            Some(state) => format!("Node {} is {}.", node.name, word(state)),
-            None if node.policies.is_empty() => format!("Node {} is not selected.", node.name),
-            None => format!("Node {} has no conditions from nodepulse.", node.name),
-        });
-        if let Some(hold) = &node.hold {
-            let since = hold.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
-            lines.push(format!("\nOn hold{since}, until `nodepulse release {}`: {}", node.name, hold.reason));
-            let verb = if hold.overdue { "was" } else { "is" };
-            lines.extend(hold.until.iter().map(|until| format!("  it {verb} due back at {until}")));
-            lines.push(format!("  {}", hold.drain));
-        }
-        for policy in &node.policies {
-            lines.push(format!("\nPolicy {}: {}", policy.name, policy.state.map_or("no conditions".into(), word)));
-            lines.extend(policy.paused.then(|| "  Its actions are paused.".into()));
-            match &policy.invalid {
-                Some(cause) => lines.push(format!("  It is invalid, and is not being evaluated in full: {cause}")),
-                None if !policy.up_to_date => lines.push("  Its current spec has not been evaluated here yet.".into()),
-                None => {}
-            }
-            for condition in &policy.conditions {
-                let status = condition.status.map_or("not reported", ConditionStatus::as_str);
-                let since = condition.transition_age_seconds.map(|since| format!(" for {}", age(Some(since))));
-                let heartbeat =
-                    condition.heartbeat_age_seconds.map(|seconds| format!(", heartbeat {} ago", age(Some(seconds))));
-                lines.push(format!(
-                    "  Condition {} is {}{} ({}){}",
-                    condition.type_,
-                    self.paint(status, Some(condition.state)),
-                    since.unwrap_or_default(),
-                    condition.reason,
-                    heartbeat.unwrap_or_default()
-                ));
-                lines.extend(
-                    condition.failing_probes.iter().map(|probe| format!("    probe {}: {}", probe.name, probe.message)),
-                );
-                if condition.failing_probes.is_empty() && condition.state != Health::Healthy {
-                    lines.push(format!("    {}", condition.message));
-                }
-                lines.extend(condition.silenced_until.iter().map(|until| format!("    silenced until {until}")));
-            }
-            lines.extend(node.actions.iter().filter(|action| action.policy == policy.name).flat_map(action_details));
-        }
-        let is_orphaned = |action: &&Explanation| node.policies.iter().all(|policy| policy.name != action.policy);
-        for actions in node.actions.iter().filter(is_orphaned).collect::<Vec<_>>().chunk_by(|a, b| a.policy == b.policy)
-        {
-            lines.push(format!("\nPolicy {}: deleted, or no longer selects this node", actions[0].policy));
-            lines.extend(actions.iter().copied().flat_map(action_details));
-        }
-        lines.extend(history_details(node));
-        lines.join("\n") + "\n"
-    }
 }
 
-/// The end of the view of `--node`: what belongs to no one policy.
-fn history_details(node: &NodeReport) -> Vec<String> {
-    let mut lines: Vec<_> = node.repairs.iter().flat_map(repair_details).collect();
-    for silence in &node.silences {
-        let release = if silence.release { ", which releases its actions" } else { "" };
-        lines.push(format!(
-            "\nSilence of {} until {} ({} left){release}",
-            silence.scope,
-            silence.until,
-            age(Some(silence.seconds_left))
-        ));
-        lines.extend((!silence.reason.is_empty()).then(|| format!("  {}", silence.reason)));
-    }
-    lines.extend(
-        (!node.set_by_others.is_empty()).then(|| format!("\nNot from nodepulse: {}", node.set_by_others.join(", "))),
-    );
-    lines.extend((!node.events.is_empty()).then(|| "\nRecent Events:".into()));
-    lines.extend(node.events.iter().map(|it| format!("  {} {} {}: {}", it.time, it.type_, it.reason, it.message)));
-    lines
+/// The summary, with an empty line after each section.
+pub fn summary(lines: &[SummaryLine]) -> String {
+    let section = |lines: &[SummaryLine]| match lines.first().map(|line| line.section) {
+        Some(SummarySection::Attention) => summary_section("Waiting for you", lines),
+        Some(SummarySection::Problems) => summary_section("Problems", lines),
+        Some(SummarySection::Rollouts) => summary_section("Rollouts", lines),
+        Some(SummarySection::Nodes) | None => lines.iter().map(|line| summary_line(line, "")).collect(),
+    };
+    lines.chunk_by(|a, b| a.section == b.section).map(|lines| section(lines) + "\n").collect()
 }
 
-pub fn repair_details(repair: &RepairReport) -> Vec<String> {
-    let step = if repair.step.is_empty() { String::new() } else { format!(" at step {}", repair.step) };
-    let mut lines = vec![
-        format!("\nRepair {}, started {}: {}{step}", repair.name, repair.created, repair.phase.as_str()),
-        format!("  {}", repair.message),
-    ];
-    lines.extend(repair.waits_for_ack.then(|| format!("  It keeps the node until `nodepulse ack {}`.", repair.node)));
-    lines.extend(repair.trigger.iter().map(|condition| format!("  because: {condition}")));
-    lines.extend(repair.attempts.iter().map(|attempt| format!("  {attempt}")));
-    lines
+pub fn summary_section(title: &str, lines: &[SummaryLine]) -> String {
+    let shown: String = lines.iter().take(SECTION_LIMIT).map(|line| summary_line(line, "  ")).collect();
+    let rest: Vec<_> = lines.iter().skip(SECTION_LIMIT).map(|line| &line.subject).collect();
+    let rest = if rest.is_empty() { String::new() } else { format!("  and {}\n", some_of(&rest)) };
+    format!("{title}:\n{shown}{rest}")
 }
 
-fn action_details(action: &Explanation) -> Vec<String> {
-    let since = action.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
-    let mut lines = vec![format!("  Action {} is {}{since}", action.action, action.state.as_str().to_lowercase())];
-    let label = if matches!(action.state, ActionState::Applied | ActionState::Done) { "effects" } else { "would do" };
-    lines.extend((!action.effects.is_empty()).then(|| format!("    {label}: {}", action.effects.join(", "))));
-    lines.extend(action.reason.iter().map(|reason| format!("    because: {reason}")));
-    lines.extend(action.message.iter().map(|message| format!("    message: {message}")));
-    lines.extend(action.remarks.iter().map(|remark| format!("    {remark}")));
-    lines.extend(action.released_by.iter().map(|release| format!("    released by: {release}")));
-    lines
+fn summary_line(SummaryLine { subject, text, command, .. }: &SummaryLine, indent: &str) -> String {
+    let command = command.as_ref().map(|command| format!("    {command}\n")).unwrap_or_default();
+    format!("{indent}{subject}: {text}\n{command}")
+}
+
+/// For `--watch`: the lines that are new, and the problems and rollouts that have ended, each after the time.
+pub fn summary_changes(earlier: &[SummaryLine], lines: &[SummaryLine], now: Timestamp) -> String {
+    let time = format!("{} ", rfc3339(now));
+    let is_over = |line: &&SummaryLine| {
+        line.section >= SummarySection::Problems
+            && !lines.iter().any(|it| (it.section, &it.subject) == (line.section, &line.subject))
+    };
+    let new = lines.iter().filter(|line| line.section != SummarySection::Nodes && !earlier.contains(line));
+    let over = earlier.iter().filter(is_over).map(|line| format!("{time}{}: over\n", line.subject));
+    new.map(|line| summary_line(line, &time)).chain(over).collect()
+}
+
+/// "policy/action", with whatever tells it from one that is simply applied.
+fn action_cell(action: &Explanation) -> Option<String> {
+    let stage = match action.stage()? {
+        ActionStage::Applied => String::new(),
+        ActionStage::Waiting => "(waiting)".into(),
+        ActionStage::HeldBack(reason) => format!("(held:{reason})"),
+        ActionStage::RepairFailed => "(failed)".into(),
+        ActionStage::Repairing => match action.repair.as_ref()?.step.split_once(' ') {
+            Some((_, kind)) => format!("(repairing:{})", kind.replace(' ', "-")),
+            None => "(repairing)".into(),
+        },
+    };
+    Some(format!("{}/{}{stage}", action.policy, action.action))
 }
 
 fn plain(text: &str) -> Cell {
@@ -253,7 +194,7 @@ fn listed(items: impl Iterator<Item = String>) -> String {
     if items.is_empty() { NONE.into() } else { items.join(",") }
 }
 
-fn age(seconds: Option<u64>) -> String {
+pub fn age(seconds: Option<u64>) -> String {
     match seconds {
         None => NONE.into(),
         Some(seconds @ ..120) => format!("{seconds}s"),

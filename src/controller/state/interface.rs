@@ -88,6 +88,10 @@ pub struct Gauges {
     pub postponed_repairs: Vec<([String; 3], u32)>,
     /// The same for each repair with a `finally` step that has failed, until that is acknowledged or made good.
     pub failed_finally: Vec<[String; 3]>,
+    /// The same for each node that is not Ready, and is not repaired because someone else has cordoned it.
+    pub cordoned_dead_nodes: Vec<[String; 3]>,
+    /// Each policy, and whether it is paused.
+    pub paused: Vec<(String, bool)>,
     /// The nodes on hold, each with whether it is past its time.
     pub holds: Vec<(Text, bool)>,
     /// How far the controller is behind.

@@ -11,10 +11,10 @@ use super::interface::{ControllerCommand, Moment, RepairWrite};
 use super::repair_queue::RepairQueue;
 use super::view::ClusterView;
 use crate::action::drain::DrainReport;
-use crate::action::repairs::history::{ActionHistory, has_expired, has_new_ack, was_postponed};
+use crate::action::repairs::history::{ActionHistory, has_expired, was_postponed, with_failed_finally};
 use crate::action::repairs::{RepairArrival, RepairCache};
 use crate::action::{DrainHold, DrainOrder, PlanInput, Planner, StepBudget, Trigger, next_repair, open_request};
-use crate::api::{AttemptPurpose, Repair, StoredRepair};
+use crate::api::{Repair, StoredRepair};
 use crate::cluster::{Backoff, CallError, Change, wait_after_refusals};
 use crate::policy::scope::{is_exempt, targets};
 use crate::repair::{self, RepairDecision, RepairReports, RepairTimers, StepReport, StepTask, TaskKind};
@@ -410,16 +410,9 @@ fn postponed_on(input: &PlanInput, node: &str) -> Vec<([String; 3], u32)> {
 
 /// The actions whose latest `finally` on the node has had a failure that nobody has acknowledged.
 fn failed_finally_on(input: &PlanInput, node: &str) -> Vec<[String; 3]> {
-    let has_run_finally = |repair: &&Repair| {
-        repair.status.ending.is_none()
-            && repair.status.attempts.iter().any(|attempt| attempt.purpose == Some(AttemptPurpose::Finally))
-    };
-    let ran = input.repairs.of_node(node).filter(has_run_finally);
-    let latest: BTreeMap<_, _> =
-        ran.map(|repair| ((&repair.spec.policy_name, &repair.spec.action_name), repair)).collect();
-    let is_acknowledged = |repair: &Repair| {
-        repair.has_ack || input.nodes.state(node).is_some_and(|state| has_new_ack(state.node, &repair.status))
-    };
-    let failed = latest.into_iter().filter(|(_, it)| it.status.failed_finally().is_some() && !is_acknowledged(it));
-    failed.map(|((policy, action), _)| [policy.clone(), action.clone(), node.into()]).collect()
+    let failed = with_failed_finally(input.repairs.of_node(node), input.nodes.state(node).map(|state| state.node));
+    failed
+        .iter()
+        .map(|it| [&it.spec.policy_name, &it.spec.action_name, &it.spec.node_name].map(String::clone))
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::interface::{ControllerCommand, Gauges, Moment};
 use super::machine::ControllerState;
-use crate::action;
+use crate::action::{self, HeldAction, WithheldReason, starts_as_planned};
 use crate::api::{PolicyStatus, Repair};
 use crate::policy::hold::HOLD_POLICY;
 use crate::status::build::{StatusInput, status};
@@ -25,25 +25,36 @@ impl ControllerState {
                 self.summaries.insert(policy, summary);
             }
         }
+        let input = self.cluster.plan_input(now);
+        let is_planned = |held: &HeldAction| {
+            let (state, policy) = (input.nodes.state(&held.node)?, input.policies.get(&held.policy)?);
+            let action = policy.action(&held.action).filter(|action| action.repair.is_some())?;
+            Some(starts_as_planned(&input, &state, policy, action))
+        };
         for held in held {
-            let events = action::events::of_held(&held).into_iter().collect();
+            let events = action::events::of_held(&held, is_planned(&held) == Some(true)).into_iter().collect();
             self.commands.push(ControllerCommand::Publish { node: held.node, events, is_minor: true });
         }
         changed
     }
 
     pub fn gauges(&self, now: &Moment) -> Gauges {
-        let (mut active_repairs, mut withheld) = (BTreeMap::new(), BTreeMap::new());
+        let (mut active_repairs, mut withheld, mut cordoned) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         // What waits or fails on a held node is in a person's care, and must fire no alert.
         for (policy, summary) in self.summaries.iter().filter(|(policy, _)| *policy != HOLD_POLICY) {
             for ((action, reason), nodes) in &summary.withheld {
                 withheld.insert((policy.clone(), action.clone(), (*reason).to_owned()), *nodes);
             }
+            let names = |(action, node): &(String, String)| [policy, action, node].map(String::clone);
+            cordoned.extend(summary.cordoned_by_others.iter().map(names));
         }
         let mut repaired_nodes = Vec::new();
         let is_held = |repair: &Repair| self.holds.contains_key(repair.spec.node_name.as_str());
         for Repair { spec, status, .. } in self.repairs.active(&self.cluster).filter(|repair| !is_held(repair)) {
             let names = [&spec.policy_name, &spec.action_name, &spec.node_name].map(String::clone);
+            if status.held_by.as_deref() == Some(WithheldReason::CordonedByOthers.name()) {
+                cordoned.push(names.clone());
+            }
             repaired_nodes.push((names, status.phase.as_str()));
             *active_repairs
                 .entry((spec.policy_name.clone(), spec.action_name.clone(), status.phase.as_str()))
@@ -53,7 +64,11 @@ impl ControllerState {
             }
         }
         let is_past = |time| time <= now.wall_clock;
+        cordoned.retain(|[.., node]| self.node(node).is_some_and(|node| !node.is_ready()));
+        let policies = self.cluster.policies.get().into_iter().flat_map(|policies| policies.values());
         Gauges {
+            paused: policies.map(|policy| (policy.name.clone(), policy.paused)).collect(),
+            cordoned_dead_nodes: cordoned,
             active_repairs,
             repaired_nodes,
             postponed_repairs: self.repairs.postponed(),

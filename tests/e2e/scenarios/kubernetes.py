@@ -1,14 +1,17 @@
 """The catalogue's entries for the kubelet, the runtime and the network plugin; and a day with no fault."""
 
 import json
+import time
 
+import release
+import services
 from catalogue import Catalogue, whole_catalogue
 from certificates import sign_next_request
 from cluster import Cluster
 from faults import freeze_runtime
-from machine import MACHINES, Counts, Machine
+from machine import MACHINES, Counts, Machine, cluster_file
 from objects import Object, kubectl
-from waiting import check_equal, wait_for
+from waiting import check_equal, run, wait_for
 
 
 def kubernetes_faults(cluster: Cluster) -> None:
@@ -92,6 +95,25 @@ def run_job(name: str, pods: int, container: Object) -> None:
 
     wait_for(f"the {pods} Pods of {name} have ended", lambda: ended() == pods, pause_seconds=2)
     kubectl("delete", "job", name)
+
+
+def baseline(cluster: Cluster) -> None:
+    """The README's install, with the preset for bare metal."""
+    services.start()
+    for machine in MACHINES:
+        machine.shell("systemctl enable --now systemd-timesyncd")
+    release.helm("uninstall")
+    chart, catalogue, began = release.CURRENT.chart, Catalogue(cluster), time.monotonic()
+    image = "--set=image.repository=test.invalid/nodepulse,image.tag=current,image.pullPolicy=Never"
+    release.helm("install", str(chart), f"--values={chart}/presets/bare-metal.yaml", image)
+    installed = time.monotonic()
+    cluster.await_policies()
+    catalogue.expect_health()
+    print(f"  helm install took {installed - began:.0f} s, and all was healthy {time.monotonic() - installed:.0f} s later")
+    check_equal(run(str(cluster_file("nodepulse")), "status").split("\nNODE")[0], "3 nodes: 3 healthy\n", "the summary")
+    release.upgrade({})
+    for machine in MACHINES:
+        machine.shell("systemctl disable --now systemd-timesyncd")
 
 
 def ordinary_day(cluster: Cluster) -> None:

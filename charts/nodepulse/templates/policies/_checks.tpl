@@ -24,12 +24,11 @@
     {{- if and (eq (dig "log" "source" "" .) "Kernel") (not $agent.privileged) }}
       {{- $_ := set $lacks "reads the kernel's log" "agent.privileged=true" }}
     {{- end }}
-    {{- if and (eq $.entry.source "recipes") (hasKey . "exec") (not $agent.allowExec) }}
+    {{- if and (hasKey . "exec") (not $agent.allowExec) }}
       {{- $_ := set $lacks "runs a command" "agent.allowExec=true" }}
     {{- end }}
   {{- end }}
-  {{- /* Actions that a user gives to a catalogue entry are the user's own, like those in `policies`. */}}
-  {{- if and (eq $.entry.source "recipes") (ne (toString .spec.mode) "Observe") }}
+  {{- if ne (toString .spec.mode) "Observe" }}
     {{- range .spec.actions }}
       {{- $steps = concat $steps (list (pick . "drain")) (dig "repair" "steps" list .) (dig "repair" "verify" list .) }}
       {{- $steps = concat $steps (dig "repair" "finally" list .) (dig "removeTaint" "verify" list .) }}
@@ -100,6 +99,29 @@ fire, and nothing would say so. A trigger that the user wrote is left alone, sin
         {{- end }}
       {{- end }}
     {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+Takes the shipped items. On a node that two policies select, the older gets a condition and the other is in conflict. That
+is certain to happen if all that one selects by, the other selects by too. The user's own `policies` may be meant so.
+*/}}
+{{- define "nodepulse.checkConditions" -}}
+{{- $declared := dict }}
+{{- range $item := . }}
+  {{- $selector := $item.policy.spec.nodeSelector | default dict }}
+  {{- $terms := $selector.matchExpressions | default list }}
+  {{- range $key, $value := $selector.matchLabels }}{{ $terms = append $terms (list $key $value) }}{{ end }}
+  {{- $this := dict "value" (printf "%s.%s" $item.source $item.name) "terms" $terms }}
+  {{- range $condition := ternary list ($item.policy.spec.conditions | default list) (eq $item.source "policies") }}
+    {{- range $other := get $declared $condition.type | default list }}
+      {{- $both := len (concat $terms $other.terms | uniq) }}
+      {{- if or (eq $both (len (uniq $terms))) (eq $both (len (uniq $other.terms))) }}
+        {{- fail (printf "%s and %s both declare the condition %s on the same nodes: switch one off, or give one another type or nodeSelector" $other.value $this.value $condition.type) }}
+      {{- end }}
+    {{- end }}
+    {{- $_ := set $declared $condition.type (append (get $declared $condition.type | default list) $this) }}
   {{- end }}
 {{- end }}
 {{- end }}

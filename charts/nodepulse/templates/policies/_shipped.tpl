@@ -53,6 +53,7 @@ scripts/generate fills from the repository's examples.
   {{- end }}
   {{- $_ := set $taken .policy.metadata.name $value }}
 {{- end }}
+{{- include "nodepulse.checkConditions" $items }}
 {{- range $chosen }}
   {{- include "nodepulse.checkValues" (dict "entry" . "values" $.Values) }}
   {{- include "nodepulse.checkTriggers" (dict "entry" . "shipped" $items "library" $library) }}
