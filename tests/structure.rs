@@ -141,3 +141,33 @@ fn no_two_types_share_a_name() {
     places.retain(|_, modules| modules.len() > 1);
     assert_eq!(places, BTreeMap::new());
 }
+
+/// The anchor that GitHub gives to a heading.
+fn anchor(heading: &str) -> String {
+    let kept = heading.chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));
+    kept.collect::<String>().trim().replace(' ', "-").to_lowercase()
+}
+
+/// A page without its blocks of code, in which a comment would read as a heading.
+fn prose(page: &Path) -> String {
+    fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
+    let folders = [".", "docs", "docs/guides", "docs/probes", "examples", "tests", "tests/released"];
+    let files = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
+    let (link, mut checked, mut broken) =
+        (regex::Regex::new(r"\]\(([^):#\s]*)(?:#([^)]*))?\)").unwrap(), 0, Vec::new());
+    for page in files.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        for found in link.captures_iter(&prose(&page)) {
+            let target = if found[1].is_empty() { page.clone() } else { page.parent().unwrap().join(&found[1]) };
+            let has = |wanted: &str| prose(&target).lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
+            if !target.exists() || found.get(2).is_some_and(|wanted| !has(wanted.as_str())) {
+                broken.push(format!("{}: {}", page.display(), &found[0]));
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 200 && broken.is_empty(), "of {checked} links, these are broken: {broken:#?}");
+}

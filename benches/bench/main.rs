@@ -1,4 +1,8 @@
 //! Measures a release build beside its peers, on a real API server. `scripts/bench` runs it.
+//!
+//! An agent that may run commands is two processes: the second reaps what commands leave. Both count, with shared pages
+//! counted once (PSS). Each program is dropped from the page cache before it starts, since the kernel maps a file that
+//! was just written in larger pieces.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper ends the run")]
 #![allow(clippy::cast_precision_loss, reason = "counts are small")]

@@ -2,6 +2,17 @@
 //!
 //! One policy may set a label that another selects by, and the other way round. Or another controller may undo each
 //! write. No single policy is invalid then, so the loop can only be seen in the writes.
+//!
+//! The controller counts each policy's consecutive changes of effects on each node. After 6, the next is delayed by 2
+//! seconds, and the delay doubles up to 5 minutes. From the seventh, the policy reports `Ready=False` with reason
+//! `ActionLoop`, the nodes, and the other policies that loop there. Policies outside the loop are not delayed.
+//!
+//! The count starts again when:
+//!
+//! - one of the node's conditions has changed status, unless the write changes a label that a policy selects by, and
+//!   that policy sets labels or has a condition on which an action sets them;
+//! - the policy has made no such write for 30 seconds plus three times its current delay;
+//! - a policy in the loop is edited.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -3,6 +3,16 @@
 //! Taints and cordons go before labels, and policies take turns. Each priority and each policy has only a share of the
 //! writes in flight, so that neither a flood nor a hanging webhook holds up the others. A budget slot is taken when
 //! the write is sent, and not before.
+//!
+//! | writes that | in flight | of those, for one policy |
+//! |---|---|---|
+//! | add or remove a taint or a cordon | 16 | 8 |
+//! | change only labels, annotations, extended resources or the record | 8 | 4 |
+//! | mark conditions stale | 8 | |
+//! | remove orphaned conditions | 4 | |
+//!
+//! A policy with no taint or cordon in flight may always send one. `nodepulse_backlog_seconds` shows when writes wait
+//! for these limits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

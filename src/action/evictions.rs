@@ -1,5 +1,11 @@
 //! What one drain remembers of its evictions from round to round, so that it neither evicts for ever nor floods the
 //! server with evictions that it refuses.
+//!
+//! - Refused evictions are retried at most every 5 seconds, and each round of retries stops after 4 refusals. Workloads
+//!   take turns, so one closed PodDisruptionBudget does not hold up the Pods of another.
+//! - Pods are listed from the API server's cache. A consistent list is made only to confirm that the node is empty, or
+//!   that the drain has timed out.
+//! - All drains together make at most 100 calls a second. Eight are worked on at a time, in turns of 2 seconds.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;

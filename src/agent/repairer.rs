@@ -3,6 +3,18 @@
 //!
 //! It is the only implementation of that protocol. It runs on a real node, in `nodepulse test` and in the simulation,
 //! with another [`KubeApi`] and another [`RepairHost`].
+//!
+//! 1. The controller stores each attempt in the `NodeRepair`, with the node's boot ID, before it is made.
+//! 2. The agent reads the repair, the policy and its Node afresh. It checks its own flag, the kernel's boot ID, the
+//!    window, the inhibitors, and that nobody has cancelled.
+//! 3. It says on the Node that it takes the attempt up. That write fails if the Node has changed since it was read.
+//! 4. It repeats the reads and checks, so a cancel from before that write always stops the step.
+//! 5. It notes the attempt in `--state-dir`, and refuses if it cannot within 10 seconds. Only then does it run the
+//!    step.
+//!
+//! An agent that restarts in between reports the attempt as failed, and does not run it again. For a reboot it first
+//! waits out the step's timeout, since the node may be going down. The controller's own steps have the same effect
+//! however often they are sent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

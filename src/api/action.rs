@@ -106,7 +106,7 @@ pub struct ActionSpec {
     /// Automatic (the default), or Manual: release also waits for a new value in the Node's annotation
     /// nodepulse.io/ack.
     pub release: Option<Release>,
-    /// Skip every brake: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false.
+    /// Skip every budget check: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false.
     #[serde(default)]
     pub ignore_budget: bool,
 }

@@ -3,6 +3,21 @@
 //! A unit is the time of one step of the interpreter. What builds a value also pays for its memory, so that a unit holds
 //! about 24 bytes at most. In case some work is charged too little, the thread's CPU time is also counted in units, and
 //! the larger count applies.
+//!
+//! | work | units |
+//! |---|---|
+//! | one step; reading an item of a list or a map | 1 |
+//! | storing an item; making a list; making a map | 2; 4; 12 |
+//! | a text as a key | 1 for 64 bytes to look it up, and twice that to store it |
+//! | searching, converting or building text | 1 for 16 bytes |
+//! | `size` of a text | 1 for 1,024 bytes |
+//! | `sort` of n items | n × log₂ n / 4 |
+//! | `matches`, for each distinct pattern | 500, plus 20 for each byte, plus up to 40,000 by its size. Under `(?i)`, 100,000 for each `\p` class or wide Unicode range, and 30,000 for each negated class inside brackets. |
+//! | `matches`, for each search | (length of the text × size of the pattern) / 16. The size is measured with repetitions expanded. |
+//!
+//! There are two more limits. An evaluation may build 700,000 units of lists, maps and text, which take about 16 MiB.
+//! The lists and maps of `self` that it opens count toward that, and so does each copy of a built text of over 128 KiB,
+//! as when a loop visits it. And it may take 5 seconds of CPU time, many times what its units normally take.
 
 use std::cell::{Cell, RefCell};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,5 +1,14 @@
 //! Wraps kube-runtime's watcher to add complete lists, a time limit on listing, backoff, and a check for dead
 //! connections.
+//!
+//! After a restore of etcd from a snapshot, `resourceVersion`s go backwards, and a resumed watch reports nothing. Both
+//! roles accept a list even if it is older than what they hold, and list Nodes and policies again when they see a
+//! restore.
+//!
+//! | role | sees a restore when |
+//! |---|---|
+//! | controller | The Lease, or a Node read after a conflict, has an older version than before. It also lists after every watch error. |
+//! | agent | The answer to a write has an older version, or an earlier heartbeat, than it has seen. An agent that writes no heartbeats cannot tell, so it lists after every watch error. |
 
 use std::fmt::Debug;
 use std::ops::Range;

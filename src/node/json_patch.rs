@@ -1,5 +1,19 @@
 //! The JSON patch for an edit under [`Guard::Fields`](crate::snapshot::Guard). Its `test` operations take the place of
 //! the `resourceVersion`, so that another writer's changes to other fields are no conflict.
+//!
+//! Both roles make every write conditional on the Node's `resourceVersion`, and decide again after a conflict. That
+//! includes heartbeats: an unconditional one could bring back a condition that had just been removed.
+//!
+//! Such a write can never succeed if another writer changes the Node faster than a round trip to the server. So after
+//! two conflicts in a row, the write is sent as this JSON patch whose `test` operations guard only:
+//!
+//! - the fields that it changes;
+//! - the Node's UID and boot ID;
+//! - the three records, and the annotations `nodepulse.io/ack`, `exempt`, `silences` and `keep-cordon`;
+//! - for an action, the status of the conditions that the policy's triggers name, and the labels that its selectors
+//!   read.
+//!
+//! The agent logs a warning when it starts to write this way.
 
 use std::collections::BTreeSet;
 

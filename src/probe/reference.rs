@@ -25,56 +25,33 @@ fn type_of(schema: &Value) -> String {
     }
 }
 
-fn limits_of(schema: &Value, required: bool) -> String {
-    let range = |low: &str, high: &str, unit: &str| match (schema.get(low), schema.get(high)) {
-        (Some(low), Some(high)) => Some(format!("{low} to {high}{unit}")),
-        (None, Some(high)) => Some(format!("up to {high}{unit}")),
-        (Some(low), None) => Some(format!("at least {low}{unit}")),
-        (None, None) => None,
-    };
-    let limits = [
-        required.then(|| "required".to_owned()),
-        range("minimum", "maximum", ""),
-        range("minLength", "maxLength", " characters"),
-        range("minItems", "maxItems", " items"),
-        range("minProperties", "maxProperties", " entries"),
-    ];
-    limits.into_iter().flatten().collect::<Vec<_>>().join("; ")
-}
-
-/// One row for each field, nested ones included. Kubernetes' own types have their own reference.
-fn rows(schema: &Value, prefix: &str, table: &mut String) {
+/// One item for each field, nested ones included. Kubernetes' own types have their own reference.
+fn observed(schema: &Value, prefix: &str, list: &mut String) {
     let mut shapes: Vec<(&String, &Value)> = Vec::new();
-    let is_setting = !prefix.starts_with("self.");
-    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+    // docs/probes.md describes these once.
+    let is_own = |(name, _): &(&String, _)| !["durationSeconds", "target"].contains(&name.as_str());
+    for (name, field) in schema["properties"].as_object().into_iter().flatten().filter(is_own) {
         let meaning = field["description"].as_str().unwrap_or_else(|| panic!("{prefix}{name} has no doc comment"));
-        let required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-        let limits = if is_setting { format!(" {} |", limits_of(field, required)) } else { String::new() };
-        let meaning = meaning.replace('|', "\\|").replace('*', "\\*").replace("$(NODE_NAME)", "`$(NODE_NAME)`");
-        let meaning = meaning.replace("$(NODE_IP)", "`$(NODE_IP)`");
         let twin = shapes.iter().find(|(_, shape)| field.get("properties") == Some(shape));
         let type_ = twin.map_or_else(|| type_of(field), |(twin, _)| format!("as `{twin}`"));
-        let type_ = if name == "pods" { "as [`pod`](kubernetes.md#pod)".to_owned() } else { type_ };
-        writeln!(table, "| `{prefix}{name}` | {type_} |{limits} {meaning} |").unwrap();
-        // `pods` has the fields of a pod probe.
-        if twin.is_none() && !meaning.starts_with("The Node's") && name != "pods" {
+        writeln!(list, "- `{prefix}{name}` ({type_}): {meaning}").unwrap();
+        if twin.is_none() && !meaning.starts_with("The Node's") {
             shapes.push((name, &field["properties"]));
-            rows(field, &format!("{prefix}{name}."), table);
-            rows(&field["items"], &format!("{prefix}{name}[]."), table);
+            observed(field, &format!("{prefix}{name}."), list);
+            observed(&field["items"], &format!("{prefix}{name}[]."), list);
         }
     }
 }
 
-fn tables(kind: &str) -> String {
-    let (schema, mut settings, mut observed) =
-        (POLICY_SPEC_SCHEMA["properties"]["probes"]["items"]["properties"][kind].clone(), String::new(), String::new());
-    rows(&schema, "", &mut settings);
-    rows(observation_schema(kind), "self.", &mut observed);
-    if !settings.is_empty() {
-        settings = format!("| field | type | limits | meaning |\n|---|---|---|---|\n{settings}\n");
-    }
-    let purpose = schema["description"].as_str().unwrap();
-    format!("\n{purpose}\n\n{settings}| observed | type | meaning |\n|---|---|---|\n{observed}\n")
+/// The settings are only named, since `kubectl explain` describes them. It knows nothing of what a kind observes.
+fn section(kind: &str) -> String {
+    let (schema, mut list) = (&POLICY_SPEC_SCHEMA["properties"]["probes"]["items"]["properties"][kind], String::new());
+    observed(observation_schema(kind), "self.", &mut list);
+    let fields: Vec<_> =
+        schema["properties"].as_object().into_iter().flatten().map(|(it, _)| format!("`{it}`")).collect();
+    let fields = if fields.is_empty() { String::new() } else { format!("Fields: {}.\n\n", fields.join(", ")) };
+    let gap = if list.is_empty() { "" } else { "\n" };
+    format!("\n{}\n\n{fields}{list}{gap}", schema["description"].as_str().unwrap())
 }
 
 /// The path and the text of the overview, and of each page in docs/probes.
@@ -91,7 +68,7 @@ fn the_pages_list_every_field_of_every_kind() {
         unlisted.retain(|kind| {
             let start = format!("<!-- generated: {kind} -->");
             let Some((before, rest)) = page.split_once(&start) else { return true };
-            page = format!("{before}{start}{}{END}{}", tables(kind), rest.split_once(END).unwrap().1);
+            page = format!("{before}{start}{}{END}{}", section(kind), rest.split_once(END).unwrap().1);
             false
         });
         assert_eq!(page.matches(END).count(), before - unlisted.len(), "{} has a section for no kind", path.display());

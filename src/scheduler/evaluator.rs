@@ -5,6 +5,9 @@
 //! time, and a node has two, so one policy's costly probes wait only for each other.
 //!
 //! A run that finds no room for what it reads, or for its observation to wait in, waits for room and is repeated.
+//!
+//! The allowance is 20,000 units for a run, or 256,000 divided by the number of the policy's probes if that is less. On
+//! the main thread, a microsecond of CPU time also counts as a unit.
 
 use std::sync::Arc;
 use std::time::Duration;

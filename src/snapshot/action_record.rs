@@ -1,4 +1,30 @@
-//! The Node annotation in which the controller records what it did. `docs/actions.md` gives the format.
+//! The Node annotation in which the controller records what it did.
+//!
+//! The annotation `nodepulse.io/actions` is JSON, and says which policy did what, why and since when. This *record* is
+//! written in the same patch as a taint, a cordon or a label. An extended resource needs a separate patch, so it is
+//! recorded before it is added, and stays in the record until it has been removed.
+//!
+//! ```json
+//! {"version": 1, "nodeUID": "…", "policies": {"storage": {"quarantine": {
+//!   "since": "2026-03-01T10:00:00Z", "reason": "RootDiskProblem=True (RootDiskLow)",
+//!   "effects": [{"kind": "Taint", "key": "status-taint.cluster-autoscaler.kubernetes.io/disk:NoSchedule"}]}}}}
+//! ```
+//!
+//! | field of an action | holds |
+//! |---|---|
+//! | `types` | The types of the conditions that started it. |
+//! | `message` | What the trigger's conditions said when the action started. Release 0.1 drops it. |
+//! | `effects` | What nodepulse set and will remove. Each has `kind` (`Taint`, `Cordon`, `Label`, `Annotation`, `ExtendedResource`), `key` and `value`. |
+//! | `skipped` | Effects that nodepulse would set, but that someone else has already set. |
+//! | `lifted` | The taint or cordon that was removed by hand. |
+//! | `cleared` | Whether the trigger has been false since the action started. Kept only after a removal by hand and for `release: Manual`. |
+//! | `ack` | The value of `nodepulse.io/ack` when the action started. |
+//! | `drain` | `state` (`Draining`, `TimedOut`, `Drained`) and `message`. |
+//! | `repair` | The `name` of the latest `NodeRepair`, its `state` (`Active`, `Ended`, or `Cancelled` by a person), what it `awaits` from the agent, and `rebooting: true` if it was stopped during a reboot. Release 0.1 ignores it. |
+//!
+//! A second top-level field, `removedTaints`, is keyed by policy and action as `policies` is. It has the `key`, `time`,
+//! `reason` and `bootID` of each start-up taint that was removed, and `whileRegistering: true` if Karpenter had yet to
+//! register the node.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,32 @@
-//! The Node annotation in which the agent records what it owns. `docs/architecture.md` gives the format.
+//! The Node annotation in which the agent records what it owns.
+//!
+//! The agent writes its record, `nodepulse.io/conditions`, in the same patch as the conditions:
+//!
+//! ```json
+//! {"version": 1, "nodeUID": "…", "bootID": "…", "policies": {
+//!   "kernel": {"uid": "89abcdef", "generation": 1, "types": ["KernelFault"], "latched": ["oops"]},
+//!   "storage": {"uid": "0123abcd", "generation": 3, "types": ["RootDiskProblem"]}}}
+//! ```
+//!
+//! | field | meaning |
+//! |---|---|
+//! | `nodeUID` | The Node's UID. It differs on a Node that was re-created from a copy. |
+//! | `bootID` | The kernel's ID of the boot in which the conditions were evaluated. When the kubelet reports another, the controller sets them to `Pending`. |
+//! | `kubeletBootID` | The boot ID that the kubelet reported at that time, if it differed. |
+//! | `uid` | The first characters of the policy's UID. |
+//! | `generation` | The policy's latest generation for which every condition has been evaluated; 0 for none. |
+//! | `types` | The conditions that the policy owns on this node. |
+//! | `latched` | Optional. The policy's log probes that are latched. An agent that has lost its state file restores their latches from this list. |
+//! | `refused` | Optional. What the API server answers to the policy's conditions, while it refuses them. The agent writes it in a patch of its own, and the controller copies it to the policy's status. |
+//!
+//! Release 0.1 ignores `latched` and `refused`. The list of latches is added with the next change of a condition, so an
+//! upgrade alone edits no Node. From a record that 0.1 wrote, only the first failing probe of each condition is
+//! restored.
+//!
+//! The record is untrusted. Its claims on reserved types are dropped. A condition is never marked stale or removed if
+//! the Node's `managedFields` show that only others wrote it. Where they do not show who wrote it, the record is
+//! believed. The names of the field managers, `nodepulse-agent` and `nodepulse-controller`, are therefore part of the
+//! format.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

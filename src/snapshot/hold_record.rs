@@ -1,7 +1,14 @@
-//! The Node annotation in which `nodepulse hold` keeps a node for a person. `docs/guides/hold-a-node.md` gives the format.
+//! The Node annotation in which `nodepulse hold` keeps a node for a person.
 //!
 //! The node is held for as long as the annotation is there, even if it cannot be read: someone's hands may be in the
 //! machine.
+//!
+//! ```json
+//! {"version": 1, "reason": "new DIMM", "since": "2027-01-05T09:00:00Z", "until": "2027-01-05T11:00:00Z"}
+//! ```
+//!
+//! `until` is optional, and so are the booleans `deleteEmptyDirData` and `evictUnmanaged`. The drain and the cordon
+//! show in the action record under the policy `nodepulse:hold`.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,9 @@
-//! The Node annotation in which the controller tells an agent its responder and its peers. `docs/probes/network.md` gives
-//! the format.
+//! The Node annotation in which the controller tells an agent its responder and its peers.
+//!
+//! ```json
+//! {"version": 1, "podUID": "…", "own": {"node": "w1", "zone": "a", "hostIP": "192.0.2.1", "podIPs": ["10.0.1.5"]},
+//!  "peers": [{"node": "w7", "zone": "b", "hostIP": "192.0.2.7", "podIPs": ["10.0.7.9"]}]}
+//! ```
 
 use std::net::IpAddr;
 

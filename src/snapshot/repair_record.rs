@@ -1,7 +1,19 @@
-//! The Node annotation in which the agent says which repair steps it may do, and answers an order. `docs/repair.md`
-//! gives the format.
+//! The Node annotation in which the agent says which repair steps it may do, and answers an order.
 //!
 //! The agent's token and the kubelet can both write it. So it never orders anything, and never proves a cure.
+//!
+//! The agent answers in the Node annotation `nodepulse.io/repair`, which it keeps while a policy has a step for it:
+//!
+//! ```json
+//! {"version": 1, "nodeUID": "…", "allowed": ["RestartUnit", "Reboot"],
+//!  "answer": {"repairUID": "…", "attempt": 1, "kind": "restartUnit", "bootID": "…", "timeoutSeconds": 120,
+//!             "result": "Completed", "output": "restarted containerd.service"}}
+//! ```
+//!
+//! `answer` has no `result` while the step runs. The optional `unavailable` has the cause for each step that the agent
+//! may do and cannot, and `obstacle` the reason why it does not take up the attempt that is ordered. The controller
+//! takes no answer as proof of a cure or of a reboot. The file `NODE.repairs.json` in `--state-dir` has `version` 1 and
+//! `attempts`, a list of the last 64 such answers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

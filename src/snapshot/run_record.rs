@@ -1,6 +1,11 @@
-//! The Node annotation in which `nodepulse run` asks for one repair. `docs/guides/reboot-now.md` gives the format.
+//! The Node annotation in which `nodepulse run` asks for one repair.
 //!
 //! The controller removes it in the write that gives the node back, so no loss of history can run it a second time.
+//!
+//! ```json
+//! {"version": 1, "nodeUID": "…", "policy": "reboot-now", "action": "reboot",
+//!  "request": {"time": "2027-01-05T09:00:00.123456Z", "ignoreWindows": false}, "until": "2027-01-06T09:00:00Z"}
+//! ```
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};

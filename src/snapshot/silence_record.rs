@@ -1,7 +1,14 @@
-//! The Node annotation in which `nodepulse silence` keeps a node's silences. `docs/actions.md` gives the format.
+//! The Node annotation in which `nodepulse silence` keeps a node's silences.
 //!
 //! A silence counts for as long as it is in the annotation, and the controller removes it at its end. So no other
 //! decision has to compare a time that a person's machine wrote with a clock of its own.
+//!
+//! ```json
+//! {"version": 1, "silences": [
+//!   {"policy": "storage", "type": "RootDiskProblem", "until": "2026-03-01T14:00:00Z", "reason": "disk on order", "release": true}]}
+//! ```
+//!
+//! `type`, `reason` and `release` are optional.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! The real binaries against a real API server, while everything around them fails. `docs/reliability.md` maps each
-//! guarantee to its test.
+//! The real binaries against a real API server, while everything around them fails. `tests/README.md` has the rules
+//! that every write is held to.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 

@@ -1,4 +1,13 @@
 //! Finds the text of the script that a rule runs, in the input or in the folders around it.
+//!
+//! For `/config/plugin/a.sh` the importer takes the first of these:
+//!
+//! 1. the file that the DaemonSet mounts there from a ConfigMap
+//! 2. `a.sh` in the monitor's ConfigMap
+//! 3. `config/plugin/a.sh`, `plugin/a.sh` or `a.sh` in the monitor's folder
+//! 4. an `a.sh` in another ConfigMap, or among the command's arguments
+//! 5. an `a.sh` in a folder that you named, or with `-R` anywhere below it
+//! 6. `plugin/a.sh` beside the monitor's folder
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

@@ -4,6 +4,26 @@
 //! the Nodes and their sums (`view`, `nodes`, `counts`), stale and orphaned conditions (`sweeps`), the writes in flight (`gate`),
 //! `repairs` with their `repair_queue`, silences (`overrides`), and how far behind the controller is (`lag`). Actions are
 //! the business of `action::Planner`. `reports` turns the state into statuses and gauges.
+//!
+//! `ControllerState` takes events and returns commands: write this Node, run these drains, list again. The work for a
+//! change depends on the nodes that it concerns, not on the size of the cluster.
+//!
+//! 1. A changed Node becomes dirty; a heartbeat alone normally does not make it so. A node that waits, as for
+//!    `forSeconds`, has a deadline, and costs nothing until then.
+//! 2. The *planner* plans every dirty or due node before the next write is chosen. Each plan updates the budget counts
+//!    and each policy's queues.
+//! 3. The *dispatcher* takes writes from those queues in order. An action that disrupts a node must pass the budget
+//!    checks, a chain of named checks, of which the first that objects is reported.
+//! 4. Four times a second, deadlines are checked, and the statuses of the policies that changed are rebuilt.
+//!
+//! When a policy is created, edited or deleted, the nodes that it may concern are planned in batches of 50. That policy
+//! writes nothing until all are done; the others continue.
+//!
+//! A repair that passes those checks is created as a `NodeRepair` first, and takes its budget slot when that request is
+//! sent. The Node's effects and record follow the `NodeRepair`, never the other way round. A repair is decided on again
+//! only when something that it depends on changes, or its deadline comes, and in batches between which the watches are
+//! read. The controller watches repairs only once a policy has one, or the cluster holds one. While that watch is down,
+//! policies with repairs write nothing.
 
 mod copy;
 mod counts;

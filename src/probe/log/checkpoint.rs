@@ -2,6 +2,22 @@
 //!
 //! A probe's position in its source and its matches change together, so no line is counted twice, whichever version of
 //! the file a restart finds. The serialized names are a released format and must not change.
+//!
+//! | field | meaning |
+//! |---|---|
+//! | `version` | 1 |
+//! | `bootId`, `nodeUid`, `ack` | the boot, the Node and the last ack that the matches belong to |
+//! | `probes` | an object with the fields below for each `POLICY-UID/PROBE` |
+//! | `source` | `Kernel`, `Journal`, `Journal:PATH` or `File:PATH` |
+//! | `position` | null, or one of the next three |
+//! | `position.kernel` | `next`: the sequence number of the next record |
+//! | `position.journal` | the last entry's `monotonic` (microseconds), `sequenceId` and `sequence` |
+//! | `position.file` | `inode`, `offset`, and `hash`: 32-bit FNV-1a of up to 256 bytes before the offset |
+//! | `since` | until the probe has caught up, the earliest time that counts; then null |
+//! | `matches` | `count`, the `times` of the latest 1000, and the `last` one's `line` and `groups`; `inherited` is the message of a latch restored from the Node |
+//! | `targets` | beside `probes`, for each probe with `rememberTargets`: the `names` that have passed, and as `selection` its `glob`, `exclude` and `where` |
+//!
+//! `since` and `times` are in milliseconds since boot.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,6 +2,18 @@
 //!
 //! All policies share one reader for each source, because reading and prefiltering once is far cheaper. A policy whose
 //! patterns would keep the others waiting is moved to a dedicated reader, where it delays only itself.
+//!
+//! All probes on one source share a reader, which wakes when the source has new data. It searches 64 KiB at a time for
+//! the literal text in their patterns, and tries a pattern only on the lines that contain that text. A pattern that has
+//! no three literal characters in a row is tried on every line.
+//!
+//! A policy that takes 100 ms of that reader's CPU time in one burst, or needs a single search that could take longer,
+//! is moved to a reader of its own with a lower priority. It goes on from its saved position, as after an agent
+//! restart. If that reader has not caught up after 10 seconds, the policy's probes on that source are an Error until it
+//! has. One that has already failed stays failed, unless it has a `clearPattern`.
+//!
+//! Patterns that are slow to parse, such as those with many Unicode classes under `(?i)`, are parsed in the background,
+//! and have a reader of their own from the start. Their probes are pending until then.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
