@@ -91,7 +91,7 @@ pub struct RepairStep {
     /// has cleared. If it fails, the repair stops. Default false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
-    /// How often to try the step before the next one. Default 1.
+    /// How often to try the step before the next one. Default 1, and 5 at most.
     #[schemars(range(min = 1, max = 5))]
     pub max_attempts: Option<u32>,
     /// Seconds from the start of an attempt within which the node must have begun to be healthy, or a required step

@@ -33,7 +33,7 @@ fn its_commands_print_what_it_shows() {
 
     let (in_tutorial, in_readme) = (blocks(TUTORIAL, "text"), blocks(README, "console"));
     assert!(in_tutorial.len() == 5 && !in_readme.is_empty());
-    let answers = in_readme.iter().flat_map(|block| block.split("\n$ ").skip(1));
+    let answers = in_readme.iter().flat_map(|block| block.split("$ ").skip(1));
     for shown in in_tutorial.into_iter().chain(answers.map(|command| command.split_once('\n').unwrap().1)) {
         assert_contains(comparable(&printed), &comparable(shown));
     }

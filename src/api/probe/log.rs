@@ -61,10 +61,10 @@ pub struct LogProbe {
     /// holds one of the node's own filesystems, and its group named pid must not be a Pod's process. Default false.
     #[serde(default)]
     pub node_only: bool,
-    /// How many lines, joined by newlines, one match of pattern may span. Default 1.
+    /// How many lines, joined by newlines, one match of pattern may span. Default 1, and 100 at most.
     #[schemars(range(min = 1, max = 100))]
     pub buffer_lines: Option<usize>,
-    /// The probe fails at this many matches. Default 1.
+    /// The probe fails at this many matches. Default 1, and 1000 at most.
     #[schemars(range(min = 1, max = MAX_LOG_MATCHES))]
     pub min_matches: Option<usize>,
     /// Seconds for which a match counts. Default: the probe latches, and stays failed until clearPattern matches, the
