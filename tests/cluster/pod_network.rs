@@ -11,7 +11,7 @@ use crate::support::cluster::{Cluster, NODES, controller_command};
 use crate::support::pod_network::{PodNetwork, RESPONDERS};
 use crate::support::prerequisites::{can_make_networks, has_program};
 use crate::support::process::Process;
-use crate::support::{BINARY, PATIENCE, condition_of, repository, state_of, wait_eq, wait_for};
+use crate::support::{BINARY, PATIENCE, condition_of, repository, state_of, wait_eq, wait_for, wait_until};
 
 const TYPE: &str = "PodNetworkProblem";
 
@@ -103,6 +103,7 @@ fn a_tenant_that_floods_or_imitates_a_responder_raises_nothing_and_a_missing_one
     let mut network = PodNetwork::start(&cluster, BINARY, 3);
     let _controller = start(&cluster);
     wait_for_states(&cluster, &[]);
+    assert_eq!(cluster.audited("list", &["/pods", "spec.nodeName"]).len(), 0, "an agent has listed Pods");
     let history = cluster.record();
     let imitation = json!({"metadata": {"name": "imitation", "labels": {"app": "responder"}}, "spec": {"nodeName": "n0", "containers": [{"name": "c", "image": "i"}]}});
     let tenants = "/api/v1/namespaces/kube-public/pods";
@@ -143,4 +144,10 @@ fn a_tenant_that_floods_or_imitates_a_responder_raises_nothing_and_a_missing_one
     cluster.delete("/api/v1/namespaces/default/pods/n0-2?gracePeriodSeconds=0");
     wait_for_unknown(&cluster, "fewer than two peers", 2);
     assert_eq!(ever(&history.versions(&cluster), "True"), BTreeSet::new());
+
+    // Without the policy, an agent listens to nobody.
+    let port_is_free = || network.nodes[1].host.enter(|| UdpSocket::bind("10.1.1.2:20292").is_ok());
+    assert!(!port_is_free());
+    cluster.delete_policy("pod-network");
+    wait_until(port_is_free);
 }
