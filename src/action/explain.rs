@@ -10,7 +10,7 @@ use super::effect::{effects_of, is_taint};
 use super::released_by::released_by;
 use super::remark::remarks;
 use super::trigger::{TermMatch, TermMeaning, are_only_notices, matching, meaning, message, reason, terms_to_cure};
-use super::withheld::{HeldAction, HeldState};
+use super::withheld::{DRAIN_ON_HOLD, HeldAction, HeldState};
 use crate::api::annotations::KEEP_CORDON;
 use crate::api::{ActionSpec, Mode, Phase, Repair, RepairStep};
 use crate::policy::hold::HOLD_POLICY;
@@ -75,12 +75,15 @@ pub struct ActiveRepair {
     pub name: String,
     pub phase: Phase,
     pub step: String,
+    #[serde(rename = "heldBy")]
+    pub held_by: Option<String>,
 }
 
 impl ActiveRepair {
     pub fn of(repair: &Repair) -> Self {
         let step = one_line(&repair.status.step, MESSAGE_LIMIT);
-        Self { name: repair.name.clone(), phase: repair.status.phase, step }
+        let held_by = repair.status.held_by.as_ref().map(|cause| one_line(cause, MESSAGE_LIMIT));
+        Self { name: repair.name.clone(), phase: repair.status.phase, step, held_by }
     }
 }
 
@@ -95,11 +98,17 @@ pub enum ActionStage {
 }
 
 impl Explanation {
+    /// What keeps it from starting, or from going on with its drain or its repair.
+    pub fn what_holds_it_back(&self) -> Option<&str> {
+        self.repair.as_ref().map_or(self.held_by, |repair| repair.held_by.as_deref())
+    }
+
     /// `None` if the action has nothing to do on the node, and nothing on it.
     pub fn stage(&self) -> Option<ActionStage> {
         Some(match (&self.repair, self.held_by) {
             (Some(repair), _) if repair.phase == Phase::Running => ActionStage::Repairing,
             (Some(_), _) => ActionStage::RepairFailed,
+            (None, Some(DRAIN_ON_HOLD)) => ActionStage::Applied,
             (None, Some(reason)) => ActionStage::HeldBack(reason),
             (None, None) if self.state == ActionState::Applied => ActionStage::Applied,
             (None, None) if self.is_pending => ActionStage::Waiting,

@@ -59,7 +59,7 @@ pub use input::{Limits, NodeState, Nodes, PlanInput};
 pub use node_plan::{AfterDrain, DrainOrder};
 pub use observed::{NodeHistory, PolicyHistory};
 pub use planner::Planner;
-pub use release::{is_released_by_a_silence, release_time};
+pub use release::{is_acknowledged, is_released_by_a_silence, release_time};
 pub use remark::remarks;
 pub use repair_eligibility::starts_as_planned;
 pub use repair_link::is_cordoned_by_others;

@@ -5,6 +5,8 @@ use std::fmt;
 use crate::snapshot::RECORD_IS_NEWER;
 use crate::text::{Text, count};
 
+pub const DRAIN_ON_HOLD: &str = "DrainOnHold";
+
 /// One action on one node that does not go ahead yet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HeldAction {
@@ -100,7 +102,7 @@ impl HeldState {
         match self {
             Self::Waiting => None,
             Self::Withheld(reason) => Some(reason.name()),
-            Self::DrainHeld(_) => Some("DrainOnHold"),
+            Self::DrainHeld(_) => Some(DRAIN_ON_HOLD),
         }
     }
 

@@ -145,7 +145,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'nodepulse_leader{pod="c1"}', values: 1x1500}
-      - {series: 'nodepulse_policy_paused{pod="c1",policy="forgotten"}', values: 1x1500}
+      - {series: 'nodepulse_policy_paused{pod="c1",policy="forgotten"}', values: 1x700 stale _x5 1x793}
       - {series: 'nodepulse_policy_paused{pod="c1",policy="brief"}', values: 1x600 0x899}
       - {series: 'nodepulse_cordoned_dead_node{pod="c1",policy="p",action="a",target_node="n"}', values: 1x60}
     promql_expr_test:

@@ -142,6 +142,13 @@ fn what_could_not_work_is_refused_with_the_remedy() {
             "catalogue.reboot-required and recipes.reboot-for-updates both declare the condition RebootRequired",
         ),
         (
+            merged(
+                allowing_everything(),
+                json!({"catalogue": {"reboot-required": {"nodeSelector": {"matchLabels": {"pool": "a"}}}}, "recipes": {"reboot-for-updates": true}}),
+            ),
+            "both declare the condition RebootRequired",
+        ),
+        (
             json!({"catalogue": {"clock": true, "dns": {"conditions": {"DNSProblem": {"type": "ClockUnsynchronized"}}}}}),
             "catalogue.clock and catalogue.dns both declare",
         ),

@@ -128,7 +128,7 @@ fn the_story_says_why_a_node_is_tainted_and_what_would_release_it() {
     cluster.add_node("a");
     machine.write("C", "");
     let (_agent, _controller) = (cluster.agent("a", &machine), cluster.controller());
-    wait_for(|| ask(&cluster, "status").stdout, |table| table.contains(" p/fence "));
+    wait_for(|| ask(&cluster, "status").stdout, |table| table.contains(" p/fence,p/later(waiting) "));
     let action = ask(&cluster, "status -o json").json()["nodes"][0]["actions"][0].take();
     let applied = format!(
         "\

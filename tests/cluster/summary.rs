@@ -79,9 +79,25 @@ fn a_failed_repair_does_not_look_like_a_running_one() {
     let output = await_status(&cluster, "p/fix(failed)");
     assert_contains(
         &output,
-        "  n: the repair p/fix has failed\n    nodepulse status --node n; once it is mended: nodepulse ack n\n",
+        "  n: the repair p/fix has failed\n    nodepulse status --node n    # once it is mended: nodepulse ack n\n",
     );
     assert_contains(&output, "  C: 1 node (n), 1 with a failed repair\n");
+}
+
+#[test]
+fn a_repair_that_is_held_back_says_so() {
+    let cluster = Cluster::new();
+    let machine = booted_machine(&cluster, "n", json!({}));
+    let waits = merged(exec_step(&machine, "waits", "until [ -e go ]; do sleep 0.1; done"), json!({"required": true}));
+    cluster.apply(&repairing_policy(&[waits, json!({"drain": {}}), json!({"reboot": {}})], json!({}), json!({})));
+    machine.write("C", "");
+    let _processes = (repairing_agent(&cluster, "n", &machine, "Exec,Reboot"), start(&cluster));
+    await_status(&cluster, "p/fix(repairing:exec)");
+    cluster.kubectl(&["annotate", "ncp", "p", "nodepulse.io/paused=true"], "").succeeded();
+    await_status(&cluster, "  policy p: paused\n    kubectl annotate ncp p nodepulse.io/paused-\n");
+    machine.write("go", "");
+    let output = await_status(&cluster, "p/fix(repair-held:Paused)");
+    assert_contains(output, "  C: 1 node (n), 1 with a repair that is held back (Paused)\n");
 }
 
 /// A planned repair of `p/fix` that has succeeded so long ago, labelled as the controller would have.

@@ -117,7 +117,7 @@ groups:
           description: "nodepulse status --node {{ $labels.target_node }} gives the reason. Release it, or hold it again."
           runbook_url: "docs/runbook.md#nodepulseholdoverdue"
       - alert: NodepulsePolicyPaused
-        expr: max by (policy) (nodepulse_policy_paused) == 1
+        expr: min by (policy) (last_over_time(nodepulse_policy_paused[15m])) == 1
         for: 1d
         labels: {severity: warning}
         annotations:

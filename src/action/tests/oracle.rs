@@ -222,7 +222,7 @@ impl Replan {
     }
 
     pub fn summary(&self, policy: &Policy, nodes: &[NodeSnapshot]) -> ActionSummary {
-        let (mut acted, mut withheld) = (BTreeSet::new(), BTreeMap::new());
+        let (mut acted, mut withheld, mut cordoned_by_others) = (BTreeSet::new(), BTreeMap::new(), Vec::new());
         let status = |action: &ActionSpec| {
             let mut status = ActionStatus { name: action.name.clone(), ..ActionStatus::default() };
             let mut notes: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -241,6 +241,9 @@ impl Replan {
                 if let Some(HeldState::Withheld(reason)) = held {
                     *withheld.entry((action.name.clone(), reason.name())).or_default() += 1;
                 }
+                if held == Some(&HeldState::Withheld(WithheldReason::CordonedByOthers)) {
+                    cordoned_by_others.push((action.name.clone(), node.name.to_string()));
+                }
                 let why = match held {
                     Some(HeldState::Withheld(why)) => Some(why.to_string()),
                     Some(HeldState::DrainHeld(why)) => Some(format!("the drain is on hold, since {why}")),
@@ -255,6 +258,6 @@ impl Replan {
             ActionStatus { message: one_line(&notes.join("; "), 2 * MESSAGE_LIMIT), ..status }
         };
         let actions = policy.actions.iter().map(status).collect();
-        ActionSummary { acted: acted.len().try_into().unwrap(), actions, withheld, not_ready: None }
+        ActionSummary { acted: acted.len().try_into().unwrap(), actions, withheld, cordoned_by_others, not_ready: None }
     }
 }

@@ -103,7 +103,7 @@ async fn plan_with_history(
         let starts = starts.filter(|it| planned.get(&it.policy).is_some_and(|policy| policy.has_repairs()));
         let names: BTreeSet<_> = starts.map(|it| it.node.as_str()).collect();
         let unread = copy.nodes.iter().filter(|node| names.contains(&*node.name) && !history.has_node(&node.uid));
-        let uids: Vec<_> = unread.map(|node| node.uid.to_string()).collect();
+        let uids: Vec<_> = unread.map(|node| node.uid.clone()).collect();
         if uids.is_empty() {
             return Ok(plan);
         } else if std::mem::take(&mut is_first) {

@@ -90,7 +90,7 @@ pub async fn run(options: StatusOptions) -> Result<(), String> {
         None => remote::selected_nodes(&client, options.selector.as_deref()).await?,
     };
     let mut status_output =
-        StatusOutput { options: &options, printer: Printer::new(), shown: BTreeMap::new(), summary: None };
+        StatusOutput { options: &options, printer: Printer::new(), shown: BTreeMap::new(), summary: None, failure: None };
     let (summary, reports) = status_output.look(&client, &policies, &nodes).await;
     match &options.policy {
         _ if !reports.is_empty() => {}
@@ -101,7 +101,7 @@ pub async fn run(options: StatusOptions) -> Result<(), String> {
         Some(policy) => output::note(&format!("policy {policy} selects no node")),
         None => {}
     }
-    status_output.print(summary, &reports)?;
+    status_output.print(&summary, &reports)?;
     if options.watch { watch_and_print(client, cache, status_output).await } else { Ok(()) }
 }
 
@@ -128,7 +128,7 @@ async fn watch_and_print(
                 status_output.report_deleted(|name| !nodes.contains_key(name));
                 let nodes: Vec<_> = nodes.values().cloned().collect();
                 let (summary, reports) = status_output.look(&client, &policies, &nodes).await;
-                status_output.print(summary, &reports)?;
+                status_output.print(&summary, &reports)?;
                 (has_changed, pause_ends) = (false, Instant::now() + began.elapsed() * PAUSE_FOR_A_LOOK);
             }
         }
@@ -161,6 +161,8 @@ struct StatusOutput<'a> {
     shown: BTreeMap<Text, NodeReport>,
     /// The last summary. `None` until something has been printed.
     summary: Option<Vec<SummaryLine>>,
+    /// Why the last look could not read the repairs.
+    failure: Option<String>,
 }
 
 impl StatusOptions {
@@ -194,7 +196,15 @@ impl StatusOutput<'_> {
         let is_selected =
             |report: &NodeReport| !report.policies.is_empty() || options.policy.is_none() || options.node.is_some();
         let selected = reports.iter().filter(|(_, it)| is_selected(it)).map(|(node, report)| (*node, report)).collect();
-        let summary = self.summarize(selected, policies, &mut surroundings, now).await;
+        let mut summary = self.summarize(selected, policies, &mut surroundings, now).await;
+        if let Some(cause) = &surroundings.failure {
+            if self.failure != surroundings.failure {
+                output::warning(cause);
+            }
+            // Without the repairs, a rollout would seem to be over.
+            summary = self.summary.clone().unwrap_or(summary);
+        }
+        self.failure = surroundings.failure;
 
         let mut changed = Vec::new();
         for (node, report) in reports {
@@ -227,7 +237,7 @@ impl StatusOutput<'_> {
         if let Some((history, start)) = surroundings.history.as_mut().zip(summary.start_of_rollouts())
             && let Err(error) = history.add_ended_since(start).await
         {
-            output::warning(&remote::cannot_list_repairs(&error));
+            surroundings.failure = Some(remote::cannot_list_repairs(&error));
         }
         let uids: BTreeSet<&str> = nodes.iter().map(|(node, _)| &*node.uid).collect();
         let is_shown = |repair: &&Repair| {
@@ -247,7 +257,7 @@ impl StatusOutput<'_> {
         }
     }
 
-    fn print(&mut self, summary: Vec<SummaryLine>, nodes: &[NodeReport]) -> Result<(), String> {
+    fn print(&mut self, summary: &[SummaryLine], nodes: &[NodeReport]) -> Result<(), String> {
         #[derive(Serialize)]
         struct StatusReport<'a> {
             nodes: &'a [NodeReport],
@@ -259,17 +269,17 @@ impl StatusOutput<'_> {
         for (warning, names) in warned {
             output::warning(&format!("on {}, {warning}", some_of(&names)));
         }
-        let earlier = self.summary.replace(summary.clone());
+        let earlier = self.summary.replace(summary.to_vec());
         output::print(&match self.options.output {
             StatusFormat::Text if self.options.node.is_some() => {
                 let gap = if earlier.is_some() { "\n" } else { "" };
                 let is_folded = self.options.policy.is_none();
-                let story = |node| gap.to_owned() + &story::of(node, &summary, is_folded, &self.printer);
+                let story = |node| gap.to_owned() + &story::of(node, summary, is_folded, &self.printer);
                 nodes.iter().map(story).collect()
             }
             StatusFormat::Text => match earlier {
-                Some(earlier) => self.printer.nodes(nodes) + &text::summary_changes(&earlier, &summary, Utc::now()),
-                None => text::summary(&summary) + &self.printer.nodes(nodes),
+                Some(earlier) => self.printer.nodes(nodes) + &text::summary_changes(&earlier, summary, Utc::now()),
+                None => text::summary(summary) + &self.printer.nodes(nodes),
             },
             _ if nodes.is_empty() && earlier.is_some() => String::new(),
             StatusFormat::Json => output::json(&StatusReport { nodes })?,

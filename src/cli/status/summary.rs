@@ -70,7 +70,10 @@ impl<'a> FleetSummary<'a> {
         self.attention.extend(attention::of_policy(policy));
     }
 
-    pub fn add_repair_without_node(&mut self, repair: &Repair) {
+    pub fn add_repair_without_node(&mut self, repair: &'a Repair) {
+        if repair.status.phase == Phase::Running && !repair.status.planned {
+            self.problems.entry("Deleted, and not yet replaced".into()).or_default().add_node(&repair.spec.node_name);
+        }
         self.attention.extend(repair.status.waits_for_ack.then(|| attention::of_repair_without_node(repair)));
     }
 
@@ -186,7 +189,10 @@ impl<'a> ProblemTally<'a> {
             ActionStage::Waiting => "waiting".into(),
             ActionStage::HeldBack(reason) => format!("held back ({reason})"),
             ActionStage::Applied => what_was_done(node, action).into(),
-            ActionStage::Repairing => "under repair".into(),
+            ActionStage::Repairing => match action.what_holds_it_back() {
+                Some(reason) => format!("with a repair that is held back ({reason})"),
+                None => "under repair".into(),
+            },
             ActionStage::RepairFailed => "with a failed repair".into(),
         };
         // A label says less about a node than a taint that the budget holds back.
@@ -217,7 +223,7 @@ fn what_was_done(node: &NodeSnapshot, action: &Explanation) -> &'static str {
     let Some(applied) = node.action_record().applied.get(&action.policy, &action.action) else { return "labelled" };
     match applied.drain.as_ref().map(|drain| drain.state) {
         Some(DrainState::Drained) => "drained",
-        _ if applied.drains() => "draining",
+        _ if applied.drains() && action.held_by.is_none() => "draining",
         _ if applied.wanted().any(|effect| *effect == Effect::Cordon) => "cordoned",
         _ if applied.wanted().any(|effect| matches!(effect, Effect::Taint { .. })) => "tainted",
         _ => "labelled",
@@ -227,13 +233,12 @@ fn what_was_done(node: &NodeSnapshot, action: &Explanation) -> &'static str {
 impl RolloutTally<'_> {
     /// "50 done, 1 running, 249 waiting; the window opens Thu 22:00 CET".
     fn text(&self, repairs: &[&Repair], now: Timestamp) -> String {
-        let succeeded = repairs.iter().filter(|repair| {
-            let status = &repair.status;
-            repair.is_of(&self.policy.name, &self.action.name)
-                && status.planned
-                && status.phase == Phase::Succeeded
-                && status.completion_time >= Some(self.since)
-        });
+        let own = repairs.iter().filter(|it| it.is_of(&self.policy.name, &self.action.name) && it.status.planned);
+        let awaits_a_replacement =
+            |it: &&&Repair| it.status.phase == Phase::Running && it.status.node_deletion_time.is_some();
+        let replacing = own.clone().filter(awaits_a_replacement).count();
+        let succeeded =
+            own.filter(|it| it.status.phase == Phase::Succeeded && it.status.completion_time >= Some(self.since));
         let names = succeeded.map(|repair| repair.spec.node_name.as_str());
         let done = names.filter(|name| !self.stages.contains_key(name)).collect::<BTreeSet<_>>().len();
         let count = |wanted| self.stages.values().filter(|stage| **stage == wanted).count();
@@ -254,7 +259,7 @@ impl RolloutTally<'_> {
             },
             reason => format!("; {count} held back ({reason})"),
         });
-        format!("{done} done, {running} running{failed}, {waiting} waiting{}", reasons.collect::<String>())
+        format!("{done} done, {} running{failed}, {waiting} waiting{}", running + replacing, reasons.collect::<String>())
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Surroundings {
     held: Option<Vec<HeldAction>>,
     /// `None` if no policy has a repair, or the repairs cannot be read.
     pub history: Option<RepairHistory>,
+    /// Why they cannot.
+    pub failure: Option<String>,
     pub events: Vec<Event>,
 }
 
@@ -43,10 +45,13 @@ impl Surroundings {
     ) -> Self {
         let (mut this, has_repairs) = (Self::default(), policies.values().any(|policy| policy.has_repairs()));
         if has_repairs {
-            this.history = RepairHistory::read(client, now).await.ok();
+            match RepairHistory::read(client, now).await {
+                Ok(history) => this.history = Some(history),
+                Err(error) => this.failure = Some(remote::cannot_list_repairs(&error)),
+            }
         }
         if let ([node], Shown::OneNode) = (nodes, shown) {
-            this.add_history(vec![node.uid.to_string()]).await;
+            this.add_history(vec![node.uid.clone()]).await;
             let of_node =
                 ListParams::default().fields(&format!("involvedObject.kind=Node,involvedObject.name={}", node.name));
             let events = call(Api::<Event>::namespaced(client.clone(), "default").list(&of_node)).await;
@@ -55,7 +60,7 @@ impl Surroundings {
         let is_acted_on = |node: &NodeSnapshot| {
             node.is_held() || explain(policies, node, None, now).iter().any(|action| action.stage().is_some())
         };
-        if has_repairs == this.history.is_some() && nodes.iter().any(is_acted_on) {
+        if this.failure.is_none() && nodes.iter().any(is_acted_on) {
             let others = if shown == Shown::AllNodes { Ok(None) } else { list_nodes(client).await.map(Some) };
             if let Ok(others) = others {
                 // A guess at the cluster's budget could name a check that is not there.
@@ -78,7 +83,7 @@ impl Surroundings {
             })
         };
         let unread = shown.iter().filter(|node| self.history.as_ref().is_some_and(|it| !it.has_node(&node.uid)));
-        let uids: Vec<_> = unread.filter(awaits_a_repair).map(|node| node.uid.to_string()).collect();
+        let uids: Vec<_> = unread.filter(awaits_a_repair).map(|node| node.uid.clone()).collect();
         if !uids.is_empty() {
             self.add_history(uids).await;
             self.rehearse(cluster);
@@ -95,7 +100,7 @@ impl Surroundings {
         if let Some(history) = &mut self.history
             && let Err(error) = history.add_nodes(uids).await
         {
-            crate::cli::output::warning(&remote::cannot_list_repairs(&error));
+            self.failure = Some(remote::cannot_list_repairs(&error));
         }
     }
 

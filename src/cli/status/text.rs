@@ -164,12 +164,13 @@ pub fn summary_changes(earlier: &[SummaryLine], lines: &[SummaryLine], now: Time
 
 /// "policy/action", with whatever tells it from one that is simply applied.
 fn action_cell(action: &Explanation) -> Option<String> {
-    let stage = match action.stage()? {
-        ActionStage::Applied => String::new(),
-        ActionStage::Waiting => "(waiting)".into(),
-        ActionStage::HeldBack(reason) => format!("(held:{reason})"),
-        ActionStage::RepairFailed => "(failed)".into(),
-        ActionStage::Repairing => match action.repair.as_ref()?.step.split_once(' ') {
+    let stage = match (action.stage()?, action.what_holds_it_back()) {
+        (ActionStage::RepairFailed, _) => "(failed)".into(),
+        (ActionStage::Repairing, Some(reason)) => format!("(repair-held:{reason})"),
+        (_, Some(reason)) => format!("(held:{reason})"),
+        (ActionStage::Applied, None) => String::new(),
+        (ActionStage::Waiting | ActionStage::HeldBack(_), None) => "(waiting)".into(),
+        (ActionStage::Repairing, None) => match action.repair.as_ref()?.step.split_once(' ') {
             Some((_, kind)) => format!("(repairing:{})", kind.replace(' ', "-")),
             None => "(repairing)".into(),
         },

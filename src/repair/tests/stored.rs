@@ -17,6 +17,7 @@ fn v1alpha1_round_trips() {
     let stored: Value = V1ALPHA1.parse().unwrap();
     let mut expected = stored.clone();
     expected["status"] = merged(stored["status"].clone(), json!({"number": 0, "atDeletionLimit": false}));
+    expected["metadata"]["labels"]["nodepulse.io/end-time"] = "1767225840".into();
     assert_eq!(decoded(stored).unwrap().to_json(), expected);
 }
 

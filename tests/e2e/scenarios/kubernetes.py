@@ -11,7 +11,7 @@ from cluster import Cluster
 from faults import freeze_runtime
 from machine import MACHINES, Counts, Machine, cluster_file
 from objects import Object, kubectl
-from waiting import check_equal, run, wait_for
+from waiting import check, check_equal, run, wait_for
 
 
 def kubernetes_faults(cluster: Cluster) -> None:
@@ -109,7 +109,9 @@ def baseline(cluster: Cluster) -> None:
     installed = time.monotonic()
     cluster.await_policies()
     catalogue.expect_health()
-    print(f"  helm install took {installed - began:.0f} s, and all was healthy {time.monotonic() - installed:.0f} s later")
+    taken = time.monotonic() - began
+    print(f"  helm install took {installed - began:.0f} s, and all was healthy {taken:.0f} s after it began")
+    check(taken < 120, "all is healthy within two minutes")
     check_equal(run(str(cluster_file("nodepulse")), "status").split("\nNODE")[0], "3 nodes: 3 healthy\n", "the summary")
     release.upgrade({})
     for machine in MACHINES:

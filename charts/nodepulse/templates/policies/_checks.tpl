@@ -113,6 +113,8 @@ is certain to happen if all that one selects by, the other selects by too. The u
   {{- $selector := $item.policy.spec.nodeSelector | default dict }}
   {{- $terms := $selector.matchExpressions | default list }}
   {{- range $key, $value := $selector.matchLabels }}{{ $terms = append $terms (list $key $value) }}{{ end }}
+  {{- /* Every node with an agent runs Linux, so that term sets none apart. */}}
+  {{- $terms = without $terms (list "kubernetes.io/os" "linux") }}
   {{- $this := dict "value" (printf "%s.%s" $item.source $item.name) "terms" $terms }}
   {{- range $condition := ternary list ($item.policy.spec.conditions | default list) (eq $item.source "policies") }}
     {{- range $other := get $declared $condition.type | default list }}
