@@ -88,7 +88,7 @@ enum Part {
     Scale,
     /// The controller in a fleet-wide incident
     Incident,
-    /// `nodepulse plan` on a whole fleet
+    /// `nodepulse plan` on a whole fleet, and `status` beside 20,000 old repairs
     Plan,
 }
 

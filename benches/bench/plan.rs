@@ -1,18 +1,59 @@
-//! What `nodepulse plan` costs when its policy is triggered on every node of a large fleet.
+//! What `nodepulse plan` costs when its policy is triggered on every node of a large fleet, and what old repairs add to
+//! it and to `nodepulse status`.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use crate::Options;
-use crate::fleet::Fleet;
-use crate::measure::report;
+use crate::fleet::{Fleet, name};
+use crate::measure::{median, report};
 use crate::support::check::run as run_command;
-use crate::support::cluster::Cluster;
+use crate::support::cluster::{Cluster, REPAIRS};
 use crate::support::{items, merged, policy};
 
 pub fn run(options: &Options) {
+    with_old_repairs(options);
+    on_every_node(options);
+}
+
+fn with_old_repairs(options: &Options) {
+    const SIZE: usize = 300;
+    let cluster = Cluster::disposable();
+    let fleet = Fleet::new(&cluster);
+    fleet.grow_to(SIZE);
+    fleet.patch_each(0..60, Duration::ZERO, &json!({"status": {"conditions": [{"type": "C", "status": "True"}]}}));
+    let (when, steps) = (json!({"anyOf": [{"type": "C", "status": "True"}]}), json!([{"drain": {}}, {"reboot": {}}]));
+    let action = json!({"name": "a", "when": when, "repair": {"steps": steps}});
+    let repairing = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": [action]}));
+    cluster.apply(&repairing);
+    let uids: Vec<_> = (0..SIZE).map(|index| cluster.node(&name(index))["metadata"]["uid"].clone()).collect();
+    for count in [0, 20_000] {
+        fleet.create_each(REPAIRS, count, |index| {
+            let (uid, then) = (&uids[index % SIZE], "2026-01-01T00:00:00Z");
+            let attempt = |step, kind| json!({"step": step, "kind": kind, "startTime": then, "endTime": then, "result": "Completed"});
+            json!({
+                "apiVersion": "nodepulse.io/v1alpha1", "kind": "NodeRepair",
+                "metadata": {"name": format!("old-{index}"), "labels": {"nodepulse.io/node-uid": uid}},
+                "spec": {"nodeName": name(index % SIZE), "nodeUID": uid, "policyName": "p", "actionName": "earlier", "steps": steps},
+                "status": {"phase": "Succeeded", "reason": "Verified", "completionTime": then, "attempts": [attempt(1, "drain"), attempt(2, "reboot")]},
+            })
+        });
+        for arguments in ["status", &format!("status --node {}", name(0)), "plan -f -"] {
+            let time = |_| {
+                let (began, mut command) = (Instant::now(), Command::new(&options.nodepulse));
+                command.args(arguments.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
+                run_command(&mut command, repairing.to_string()).succeeded();
+                began.elapsed().as_secs_f64()
+            };
+            let seconds = median((0..5).map(time).collect());
+            report(&format!("{arguments}, with {count} old repairs"), &format!("{seconds:.2} s on {SIZE} nodes"));
+        }
+    }
+}
+
+fn on_every_node(options: &Options) {
     let (cluster, size) = (Cluster::disposable(), usize::from(options.nodes));
     let fleet = Fleet::new(&cluster);
     fleet.grow_to(size);

@@ -37,8 +37,8 @@ impl RepairHistory {
         let mut this = Self { api, repairs: Vec::new(), ended_since, node_uids: BTreeSet::new(), is_complete: false };
         let unusual = ListParams::default().fields("status.reason!=Verified");
         match this.add([unusual, with_labels(FINALLY_FAILED_LABEL), ended_after(ended_since)]).await {
-            // Kubernetes 1.30 cannot select custom resources by their fields.
-            Err(error) if error.code() == Some(400) => this.add_all().await?,
+            // Kubernetes 1.30 cannot select custom resources by their fields, and no server can while it fills its cache.
+            Err(error) if matches!(error.code(), Some(400 | 429)) => this.add_all().await?,
             added => added?,
         }
         // A later repair of the node may have made up for a `finally` step that failed.

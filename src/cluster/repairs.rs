@@ -37,9 +37,10 @@ impl RepairApi {
         Ok(stored.into_iter().filter_map(|stored| stored.repair).collect())
     }
 
-    /// It takes no pages, since some API servers serve only a list without them from their cache.
+    /// From the API server's cache, which may be a moment behind. Otherwise the server may read and decode every repair in
+    /// etcd, only to drop most.
     pub async fn list_selected(&self, selection: ListParams) -> Result<Vec<Repair>, CallError> {
-        let stored = unless_missing(call(self.api().list(&selection)).await)?;
+        let stored = unless_missing(call(self.api().list(&selection.match_any())).await)?;
         Ok(stored.into_iter().flatten().filter_map(|stored| stored.repair).collect())
     }
 
