@@ -203,7 +203,7 @@ spec:
                           self.all(key, key.contains('/') && !key.contains('kubernetes.io/') &&
                           !key.startsWith('requests.'))
                     ignoreBudget:
-                      description: "Skip every brake: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false."
+                      description: "Skip every budget check: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false."
                       type: boolean
                     labels:
                       additionalProperties:
@@ -734,7 +734,7 @@ spec:
                                 - command
                                 type: object
                               maxAttempts:
-                                description: How often to try the step before the next one. Default 1.
+                                description: How often to try the step before the next one. Default 1, and 5 at most.
                                 maximum: 5
                                 minimum: 1
                                 type: integer
@@ -1805,7 +1805,9 @@ spec:
                         names it, it raises an Event for each match.
                       properties:
                         bufferLines:
-                          description: How many lines, joined by newlines, one match of pattern may span. Default 1.
+                          description: >-
+                            How many lines, joined by newlines, one match of pattern may span. Default 1,
+                            and 100 at most.
                           maximum: 100
                           minimum: 1
                           type: integer
@@ -1839,7 +1841,7 @@ spec:
                           minLength: 1
                           type: string
                         minMatches:
-                          description: The probe fails at this many matches. Default 1.
+                          description: The probe fails at this many matches. Default 1, and 1000 at most.
                           maximum: 1000
                           minimum: 1
                           type: integer
@@ -3018,7 +3020,7 @@ spec:
                       - command
                       type: object
                     maxAttempts:
-                      description: How often to try the step before the next one. Default 1.
+                      description: How often to try the step before the next one. Default 1, and 5 at most.
                       maximum: 5
                       minimum: 1
                       type: integer
@@ -3528,5 +3530,6 @@ spec:
         type: object
     selectableFields:
     - jsonPath: .spec.nodeName
+    - jsonPath: .status.reason
     served: true
     storage: true

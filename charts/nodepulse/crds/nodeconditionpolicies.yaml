@@ -202,7 +202,7 @@ spec:
                           self.all(key, key.contains('/') && !key.contains('kubernetes.io/') &&
                           !key.startsWith('requests.'))
                     ignoreBudget:
-                      description: "Skip every brake: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false."
+                      description: "Skip every budget check: the policy's budget, the cluster's, and the rule for control-plane nodes. Default false."
                       type: boolean
                     labels:
                       additionalProperties:
@@ -733,7 +733,7 @@ spec:
                                 - command
                                 type: object
                               maxAttempts:
-                                description: How often to try the step before the next one. Default 1.
+                                description: How often to try the step before the next one. Default 1, and 5 at most.
                                 maximum: 5
                                 minimum: 1
                                 type: integer
@@ -1804,7 +1804,9 @@ spec:
                         names it, it raises an Event for each match.
                       properties:
                         bufferLines:
-                          description: How many lines, joined by newlines, one match of pattern may span. Default 1.
+                          description: >-
+                            How many lines, joined by newlines, one match of pattern may span. Default 1,
+                            and 100 at most.
                           maximum: 100
                           minimum: 1
                           type: integer
@@ -1838,7 +1840,7 @@ spec:
                           minLength: 1
                           type: string
                         minMatches:
-                          description: The probe fails at this many matches. Default 1.
+                          description: The probe fails at this many matches. Default 1, and 1000 at most.
                           maximum: 1000
                           minimum: 1
                           type: integer

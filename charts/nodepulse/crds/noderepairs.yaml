@@ -337,7 +337,7 @@ spec:
                       - command
                       type: object
                     maxAttempts:
-                      description: How often to try the step before the next one. Default 1.
+                      description: How often to try the step before the next one. Default 1, and 5 at most.
                       maximum: 5
                       minimum: 1
                       type: integer
@@ -847,5 +847,6 @@ spec:
         type: object
     selectableFields:
     - jsonPath: .spec.nodeName
+    - jsonPath: .status.reason
     served: true
     storage: true

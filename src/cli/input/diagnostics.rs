@@ -74,7 +74,9 @@ impl Diagnostics {
     /// Prints the warnings, and returns the errors, one to a line.
     pub fn report(&self) -> Result<(), String> {
         let Self { errors, warnings } = self.shortened();
-        warnings.iter().for_each(|warning| output::warning(&warning.to_string()));
+        for warning in warnings {
+            output::warning(&warning.to_string());
+        }
         if errors.is_empty() {
             return Ok(());
         }

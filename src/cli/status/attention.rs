@@ -60,12 +60,11 @@ fn of_action(node: &NodeSnapshot, explained: &Explanation, policies: &Policies) 
             format!("not Ready, and {action} may not repair what someone else has cordoned"),
             format!("kubectl uncordon {name}"),
         ),
-        ActionStage::Applied if has_timed_out => {
-            (format!("the drain of {action} has timed out"), format!("nodepulse status --node {name}    # names the Pods"))
-        }
-        ActionStage::Applied if awaits_an_ack => {
-            (format!("{action} stays until a person has looked"), mend)
-        }
+        ActionStage::Applied if has_timed_out => (
+            format!("the drain of {action} has timed out"),
+            format!("nodepulse status --node {name}    # names the Pods"),
+        ),
+        ActionStage::Applied if awaits_an_ack => (format!("{action} stays until a person has looked"), mend),
         _ => return None,
     })
 }

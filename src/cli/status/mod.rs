@@ -89,8 +89,13 @@ pub async fn run(options: StatusOptions) -> Result<(), String> {
         Some(name) => vec![remote::node(&client, name).await?],
         None => remote::selected_nodes(&client, options.selector.as_deref()).await?,
     };
-    let mut status_output =
-        StatusOutput { options: &options, printer: Printer::new(), shown: BTreeMap::new(), summary: None, failure: None };
+    let mut status_output = StatusOutput {
+        options: &options,
+        printer: Printer::new(),
+        shown: BTreeMap::new(),
+        summary: None,
+        failure: None,
+    };
     let (summary, reports) = status_output.look(&client, &policies, &nodes).await;
     match &options.policy {
         _ if !reports.is_empty() => {}
@@ -228,7 +233,9 @@ impl StatusOutput<'_> {
         if options.output != StatusFormat::Text || nodes.is_empty() {
             return Vec::new();
         }
-        nodes.iter().for_each(|node| summary.add_node(*node, policies, surroundings, now));
+        for node in &nodes {
+            summary.add_node(*node, policies, surroundings, now);
+        }
         let applies = |policy: &str| nodes.iter().any(|(_, report)| report.policies.iter().any(|it| it.name == policy));
         let is_all = options.shown() == Shown::AllNodes;
         for policy in policies.values().filter(|it| options.includes(&it.name) && (is_all || applies(&it.name))) {

@@ -106,7 +106,11 @@ fn history_details(node: &NodeReport) -> Vec<String> {
     let (older, latest) = ended.split_at(ended.len().saturating_sub(ENDED_REPAIRS_SHOWN));
     let mut lines: Vec<_> = latest.iter().rev().copied().flat_map(repair_details).collect();
     if !older.is_empty() {
-        lines.push(format!("\nIt has {} earlier repairs: nodepulse repairs --node {} --since 3650d", older.len(), node.name));
+        lines.push(format!(
+            "\nIt has {} earlier repairs: nodepulse repairs --node {} --since 3650d",
+            older.len(),
+            node.name
+        ));
     }
     for silence in &node.silences {
         let release = if silence.release { ", which releases its actions" } else { "" };

@@ -259,7 +259,11 @@ impl RolloutTally<'_> {
             },
             reason => format!("; {count} held back ({reason})"),
         });
-        format!("{done} done, {} running{failed}, {waiting} waiting{}", running + replacing, reasons.collect::<String>())
+        format!(
+            "{done} done, {} running{failed}, {waiting} waiting{}",
+            running + replacing,
+            reasons.collect::<String>()
+        )
     }
 }
 
