@@ -227,7 +227,7 @@ mod tests {
             "spec.heartbeatSecond: unknown field: did you mean \"heartbeatSeconds\"?",
             "spec.probes[0].periodSeconds: must be a whole number: write it with no unit and no quotes",
             "spec.probes[2]: a probe needs exactly one kind: set one of cloudNotice, dns, exec, file, filesystem, grpc, \
-             httpGet, log, metric, node, pod, process, sysfs, system, systemd, tcpSocket, and make a second probe for \
+             httpGet, log, metric, node, peers, pod, process, sysfs, system, systemd, tcpSocket, and make a second probe for \
              another",
             "spec.probes[1].expect: has the unknown field \"nubmer\": did you mean \"number\"?",
         ];

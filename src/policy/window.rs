@@ -176,7 +176,8 @@ mod tests {
         ] {
             let window = json!({"days": ["Thu"], "start": "22:00", "end": "05:00", "timeZone": "Europe/Berlin", "except": [except]});
             let action = json!({"name": "a", "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}, "maintenanceWindows": [window]});
-            let (policy, monday) = (policy("p", json!({"actions": [action]})), "2026-01-05T12:00:00Z".parse().unwrap());
+            let spec = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": [action]});
+            let (policy, monday) = (policy("p", spec), "2026-01-05T12:00:00Z".parse().unwrap());
             assert_eq!(
                 policy.time_zones.next_opening(&policy.actions[0].maintenance_windows, monday).as_deref(),
                 expected

@@ -229,8 +229,8 @@ fn what_the_policies_do_not_have_or_a_probe_cannot_observe_is_refused() {
         ("node: wroker", "did you mean \"worker\"?"),
         ("expect: {conditions: {WebDwn: Absent}}", "did you mean \"WebDown\"?"),
         ("expect: {actions: {fenc: NotApplied}}", "did you mean \"fence\"?"),
-        ("wait: 9999999d", "more than 100 days"),
     ]);
+    assert_refused(&[("wait: 9999999d", "more than 100 days")]);
 }
 
 #[test]

@@ -67,12 +67,12 @@ fn a_failed_repair_does_not_look_like_a_running_one() {
     let machine = booted_machine(&cluster, "n", json!({}));
     let waits = exec_step(&machine, "waits", "until [ -e go ]; do sleep 0.1; done; false");
     cluster.apply(&repairing_policy(
-        &[merged(waits, json!({"required": true})), json!({"drain": {}}), json!({"reboot": {}})],
+        &[merged(waits, json!({"required": true})), exec_step(&machine, "cure", "rm C")],
         json!({}),
         json!({}),
     ));
     machine.write("C", "");
-    let _processes = (repairing_agent(&cluster, "n", &machine, "Exec,Reboot"), start(&cluster));
+    let _processes = (repairing_agent(&cluster, "n", &machine, "Exec"), start(&cluster));
     assert_contains(await_status(&cluster, "p/fix(repairing:exec)"), "  C: 1 node (n), 1 under repair\n");
     machine.write("go", "");
     wait_for_repairs(&cluster, "n", &["Failed/RequiredStepFailed"]);
@@ -89,9 +89,9 @@ fn a_repair_that_is_held_back_says_so() {
     let cluster = Cluster::new();
     let machine = booted_machine(&cluster, "n", json!({}));
     let waits = merged(exec_step(&machine, "waits", "until [ -e go ]; do sleep 0.1; done"), json!({"required": true}));
-    cluster.apply(&repairing_policy(&[waits, json!({"drain": {}}), json!({"reboot": {}})], json!({}), json!({})));
+    cluster.apply(&repairing_policy(&[waits, exec_step(&machine, "cure", "rm C")], json!({}), json!({})));
     machine.write("C", "");
-    let _processes = (repairing_agent(&cluster, "n", &machine, "Exec,Reboot"), start(&cluster));
+    let _processes = (repairing_agent(&cluster, "n", &machine, "Exec"), start(&cluster));
     await_status(&cluster, "p/fix(repairing:exec)");
     cluster.kubectl(&["annotate", "ncp", "p", "nodepulse.io/paused=true"], "").succeeded();
     await_status(&cluster, "  policy p: paused\n    kubectl annotate ncp p nodepulse.io/paused-\n");

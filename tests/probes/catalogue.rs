@@ -42,7 +42,7 @@ fn only_a_probe_that_checks_for_an_answer_blames_the_node_for_getting_none() {
             let probes = policies.iter().filter_map(|policy| policy["spec"]["probes"].as_array()).flatten();
             // These kinds wait for nothing, or report a source that does not answer as an Error by themselves.
             let can_time_out =
-                |probe: &&Value| ["log", "node", "pod", "cloudNotice"].iter().all(|it| probe[it].is_null());
+                |probe: &&Value| ["log", "node", "pod", "peers", "cloudNotice"].iter().all(|it| probe[it].is_null());
             for probe in probes.filter(can_time_out).filter(|probe| probe["onUnreachable"] != "Error") {
                 blaming.push(format!("{}/{}", file.file_stem().unwrap().display(), probe["name"].as_str().unwrap()));
             }

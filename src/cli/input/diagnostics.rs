@@ -1,5 +1,7 @@
 //! Collects the errors and warnings about users' files, so that one run reports them all.
 
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
@@ -61,12 +63,26 @@ impl Diagnostics {
         }
     }
 
-    /// The first errors and the first warnings. A last entry of each says that there are more.
+    /// The first errors and the first warnings of each file. A last entry says if it has more.
     pub fn shortened(&self) -> Self {
         let first = |all: &[Diagnostic], noun: &str| {
-            let message = format!("only the first {PROBLEMS_SHOWN} {noun} are shown: correct those, and try again");
-            let more = (all.len() > PROBLEMS_SHOWN).then(|| Diagnostic { message, ..Diagnostic::default() });
-            all.iter().take(PROBLEMS_SHOWN).cloned().chain(more).collect()
+            let mut counts = BTreeMap::<_, usize>::new();
+            let shown = all.iter().filter_map(|diagnostic| {
+                let count = counts.entry(&diagnostic.file).or_default();
+                *count += 1;
+                match (*count).cmp(&(PROBLEMS_SHOWN + 1)) {
+                    Ordering::Less => Some(diagnostic.clone()),
+                    Ordering::Equal => Some(Diagnostic {
+                        file: diagnostic.file.clone(),
+                        message: format!(
+                            "only the first {PROBLEMS_SHOWN} {noun} are shown: correct those, and try again"
+                        ),
+                        ..Diagnostic::default()
+                    }),
+                    Ordering::Greater => None,
+                }
+            });
+            shown.collect()
         };
         Self { errors: first(&self.errors, "errors"), warnings: first(&self.warnings, "warnings") }
     }
