@@ -1,6 +1,6 @@
 //! Watches the responders' Pods, and tells each node's agent its peers in an annotation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, OptionFuture};
@@ -87,16 +87,22 @@ impl PeerAssigner {
 
     /// For each node with a responder that is Ready: its name, and what its annotation is to be.
     fn annotations(&self, state: &ControllerState) -> Vec<(String, String)> {
+        let zone_of = |node: &str| Some(state.node(node)?.label(ZONE).unwrap_or_default());
+        let mut zone_sizes = BTreeMap::<_, usize>::new();
+        for node in self.responders.values().map(|(node, _)| node).collect::<BTreeSet<_>>() {
+            *zone_sizes.entry(zone_of(node)).or_default() += 1;
+        }
         let ready = self.responders.iter().filter_map(|(uid, (node, peer))| {
-            let zone = state.node(node)?.label(ZONE).unwrap_or_default().to_owned();
-            Some((node, (uid, Peer { zone, ..peer.clone()? })))
+            Some((node, (uid, Peer { zone: zone_of(node)?.to_owned(), ..peer.clone()? })))
         });
         let (uids, members): (Vec<_>, Vec<_>) = ready.collect::<BTreeMap<_, _>>().into_values().unzip();
         // Of two nodes, neither can be told from the other. A third that is only down for now still counts.
         let is_too_small = self.responders.len() < 3;
-        let record = |((pod_uid, own), peers): ((&String, &Peer), std::collections::BTreeSet<usize>)| {
+        let record = |((pod_uid, own), peers): ((&String, &Peer), BTreeSet<usize>)| {
             let peers = peers.into_iter().filter(|_| !is_too_small).map(|peer| members[peer].clone()).collect();
-            Some((own.node.clone(), PeerRecord { pod_uid: pod_uid.clone(), own: own.clone(), peers }.into_text()?))
+            let is_alone_in_its_zone = zone_sizes.get(&Some(own.zone.as_str())) == Some(&1);
+            let record = PeerRecord { pod_uid: pod_uid.clone(), own: own.clone(), peers, is_alone_in_its_zone };
+            Some((own.node.clone(), record.into_text()?))
         };
         uids.into_iter().zip(&members).zip(choose_peers(&members)).filter_map(record).collect()
     }

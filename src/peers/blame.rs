@@ -14,6 +14,8 @@ use crate::text::some_of;
 const WITNESSES: usize = 2;
 /// By then a node that has died is no longer Ready, and so no longer anybody's peer.
 const ROUNDS_UNTIL_A_ZONE_IS_LOST: u32 = 9;
+/// An agent answers only once it has had a round of its own with the asker among its peers.
+const ROUNDS_UNTIL_AGENTS_ARE_MISSED: u32 = 4;
 
 /// What has come back from a peer's responder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +46,7 @@ pub struct PeerView<'a> {
 /// One round, in one IP family.
 pub struct PingRound<'a> {
     pub zone: &'a str,
+    pub is_alone_in_its_zone: bool,
     pub views: Vec<PeerView<'a>>,
     /// Whether this node's responder has been sent more than it answers, so that its peers may have missed it.
     pub is_flooded: bool,
@@ -67,6 +70,7 @@ pub struct BlameHistory {
     /// For small and for large packets: since when all peers have been out of reach, in one direction at least.
     cut_since: [Option<Duration>; 2],
     rounds_with_a_lost_zone: u32,
+    rounds_without_testimony: u32,
 }
 
 impl BlameHistory {
@@ -78,7 +82,14 @@ impl BlameHistory {
             if zones.is_empty() { 0 } else { self.rounds_with_a_lost_zone.saturating_add(1) };
         let of_zones = (self.rounds_with_a_lost_zone >= ROUNDS_UNTIL_A_ZONE_IS_LOST)
             .then(|| Blame::Nobody(format!("the Pods in zone {} are out of reach from here", some_of(&zones))));
-        of_size.into_iter().flatten().chain(of_zones).next().unwrap_or(Blame::Healthy)
+        let is_unheard = round.views.iter().all(|view| view.testimony.is_none());
+        self.rounds_without_testimony = if is_unheard { self.rounds_without_testimony.saturating_add(1) } else { 0 };
+        let of_agents = (self.rounds_without_testimony >= ROUNDS_UNTIL_AGENTS_ARE_MISSED).then(|| {
+            let causes =
+                "the policy may not select their nodes, or a firewall between the nodes may block UDP port 20292";
+            Blame::Nobody(format!("no peer's agent says whether this node's Pods can be reached: {causes}"))
+        });
+        of_size.into_iter().flatten().chain(of_agents).chain(of_zones).next().unwrap_or(Blame::Healthy)
     }
 }
 
@@ -97,8 +108,7 @@ fn judge_size(round: &PingRound, size: Reach, cut_since: &mut Option<Duration>) 
     let sound = testimonies().filter(|(_, it)| it.others >= size && it.age < cut_for);
     let witnesses: Vec<_> = sound.map(|(peer, _)| peer).collect();
     // Without one in its own zone, it may be the zone that is cut off.
-    let is_alone_in_its_zone = round.views.iter().all(|view| view.peer.zone != round.zone);
-    let has_local_witness = is_alone_in_its_zone || witnesses.iter().any(|peer| peer.zone == round.zone);
+    let has_local_witness = round.is_alone_in_its_zone || witnesses.iter().any(|peer| peer.zone == round.zone);
 
     let packets = if size == Reach::FullPackets { "packets of the interface's MTU" } else { "packets" };
     let direction = if reaches_none { "from this node's Pods to" } else { "to this node's Pods from" };
@@ -115,6 +125,8 @@ fn judge_size(round: &PingRound, size: Reach, cut_since: &mut Option<Duration>) 
     let doubt = if testimonies().count() < WITNESSES {
         "too few of their agents answer to tell whose fault that is: they may be down, or a firewall between the nodes may \
          block UDP port 20292"
+    } else if witnesses.len() >= WITNESSES {
+        "no peer in its own zone reaches others, so it may be the zone that is cut off"
     } else if size == Reach::FullPackets {
         "the peers lose theirs too: check the MTU of the network plugin"
     } else {

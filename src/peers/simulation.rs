@@ -42,6 +42,8 @@ struct SimulatedFleet {
     is_down: bool,
     /// Whether the zones z0 and z1 have lost each other, on both networks.
     is_split: bool,
+    /// Whether a firewall keeps the agents from asking each other.
+    blocks_questions: bool,
 }
 
 fn member(number: usize, zones: usize) -> Peer {
@@ -53,7 +55,16 @@ impl SimulatedFleet {
     fn new(size: usize, zones: usize) -> Self {
         let members: Vec<_> = (0..size).map(|number| member(number, zones)).collect();
         let (nodes, peers) = (members.iter().map(|_| SimulatedNode::default()).collect(), choose_peers(&members));
-        Self { rng: Rng::with_seed(1), members, nodes, peers, now: Duration::ZERO, is_down: false, is_split: false }
+        Self {
+            rng: Rng::with_seed(1),
+            members,
+            nodes,
+            peers,
+            now: Duration::ZERO,
+            is_down: false,
+            is_split: false,
+            blocks_questions: false,
+        }
     }
 
     fn are_split(&self, a: usize, b: usize) -> bool {
@@ -79,7 +90,7 @@ impl SimulatedFleet {
         let name = &self.members[asker].node;
         let others = pings.iter().filter(|(peer, _)| *peer != name && *fault != Some(NetworkFault::Flooded));
         let others = others.map(|(_, reach)| *reach).max().unwrap_or(Reach::Nothing);
-        let answers = *fault != Some(NetworkFault::Dead) && !self.are_split(asker, witness);
+        let answers = *fault != Some(NetworkFault::Dead) && !self.are_split(asker, witness) && !self.blocks_questions;
         Some(Testimony { asker: *pings.get(name).filter(|_| answers)?, others, age: self.now.saturating_sub(*began) })
     }
 
@@ -94,7 +105,9 @@ impl SimulatedFleet {
             let seen: Vec<_> = peers.iter().map(|&peer| (peer, self.ask(node, peer), self.ping(node, peer))).collect();
             let view = |&(peer, testimony, reach)| PeerView { peer: &self.members[peer], reach, testimony };
             let (zone, is_flooded) = (&self.members[node].zone, fault == Some(NetworkFault::Flooded));
-            let round = PingRound { zone, views: seen.iter().map(view).collect(), is_flooded, now: self.now };
+            let is_alone_in_its_zone = self.members.iter().filter(|it| it.zone == *zone).nth(1).is_none();
+            let views = seen.iter().map(view).collect();
+            let round = PingRound { zone, is_alone_in_its_zone, views, is_flooded, now: self.now };
             let this = &mut self.nodes[node];
             this.latest = (self.now, round.views.iter().map(|view| (view.peer.node.clone(), view.reach)).collect());
             let blame = this.history.judge(&round);
@@ -188,6 +201,26 @@ fn zones_that_lose_each_other_are_named_and_no_node_is_blamed() {
             assert!(naming * 3 >= size / zones * 2, "{naming} of {size} name {zone}");
         }
     }
+}
+
+#[test]
+fn a_split_blames_no_node_whose_only_neighbour_in_its_zone_is_down() {
+    let mut fleet = SimulatedFleet::new(6, 2);
+    (fleet.members[5].zone, fleet.nodes[3].fault) = ("z0".into(), Some(NetworkFault::Dead));
+    fleet.peers.iter_mut().for_each(|peers| _ = peers.remove(&3));
+    fleet.peers[1] = [0, 2, 4].into();
+    [0, 2, 4].into_iter().for_each(|peer| _ = fleet.peers[peer].insert(1));
+    fleet.nodes[1].fault = Some(NetworkFault::Cut);
+    fleet.run_periods(4);
+    assert!(matches!(&fleet.nodes[1].blame, Some(Blame::Nobody(why)) if why.contains("the zone that is cut off")));
+}
+
+#[test]
+fn no_node_counts_as_healthy_while_the_agents_cannot_ask_each_other() {
+    let mut fleet = SimulatedFleet::new(30, 3);
+    fleet.blocks_questions = true;
+    fleet.run_periods(4);
+    assert_eq!(fleet.count(|blame| matches!(blame, Blame::Nobody(why) if why.contains("UDP port 20292"))), 30);
 }
 
 #[test]

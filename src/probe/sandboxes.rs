@@ -93,15 +93,19 @@ impl SandboxHistory {
             known.get(pod.namespace.as_str()).is_none_or(|(failing, ..)| failing.uid == pod.uid)
                 && self.inquiries.get(&pod.uid).is_none_or(|it| it.asked + pause <= now)
         };
-        // The newest of each namespace, so that one with hundreds of Pods does not crowd out the others.
+        // In each namespace, those that have gone longest without a question come first, and of those the newest.
         let mut due: Vec<_> = waiting.iter().filter(is_due).collect();
-        due.sort_by_key(|(pod, since)| (!known.contains_key(pod.namespace.as_str()), std::cmp::Reverse(*since)));
-        let mut seen = BTreeSet::new();
-        due.into_iter()
-            .map(|(pod, _)| *pod)
-            .filter(|pod| seen.insert(&pod.namespace))
-            .take(QUESTIONS_IN_A_RUN)
-            .collect()
+        due.sort_by_key(|(pod, since)| (self.inquiries.get(&pod.uid).map(|it| it.asked), std::cmp::Reverse(*since)));
+        // The namespaces take turns, so that one with hundreds of Pods does not crowd out the others.
+        let mut turns = BTreeMap::<_, usize>::new();
+        let with_turn = |(pod, _): &(&'a PodSnapshot, _)| {
+            let turn = turns.entry(&pod.namespace).or_default();
+            *turn += 1;
+            ((*turn, !known.contains_key(pod.namespace.as_str())), *pod)
+        };
+        let mut due: Vec<_> = due.into_iter().map(with_turn).collect();
+        due.sort_by_key(|(turn, _)| *turn);
+        due.into_iter().map(|(_, pod)| pod).take(QUESTIONS_IN_A_RUN).collect()
     }
 
     pub fn note_answer(&mut self, pod: &PodSnapshot, event: Option<SandboxEvent>, now: Timestamp) {
@@ -195,7 +199,7 @@ mod tests {
         assert_eq!(run(&mut history, &pods, 60), (0, String::new()));
         pods.push(pod("b", "bad", waits));
         let problem = "Pods of 2 namespaces cannot start: no network for sandbox no addresses".to_owned();
-        assert_eq!(run(&mut history, &pods, 70), (2, problem.clone()));
+        assert_eq!(run(&mut history, &pods, 70), (QUESTIONS_IN_A_RUN, problem.clone()));
         assert_eq!(run(&mut history, &[pod("c", "old", Sandbox::Made(at(0)))], 9000), (0, problem));
         history.note(&pod("c", "gone at once", Sandbox::Made(at(9001))));
         assert_eq!(run(&mut history, &[], 9010), (0, String::new()));
@@ -208,6 +212,14 @@ mod tests {
         let runs: Vec<_> = (0..8640).map(|run_number| run(&mut history, &pods, 10 * run_number)).collect();
         assert!(runs.iter().all(|(_, problem)| problem.is_empty()));
         assert!(runs.iter().map(|(calls, _)| calls).sum::<usize>() < 340);
+    }
+
+    #[test]
+    fn a_full_node_of_pods_that_wait_for_volumes_hides_no_failure_for_three_minutes() {
+        let mut pods = vec![pod("a", "bad", Sandbox::Awaited(at(0))), pod("b", "bad", Sandbox::Awaited(at(0)))];
+        pods.extend((0..108).map(|number| pod("a", &format!("volume-{number}"), Sandbox::Awaited(at(1)))));
+        let mut history = SandboxHistory::default();
+        assert!((0..16).any(|number| !run(&mut history, &pods, 31 + 10 * number).1.is_empty()));
     }
 
     #[test]

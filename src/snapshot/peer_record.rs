@@ -23,6 +23,9 @@ pub struct PeerRecord {
     pub pod_uid: String,
     pub own: Peer,
     pub peers: Vec<Peer>,
+    /// Whether no other node of its zone has a responder, not even one that is down for now.
+    #[serde(rename = "aloneInZone", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_alone_in_its_zone: bool,
 }
 
 /// A node with a running responder.
@@ -55,7 +58,7 @@ mod tests {
     /// Stored on users' Nodes: every later release must read this text.
     const VERSION_1: &str = concat!(
         r#"{"version":1,"podUID":"u","own":{"node":"a","hostIP":"192.0.2.1","podIPs":["10.0.0.1","fd00::1"]},"#,
-        r#""peers":[{"node":"b","zone":"z","hostIP":"192.0.2.2","podIPs":["10.0.0.2"]}]}"#,
+        r#""peers":[{"node":"b","zone":"z","hostIP":"192.0.2.2","podIPs":["10.0.0.2"]}],"aloneInZone":true}"#,
     );
 
     #[test]

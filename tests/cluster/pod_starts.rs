@@ -25,11 +25,15 @@ fn add_pod(cluster: &Cluster, namespace: &str, name: &str, has_sandbox: &str, se
 }
 
 fn add_stuck_pod(cluster: &Cluster, namespace: &str, name: &str, reason: &str) {
-    let uid = &add_pod(cluster, namespace, name, "False", 29)["metadata"]["uid"];
+    add_event(cluster, &add_pod(cluster, namespace, name, "False", 29), reason, 0);
+}
+
+fn add_event(cluster: &Cluster, pod: &Value, reason: &str, seconds_ago: i64) {
+    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| pod["metadata"][field].as_str().unwrap());
     let event = json!({
-        "metadata": {"name": name}, "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
+        "metadata": {"generateName": name}, "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
         "reason": reason, "message": "rpc error: code = Unknown desc = no IP addresses available",
-        "source": {"component": "kubelet", "host": "n"}, "lastTimestamp": time(0),
+        "source": {"component": "kubelet", "host": "n"}, "lastTimestamp": time(seconds_ago),
     });
     cluster.create(&format!("/api/v1/namespaces/{namespace}/events"), &event);
 }
@@ -46,10 +50,22 @@ fn one_tenant_raises_nothing_and_two_do_until_a_pod_has_started_even_across_a_re
     cluster.apply(&policy);
     (0..200).for_each(|index| add_stuck_pod(&cluster, "default", &format!("bad-{index}"), "FailedCreatePodSandBox"));
     add_stuck_pod(&cluster, "kube-public", "lacks-a-secret", "FailedMount");
+    // Their sandboxes have failed once, but that is not what they wait for now.
+    for (name, events) in [
+        ("failed-long-ago", [("FailedCreatePodSandBox", 3000), ("Scheduled", 3100)]),
+        ("lacks-a-config-map", [("FailedCreatePodSandBox", 20), ("FailedMount", 1)]),
+        ("lacks-its-image", [("FailedCreatePodSandBox", 20), ("ErrImageNeverPull", 1)]),
+    ] {
+        let pod = add_pod(&cluster, "kube-public", name, "False", 3000);
+        for (reason, seconds_ago) in events {
+            add_event(&cluster, &pod, reason, seconds_ago);
+        }
+    }
     let (history, mut agent) = (cluster.record(), cluster.agent("n", &machine));
     cluster.wait_for_state("n", TYPE, "False/ProbesPassing");
     cluster.wait_for_heartbeats("n", TYPE, 3);
-    assert_eq!(cluster.audited("list", &["/events", "involvedObject.uid"]).len(), 2);
+    assert!(history.states(&cluster, "n", TYPE).iter().all(|state| !state.starts_with("True")));
+    assert!((4..=12).contains(&cluster.audited("list", &["/events", "involvedObject.uid"]).len()));
 
     add_stuck_pod(&cluster, "kube-system", "bad", "FailedCreatePodSandBox");
     let found = cluster.wait_for_state("n", TYPE, "True/SandboxesFail");

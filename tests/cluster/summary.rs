@@ -59,6 +59,15 @@ Problems:
     assert_contains(&story, "from nodepulse.\n\nWaiting for you:\n  w10: not Ready");
     assert_contains(&story, "\nAll is well under p\n");
     assert_contains(&story, "would do: cordon, repair by drain, then deleteNode");
+
+    cluster.kubectl(&["annotate", "ncp", "--all", "nodepulse.io/paused=true"], "").succeeded();
+    await_status(&cluster, "  policy dead, policy p: paused\n    kubectl annotate ncp dead p nodepulse.io/paused-\n");
+    let when = json!({"anyOf": [{"type": "Ready", "status": "False", "reasons": ["KubeletNotRedy"]}]});
+    cluster.apply(&policy("typo", json!({"actions": [{"name": "a", "when": when, "labels": {"example.com/a": "b"}}]})));
+    await_status(
+        &cluster,
+        "  policy typo: spec.actions[0].when.anyOf[0].reasons: Ready never has the reason KubeletNotRedy",
+    );
 }
 
 #[test]

@@ -46,9 +46,10 @@ pub fn problems(object: &Value) -> Vec<Problem> {
     problems
 }
 
-/// Client-side `kubectl apply` keeps a copy of the object in an annotation, so it fails on a larger `spec`.
+/// Client-side `kubectl apply` keeps a copy of the object in an annotation, so it fails on a larger `spec`. One that no
+/// cluster stores is an error instead.
 pub fn needs_server_side_apply(object: &Value) -> bool {
-    object["spec"].to_string().len() > ANNOTATION_BYTES
+    (ANNOTATION_BYTES + 1..=OBJECT_BYTES).contains(&object["spec"].to_string().len())
 }
 
 fn metadata_problems(metadata: &Value) -> Vec<Problem> {

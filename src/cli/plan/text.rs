@@ -69,6 +69,8 @@ fn action_lines(forecasts: &[ActionForecast]) -> Vec<String> {
 
 /// "2 nodes: a, b".
 fn nodes(names: &[String]) -> String {
+    let mut names = names.to_vec();
+    alphanumeric_sort::sort_str_slice(&mut names);
     let shown = names[..names.len().min(NAMES_SHOWN)].join(", ");
     match names.len() {
         0 => "no node".into(),

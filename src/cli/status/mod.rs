@@ -239,7 +239,7 @@ impl StatusOutput<'_> {
         let applies = |policy: &str| nodes.iter().any(|(_, report)| report.policies.iter().any(|it| it.name == policy));
         let is_all = options.shown() == Shown::AllNodes;
         for policy in policies.values().filter(|it| options.includes(&it.name) && (is_all || applies(&it.name))) {
-            summary.add_policy(policy);
+            summary.add_policy(policy, policies);
         }
         if let Some((history, start)) = surroundings.history.as_mut().zip(summary.start_of_rollouts())
             && let Err(error) = history.add_ended_since(start).await

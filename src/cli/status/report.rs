@@ -278,7 +278,7 @@ pub fn repair(whole: &Repair) -> RepairReport {
         trigger: spec
             .trigger
             .iter()
-            .map(|it| clean(&format!("{}={}: {}", it.type_, it.status.as_str(), it.message)))
+            .map(|it| clean(format!("{}={}: {}", it.type_, it.status.as_str(), it.message).trim_end_matches(": ")))
             .collect(),
         attempts: (status.attempts.iter())
             .map(|attempt| {

@@ -12,7 +12,12 @@ const ENDED_REPAIRS_SHOWN: usize = 2;
 /// If it `is_folded`, the policies that have nothing to tell share one line.
 pub fn of(node: &NodeReport, summary: &[SummaryLine], is_folded: bool, printer: &Printer) -> String {
     let mut lines = vec![headline(node, printer)];
-    let attention: Vec<_> = summary.iter().filter(|it| it.section == SummarySection::Attention).cloned().collect();
+    let mut attention: Vec<_> = summary.iter().filter(|it| it.section == SummarySection::Attention).cloned().collect();
+    // The reader has just typed this command.
+    let this_command = format!("nodepulse status --node {}    ", node.name);
+    for command in attention.iter_mut().filter_map(|line| line.command.as_mut()) {
+        *command = command.replace(&this_command, "");
+    }
     if !attention.is_empty() {
         lines.push(format!("\n{}", summary_section("Waiting for you", &attention).trim_end()));
     }
@@ -42,9 +47,10 @@ pub fn of(node: &NodeReport, summary: &[SummaryLine], is_folded: bool, printer: 
 
 fn headline(node: &NodeReport, printer: &Printer) -> String {
     let (name, word) = (&node.name, |state: Health| printer.paint(state.name(), Some(state)));
+    let not_ready = format!("Node {name} is not Ready (Ready={})", node.ready_status.as_str());
     match node.state {
-        Some(state) if !node.ready => format!("Node {name} is not Ready. By its policies it is {}.", word(state)),
-        None if !node.ready => format!("Node {name} is not Ready, and has no conditions from nodepulse."),
+        Some(state) if !node.ready => format!("{not_ready}. By its policies it is {}.", word(state)),
+        None if !node.ready => format!("{not_ready}, and has no conditions from nodepulse."),
         Some(state) if node.silenced => format!("Node {name} is {}, and silenced.", word(state)),
         Some(state) => format!("Node {name} is {}.", word(state)),
         None if node.policies.is_empty() => format!("Node {name} is not selected."),

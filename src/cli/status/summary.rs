@@ -59,15 +59,15 @@ struct ProblemTally<'a> {
 struct RolloutTally<'a> {
     policy: &'a Policy,
     action: &'a ActionSpec,
-    /// Of each node that is not done.
-    stages: BTreeMap<&'a str, ActionStage>,
+    /// Of each node that is not done, with what holds it back.
+    stages: BTreeMap<&'a str, (ActionStage, Option<&'a str>)>,
     /// Since when the one that has waited longest has done so.
     since: Timestamp,
 }
 
 impl<'a> FleetSummary<'a> {
-    pub fn add_policy(&mut self, policy: &Policy) {
-        self.attention.extend(attention::of_policy(policy));
+    pub fn add_policy(&mut self, policy: &Policy, policies: &Policies) {
+        self.attention.extend(attention::of_policy(policy, policies));
     }
 
     pub fn add_repair_without_node(&mut self, repair: &'a Repair) {
@@ -118,7 +118,7 @@ impl<'a> FleetSummary<'a> {
             {
                 let new = || RolloutTally { policy, action, stages: BTreeMap::new(), since: now };
                 let rollout = self.rollouts.entry((&policy.name, &action.name)).or_insert_with(new);
-                rollout.stages.insert(&report.name, stage);
+                rollout.stages.insert(&report.name, (stage, explained.what_holds_it_back()));
                 rollout.since = rollout.since.min(since).max(now - LONGEST_ROLLOUT);
                 continue;
             }
@@ -169,7 +169,7 @@ impl<'a> FleetSummary<'a> {
             section: SummarySection::Attention,
             subject: some_of(&items.iter().map(|item| &item.subject).collect::<Vec<_>>()),
             text: text.clone(),
-            command: items.first().map(|item| item.command.clone()),
+            command: attention::command_for(&items),
         };
         groups.into_iter().map(line).collect()
     }
@@ -241,16 +241,14 @@ impl RolloutTally<'_> {
             own.filter(|it| it.status.phase == Phase::Succeeded && it.status.completion_time >= Some(self.since));
         let names = succeeded.map(|repair| repair.spec.node_name.as_str());
         let done = names.filter(|name| !self.stages.contains_key(name)).collect::<BTreeSet<_>>().len();
-        let count = |wanted| self.stages.values().filter(|stage| **stage == wanted).count();
-        let (running, failed) = (count(ActionStage::Repairing), count(ActionStage::RepairFailed));
+        let running = self.stages.values().filter(|it| **it == (ActionStage::Repairing, None)).count();
+        let failed = self.stages.values().filter(|(stage, _)| *stage == ActionStage::RepairFailed).count();
         let waiting = self.stages.len() - running - failed;
         let failed = if failed > 0 { format!(", {failed} failed") } else { String::new() };
 
         let mut reasons = BTreeMap::<_, usize>::new();
-        for stage in self.stages.values() {
-            if let ActionStage::HeldBack(reason) = stage {
-                *reasons.entry(*reason).or_default() += 1;
-            }
+        for reason in self.stages.values().filter_map(|(_, reason)| *reason) {
+            *reasons.entry(reason).or_default() += 1;
         }
         let reasons = reasons.into_iter().map(|(reason, count)| match reason {
             "OutsideWindow" => match self.policy.time_zones.next_opening(&self.action.maintenance_windows, now) {

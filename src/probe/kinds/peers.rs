@@ -96,7 +96,9 @@ async fn make_round(settings: &PeersProbe, run: &RunContext, rounds: &mut PeerRo
     let judge = |(address, views): (IpAddr, _)| {
         let history = rounds.histories.entry(address).or_insert_with(|| histories.remove(&address).unwrap_or_default());
         let family = (own.pod_ips.len() > 1).then_some(if address.is_ipv4() { "IPv4: " } else { "IPv6: " });
-        (history.judge(&PingRound { zone: &own.zone, views, is_flooded, now }), family.unwrap_or_default())
+        let is_alone_in_its_zone = record.is_alone_in_its_zone;
+        let round = PingRound { zone: &own.zone, is_alone_in_its_zone, views, is_flooded, now };
+        (history.judge(&round), family.unwrap_or_default())
     };
     describe(families.into_iter().map(judge).collect(), record.peers.len(), &report.results)
 }
@@ -117,7 +119,8 @@ fn read_record(run: &RunContext) -> Result<Arc<PeerRecord>, String> {
 }
 
 fn no_responder(cause: &dyn std::fmt::Display) -> String {
-    format!("cannot reach this node's responder: {cause}; check that its Pod runs, and the probe's kubeletDir")
+    let remedy = "check that its Pod runs, that a controller leads, and the probe's kubeletDir";
+    format!("cannot reach this node's responder: {cause}; {remedy}")
 }
 
 async fn connect_to_responder(settings: &PeersProbe, run: &RunContext, pod_uid: &str) -> Result<UnixStream, String> {

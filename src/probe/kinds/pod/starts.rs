@@ -1,5 +1,7 @@
 //! Reads the Events that `probe::sandboxes` asks for.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
@@ -15,6 +17,8 @@ use crate::time::Timestamp;
 
 /// The kubelet combines similar Events from the tenth on, so a Pod has far fewer.
 const EVENTS_OF_A_POD: u32 = 100;
+/// The kubelet sends an Event about a Pod every 5 minutes however much it is throttled, so a failure that lasts is newer.
+const OLDEST_EVENT: Duration = Duration::from_secs(15 * 60);
 
 /// Empty unless Pods cannot start on this node.
 pub async fn start_problem(run: &RunContext, pods: &[PodSnapshot]) -> Result<String, ProbeError> {
@@ -45,19 +49,23 @@ async fn latest_event(client: &Client, pod: &PodSnapshot, node: &Value) -> Resul
     let events = Api::<DynamicObject>::namespaced_with(client.clone(), &pod.namespace, &resource);
     let selection = format!("involvedObject.uid={},source=kubelet", pod.uid);
     let listed = call(events.list(&ListParams::default().fields(&selection).limit(EVENTS_OF_A_POD))).await?;
+    let now = chrono::Utc::now();
     let latest = |reasons: &[&str]| {
         let with_reason = listed.iter().filter(|event| reasons.iter().any(|reason| event.data["reason"] == *reason));
         let timed = with_reason.filter_map(|event| {
             let time: Timestamp = event.data["lastTimestamp"].as_str()?.parse().ok()?;
-            let is_the_kubelets = event.data["source"]["host"] == *node && time <= chrono::Utc::now();
+            let is_the_kubelets = event.data["source"]["host"] == *node && (now - OLDEST_EVENT..=now).contains(&time);
             is_the_kubelets.then(|| (time, event.data["message"].as_str().unwrap_or_default().to_owned()))
         });
         timed.max()
     };
-    Ok(match (latest(&["FailedCreatePodSandBox", "SandboxChanged"]), latest(&["Pulling", "Pulled"])) {
-        (Some((time, message)), made) if made.as_ref().is_none_or(|(made, _)| *made < time) => {
+    // The kubelet mounts a Pod's volumes before it makes the sandbox, and turns to the images after that.
+    let before = latest(&["FailedMount", "FailedMapVolume"]).map(|(time, _)| time);
+    let after = latest(&["Pulling", "Pulled", "ErrImageNeverPull", "InspectFailed"]).map(|(time, _)| time);
+    Ok(match latest(&["FailedCreatePodSandBox", "SandboxChanged"]) {
+        Some((time, message)) if before.max(after) < Some(time) => {
             Some(SandboxEvent::Failed(time, latest(&["FailedCreatePodSandBox"]).map_or(message, |(_, cause)| cause)))
         }
-        (_, made) => made.map(|(time, _)| SandboxEvent::Made(time)),
+        _ => after.map(SandboxEvent::Made),
     })
 }
