@@ -78,7 +78,7 @@ start_machine() {
   local faster='norandmaps mitigations=off cryptomgr.notests init_on_alloc=0 tsc=reliable'
   # With -no-shutdown, a machine that is off can be switched on again. The emulator's own tables do best in huge pages.
   GLIBC_TUNABLES=glibc.malloc.hugetlb=1 start "$name" qemu-system-x86_64 -machine q35 -accel "$accelerator" -cpu Nehalem \
-    -m 2G,maxmem=4G -nodefaults -display none -no-shutdown -kernel "$base/kernel" -initrd "$base/initrd" \
+    -smp "${NODEPULSE_E2E_CPUS:-1}" -m 2G,maxmem=4G -nodefaults -display none -no-shutdown -kernel "$base/kernel" -initrd "$base/initrd" \
     -append "console=ttyS0 quiet net.ifnames=0 systemd.hostname=$name $faster" \
     -serial "file:$name.console" -monitor "unix:$name.monitor,server,nowait" -qmp "unix:$name.qmp,server,nowait" \
     -chardev "socket,id=gdb,path=$name.gdb,server=on,wait=off" -gdb chardev:gdb \

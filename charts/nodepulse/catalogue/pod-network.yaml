@@ -10,14 +10,16 @@ spec:
     matchLabels: {kubernetes.io/os: linux}
   startupGraceSeconds: 300
   probes:
-  # The two share their pings.
+  # The two share their pings. A node takes the blame only after two rounds, so a third failure would add only delay.
   - name: reach
     peers: {}
     expect: "!self.cutOff"
     reason: PeersUnreachable
+    failureThreshold: 2
   - name: mtu
     peers: {}
     expect: "!self.losesLargePackets"
     reason: LargePacketsLost
+    failureThreshold: 2
   conditions:
   - {type: PodNetworkProblem, trueWhen: Failing, probes: [reach, mtu]}
