@@ -209,7 +209,9 @@ fn a_split_blames_no_node_whose_only_neighbour_in_its_zone_is_down() {
     (fleet.members[5].zone, fleet.nodes[3].fault) = ("z0".into(), Some(NetworkFault::Dead));
     fleet.peers.iter_mut().for_each(|peers| _ = peers.remove(&3));
     fleet.peers[1] = [0, 2, 4].into();
-    [0, 2, 4].into_iter().for_each(|peer| _ = fleet.peers[peer].insert(1));
+    for peer in [0, 2, 4] {
+        fleet.peers[peer].insert(1);
+    }
     fleet.nodes[1].fault = Some(NetworkFault::Cut);
     fleet.run_periods(4);
     assert!(matches!(&fleet.nodes[1].blame, Some(Blame::Nobody(why)) if why.contains("the zone that is cut off")));
