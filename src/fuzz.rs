@@ -16,7 +16,7 @@ use crate::action::{
     self, Dispatcher, Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory, WriteSlots,
 };
 use crate::api::Amount;
-use crate::cel::{Allowance, Expression, Yields};
+use crate::cel::{CostBudget, Expression, ResultType};
 use crate::condition::orphans::without_orphans;
 use crate::condition::ownership::owners;
 use crate::condition::stale::{self, HeartbeatTimers};
@@ -179,7 +179,7 @@ fn annotations(input: &[u8]) -> bool {
             policies: &POLICIES,
             nodes: &only,
             history,
-            repairs: &action::repairs::RepairCache::default(),
+            repairs: &action::repair::RepairCache::default(),
             repairs_are_current: true,
             limits,
             now: late,
@@ -203,12 +203,13 @@ fn expression(input: &[u8]) -> bool {
     let headers = BTreeMap::from([("a", "b")]);
     let this =
         json!({"status": 200, "headers": headers, "body": "aé bc", "json": {"n": 2.5, "s": null, "l": [1, 2, 3]}});
-    let allowance = &mut Allowance::unlimited();
-    let compiled = [Yields::Bool, Yields::Text].map(|yields| Expression::compile(source, schema, yields, allowance));
+    let budget = &mut CostBudget::unlimited();
+    let compiled = [ResultType::Bool, ResultType::Text]
+        .map(|result_type| Expression::compile(source, schema, result_type, budget));
     compiled
         .iter()
         .flatten()
-        .for_each(|expression| _ = (expression.holds(&this, allowance), expression.text(&this, allowance)));
+        .for_each(|expression| _ = (expression.holds(&this, budget), expression.text(&this, budget)));
     compiled.iter().any(Result::is_ok)
 }
 

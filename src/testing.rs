@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::api::ConditionStatus;
 use crate::condition::update::{self, LastWritten, Verdicts};
 use crate::policy::{Policies, Policy, compile};
-use crate::probe::outcome::Outcome;
+use crate::probe::verdict::outcome::Outcome;
 use crate::snapshot::{Author, Condition, NodeSnapshot};
 use crate::time::Timestamp;
 

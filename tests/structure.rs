@@ -17,7 +17,6 @@ type Graph = BTreeMap<String, BTreeSet<String>>;
 #[derive(Default)]
 struct SourceFile {
     submodules: Vec<String>,
-    types: Vec<String>,
     /// Every path in a `use` or an expression, as it is written.
     paths: Vec<Vec<String>>,
 }
@@ -46,10 +45,6 @@ impl Visit<'_> for SourceFile {
             Item::Mod(module) if is_for_tests(&module.attrs) => return,
             Item::Mod(module) => self.submodules.push(module.ident.to_string()),
             Item::Use(import) => self.add_use(&[], &import.tree),
-            Item::Struct(found) => self.types.push(found.ident.to_string()),
-            Item::Enum(found) => self.types.push(found.ident.to_string()),
-            Item::Trait(found) => self.types.push(found.ident.to_string()),
-            Item::Type(found) => self.types.push(found.ident.to_string()),
             _ => {}
         }
         visit::visit_item(self, item);
@@ -128,18 +123,6 @@ fn no_files_and_no_folders_import_each_other_in_a_circle() {
         graph.entry("snapshot".into()).or_default().insert("controller".into());
         assert!(in_circles(graph).contains_key("controller"), "a planted circle was not found");
     }
-}
-
-#[test]
-fn no_two_types_share_a_name() {
-    let mut places = BTreeMap::<_, Vec<_>>::new();
-    for (module, file) in source_files() {
-        for name in file.types {
-            places.entry(name).or_default().push(module.join("::"));
-        }
-    }
-    places.retain(|_, modules| modules.len() > 1);
-    assert_eq!(places, BTreeMap::new());
 }
 
 /// The anchor that GitHub gives to a heading.

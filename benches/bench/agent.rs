@@ -11,9 +11,9 @@ use crate::measure::{
     with_its_worker,
 };
 use crate::monitor::{Monitor, peer_config};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::process::Machine;
-use crate::support::{condition_of, items, policy, repository, wait_until};
+use support::cluster::{Cluster, NODES};
+use support::process::Machine;
+use support::{condition_of, items, policy, repository, wait_until};
 
 const WARM_UP: Duration = Duration::from_secs(30);
 const IDLE_MINUTES: u32 = 3;
@@ -115,7 +115,7 @@ pub fn with_many_probes(options: &Options) {
     const PERIODS: u32 = 30;
     let (cluster, machine) = (Cluster::disposable(), Machine::new());
     cluster.add_node("n");
-    let port = crate::support::http::serve(|_| crate::support::http::response(200, "", "ok"));
+    let port = support::http::serve(|_| support::http::response(200, "", "ok"));
     let kinds = [
         json!({"file": {"path": "/flag"}, "expect": "!self.exists"}),
         json!({"filesystem": {"path": "/"}, "expect": "self.availablePercent >= 0"}),
@@ -128,7 +128,7 @@ pub fn with_many_probes(options: &Options) {
         for number in applied..policies {
             let names: Vec<_> = (0..10).map(|probe| format!("p{number}-{probe}")).collect();
             let probe = |(name, kind): (&String, &Value)| {
-                crate::support::merged(json!({"name": name, "periodSeconds": 1}), kind.clone())
+                support::merged(json!({"name": name, "periodSeconds": 1}), kind.clone())
             };
             let probes: Value = names.iter().zip(kinds.iter().cycle()).map(probe).collect();
             let conditions = json!([{"type": format!("C{number}"), "trueWhen": "Failing", "probes": names}]);

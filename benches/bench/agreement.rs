@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::Options;
 use crate::measure::report;
 use crate::monitor::{Monitor, peer_config};
-use crate::support::cluster::Cluster;
-use crate::support::{items, state_of};
+use support::cluster::Cluster;
+use support::{items, state_of};
 
 /// Longer than either program takes, so that what one lacks by then it will never have.
 const SETTLING: Duration = Duration::from_secs(4);

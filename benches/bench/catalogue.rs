@@ -13,10 +13,10 @@ use crate::Options;
 use crate::cluster::{self, NODE, get, list, scratch};
 use crate::measure::{cpu_millis_of, report};
 use crate::release::{NAMESPACE, REPOSITORY, await_rollout, load_image, pods};
-use crate::support::metadata::{ENDPOINT_VARIABLE, MetadataMock};
-use crate::support::process::{Machine, Process, memory_kib_of};
-use crate::support::systemd::Systemd;
-use crate::support::{items, repository, state_of};
+use support::metadata::{ENDPOINT_VARIABLE, MetadataMock};
+use support::process::{Machine, Process, memory_kib_of};
+use support::systemd::Systemd;
+use support::{items, repository, state_of};
 
 const WARM_UP: Duration = Duration::from_secs(70);
 const MEASURED: Duration = Duration::from_secs(120);

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use crate::Options;
 use crate::fleet::{Fleet, name};
 use crate::measure::{Lookout, SAMPLES, compare, cpu_millis, mebibytes, median, report};
-use crate::support::cluster::{Cluster, LEASES, NODES};
-use crate::support::process::Process;
-use crate::support::tools::tool;
-use crate::support::{items, policy, wait_eq};
+use support::cluster::{Cluster, LEASES, NODES};
+use support::process::Process;
+use support::tools::tool;
+use support::{items, policy, wait_eq};
 
 /// The condition that nodepulse taints for, and the one that the peer does.
 pub const OURS: &str = "Sick";

@@ -9,8 +9,8 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::support::cluster::{Cluster, NODES, POLICIES, RUNTIME};
-use crate::support::merged;
+use support::cluster::{Cluster, NODES, POLICIES, RUNTIME};
+use support::merged;
 
 const CONCURRENCY: usize = 16;
 /// The `Accept` header that asks for an object's metadata alone.

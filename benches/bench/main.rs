@@ -25,8 +25,6 @@ mod pod_network;
 #[path = "../../tests/kubelet/release.rs"]
 mod release;
 mod scale;
-#[path = "../../tests/support/mod.rs"]
-mod support;
 mod targets;
 
 use std::path::{Path, PathBuf};
@@ -34,8 +32,8 @@ use std::process::Command;
 
 use clap::{Parser, ValueEnum};
 
-use crate::support::cluster::Cluster;
-use crate::support::process::{Machine, Process};
+use support::cluster::Cluster;
+use support::process::{Machine, Process};
 
 #[derive(Parser)]
 #[command(override_usage = "scripts/bench [OPTIONS] [PARTS]...")]

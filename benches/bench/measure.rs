@@ -10,9 +10,9 @@ use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::support::cluster::{Cluster, RUNTIME};
-use crate::support::process::Process;
-use crate::support::{PATIENCE, version_of};
+use support::cluster::{Cluster, RUNTIME};
+use support::process::Process;
+use support::{PATIENCE, version_of};
 
 pub const SAMPLES: usize = 20;
 
@@ -149,7 +149,7 @@ impl Lookout {
             sleep(Duration::from_millis(200));
             let patch =
                 json!({"status": {"conditions": [{"type": "Bare", "status": "True", "reason": format!("R{number}")}]}});
-            let is_seen = |node: &Value| crate::support::condition_of(node, "Bare")["reason"] == format!("R{number}");
+            let is_seen = |node: &Value| support::condition_of(node, "Bare")["reason"] == format!("R{number}");
             self.time(|| cluster.patch_node(node, &patch), is_seen).0
         };
         median((0..SAMPLES).map(sample).collect())

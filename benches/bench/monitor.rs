@@ -7,11 +7,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::Options;
-use crate::support::check::run;
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::logs::append;
-use crate::support::merged;
-use crate::support::process::{Machine, Process};
+use support::check::run;
+use support::cluster::{Cluster, NODES};
+use support::logs::append;
+use support::merged;
+use support::process::{Machine, Process};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {

@@ -9,9 +9,9 @@ use serde_json::json;
 use crate::Options;
 use crate::fleet::{Fleet, name};
 use crate::measure::{median, report};
-use crate::support::check::run as run_command;
-use crate::support::cluster::{Cluster, REPAIRS};
-use crate::support::{items, merged, policy};
+use support::check::run as run_command;
+use support::cluster::{Cluster, REPAIRS};
+use support::{items, merged, policy};
 
 pub fn run(options: &Options) {
     with_old_repairs(options);

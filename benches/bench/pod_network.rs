@@ -9,10 +9,10 @@ use serde_json::json;
 
 use crate::Options;
 use crate::measure::{cpu_millis, mebibytes, median, report};
-use crate::support::cluster::{Cluster, PODS};
-use crate::support::pod_network::{PodNetwork, RESPONDERS};
-use crate::support::process::Process;
-use crate::support::{policy, repository, wait_until};
+use support::cluster::{Cluster, PODS};
+use support::pod_network::{PodNetwork, RESPONDERS};
+use support::process::Process;
+use support::{policy, repository, wait_until};
 
 const NODES: usize = 50;
 const WARM_UP: Duration = Duration::from_secs(20);

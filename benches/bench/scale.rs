@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use crate::controller::{self, OURS, taint_times};
 use crate::fleet::{Fleet, name};
 use crate::measure::{Lookout, SAMPLES, largest, mebibytes, median, observe, report};
-use crate::support::cluster::{Cluster, POLICIES};
-use crate::support::process::{Machine, Process};
-use crate::support::{merged, policy, wait_eq};
 use crate::{Options, plot};
+use support::cluster::{Cluster, POLICIES};
+use support::process::{Machine, Process};
+use support::{merged, policy, wait_eq};
 
 const POLICY_COUNT: usize = 20;
 const HEARTBEAT: Duration = Duration::from_secs(60);

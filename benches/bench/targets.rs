@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::measure::{Lookout, SAMPLES, cpu_millis, largest, mebibytes, median, report};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::metadata::{AWS_SPOT, ENDPOINT_VARIABLE, MetadataMock, aws_spot};
-use crate::support::process::{Machine, Process};
-use crate::support::{condition_of, merged, policy, wait_until};
+use support::cluster::{Cluster, NODES};
+use support::metadata::{AWS_SPOT, ENDPOINT_VARIABLE, MetadataMock, aws_spot};
+use support::process::{Machine, Process};
+use support::{condition_of, merged, policy, wait_until};
 
 const RUNS: f64 = 15.0;
 

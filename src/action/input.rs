@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::observed::{NodeHistory, PolicyHistory};
-use super::repairs::RepairCache;
+use super::repair::RepairCache;
+use super::trigger::observed::{NodeHistory, PolicyHistory};
 use super::trigger::{self, SilencedTerm, TermMatch, Trigger, TriggerInput};
 use crate::api::{ActionSpec, Amount, Term};
 use crate::policy::hold::HOLD_POLICY;

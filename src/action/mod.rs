@@ -1,69 +1,47 @@
 //! Decides what to do to nodes because of their conditions. Nothing here does I/O or reads a clock.
 //!
-//! For one node: its conditions, and how long the controller has seen them (`observed`), give each action a `trigger`.
-//! `desired` works out what to release and what wants to start, and `node_plan` and `apply` turn that into an edited
-//! copy of the Node.
+//! An action passes through the folders in this order. Each starts at its `mod.rs`.
 //!
-//! For the cluster: the `planner` plans each node again when it changes, and keeps an `index` for each policy and the
-//! `usage` of budgets. `dispatch` picks the next write and lets new actions through the `budget` checks. `retry` and
-//! `damping` hold back one policy's writes to one node. `drain` and `evictions` decide which Pods to evict, and `report`, `events`
-//! and `explain` put it all into words.
+//! 1. `trigger`: does its `when` hold on this node, and for how long has it?
+//! 2. `node`: what should this one node carry? That gives an edited copy of the Node, and the actions that want to start.
+//! 3. `budget`: may one of those start, given all other nodes?
+//! 4. `planner`: which nodes need another look, and which write goes next?
+//! 5. `drain` and `repair`: which Pods does it evict, and when does it start a `NodeRepair`?
+//! 6. `report`: what are people told?
 //!
-//! An action with a repair starts as a `NodeRepair`, which `crate::repair` takes through its steps. Here, `repairs`
-//! knows those objects, `repair_eligibility` says when one may start, and `repair_link` makes
-//! the node's effects follow it. A `request` of `nodepulse run` starts one without a trigger.
+//! All of them read the same `input`, and give one of the reasons in `withheld` for an action that does not go ahead.
 //!
 //! A `Duration` that stands for a point in time is a reading of the controller's `ObservedClock`, unless it is called
 //! monotonic.
 
-mod apply;
 mod budget;
-mod change_log;
-mod damping;
-mod desired;
-mod dispatch;
 pub mod drain;
-pub mod effect;
-mod eligibility;
-pub mod events;
-pub mod evictions;
-mod explain;
-mod index;
 mod input;
-mod karpenter;
-mod node_plan;
-mod node_work;
-mod observed;
+mod node;
 mod planner;
-mod release;
-mod released_by;
-mod remark;
-mod repair_eligibility;
-mod repair_link;
-pub mod repairs;
-mod replan_queue;
-mod report;
-mod request;
-mod retry;
+pub mod repair;
+pub mod report;
 #[cfg(test)]
 mod tests;
 mod trigger;
-mod usage;
 mod withheld;
 
-pub use apply::{release_all, with_outside_edits};
 pub use budget::StepBudget;
-pub use dispatch::{Dispatcher, WriteEnd, WriteSlots, next_repair};
-pub use explain::{ActionStage, ActionState, ActiveRepair, Explanation, cause_of, explain, set_by_others, would_do};
 pub use input::{Limits, NodeState, Nodes, PlanInput};
-pub use node_plan::{AfterDrain, DrainOrder};
-pub use observed::{NodeHistory, PolicyHistory};
+pub use node::apply::{release_all, with_outside_edits};
+pub use node::effect::presence;
+pub use node::release::{is_acknowledged, is_released_by_a_silence, release_time};
+pub use node::{AfterDrain, DrainOrder};
 pub use planner::Planner;
-pub use release::{is_acknowledged, is_released_by_a_silence, release_time};
-pub use remark::remarks;
-pub use repair_eligibility::starts_as_planned;
-pub use repair_link::is_cordoned_by_others;
+pub use planner::dispatch::{Dispatcher, WriteEnd, WriteSlots, next_repair};
+pub use repair::eligibility::starts_as_planned;
+pub use repair::link::is_cordoned_by_others;
+pub use repair::request::open_request;
 pub use report::ActionSummary;
-pub use request::open_request;
+pub use report::details::details;
+pub use report::explain::{
+    ActionStage, ActionState, ActiveRepair, Explanation, cause_of, explain, set_by_others, would_do,
+};
+pub use trigger::observed::{NodeHistory, PolicyHistory};
 pub use trigger::{TermMeaning, Trigger, meaning, reason as trigger_reason, terms_to_cure};
-pub use withheld::{Brake, DrainHold, HeldAction, HeldState, WithheldReason};
+pub use withheld::{BudgetCheck, DrainHold, HeldAction, HeldState, WithheldReason};

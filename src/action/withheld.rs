@@ -26,7 +26,7 @@ pub enum HeldState {
 
 /// A budget check that stands in the way. None of the numbers changes with time alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Brake {
+pub enum BudgetCheck {
     HaltAbove { affected: u32, matched: u32 },
     FailedRepair,
     FirstPlannedRepair,
@@ -42,7 +42,7 @@ pub enum Brake {
 /// Why an action that is due has not started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WithheldReason {
-    Brake(Brake),
+    BudgetCheck(BudgetCheck),
     Exempt,
     /// A person has taken the node with `nodepulse hold`.
     OnHold,
@@ -64,8 +64,8 @@ pub enum WithheldReason {
     OtherRepair,
     /// No repair starts on a node that someone else has cordoned.
     CordonedByOthers,
-    /// The policy's mode is Observe. Under Enforce, this brake would hold the action, or none would.
-    Observe(Option<Brake>),
+    /// The policy's mode is Observe. Under Enforce, this budget check would hold the action, or none would.
+    Observe(Option<BudgetCheck>),
     /// The policy's mode is Observe, and the action is a `removeTaint`.
     ObserveRemoveTaint,
     /// The tests of a `removeTaint` are under way.
@@ -93,7 +93,7 @@ pub enum DrainHold {
     Silenced,
     TriggerNotDue,
     RepairHeld,
-    Brake(Brake),
+    BudgetCheck(BudgetCheck),
 }
 
 impl HeldState {
@@ -106,22 +106,24 @@ impl HeldState {
         }
     }
 
-    /// The same state, whatever the numbers of its brake.
+    /// The same state, whatever the numbers of its budget check.
     pub fn without_numbers(self) -> Self {
         match self {
-            Self::Withheld(WithheldReason::Brake(brake)) => {
-                Self::Withheld(WithheldReason::Brake(brake.without_numbers()))
+            Self::Withheld(WithheldReason::BudgetCheck(check)) => {
+                Self::Withheld(WithheldReason::BudgetCheck(check.without_numbers()))
             }
-            Self::Withheld(WithheldReason::Observe(Some(brake))) => {
-                Self::Withheld(WithheldReason::Observe(Some(brake.without_numbers())))
+            Self::Withheld(WithheldReason::Observe(Some(check))) => {
+                Self::Withheld(WithheldReason::Observe(Some(check.without_numbers())))
             }
-            Self::DrainHeld(DrainHold::Brake(brake)) => Self::DrainHeld(DrainHold::Brake(brake.without_numbers())),
+            Self::DrainHeld(DrainHold::BudgetCheck(check)) => {
+                Self::DrainHeld(DrainHold::BudgetCheck(check.without_numbers()))
+            }
             other => other,
         }
     }
 }
 
-impl Brake {
+impl BudgetCheck {
     /// The same check, whatever its numbers.
     pub fn without_numbers(self) -> Self {
         match self {
@@ -143,16 +145,16 @@ impl WithheldReason {
     /// The `reason` label of a metric.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Brake(Brake::HaltAbove { .. }) => "HaltAbove",
-            Self::Brake(Brake::FailedRepair) => "FailedRepair",
-            Self::Brake(Brake::FirstPlannedRepair) => "FirstPlannedRepair",
-            Self::Brake(Brake::MaxDisrupted { .. }) => "MaxDisrupted",
-            Self::Brake(Brake::MaxDisruptedPerDomain { .. }) => "MaxDisruptedPerDomain",
-            Self::Brake(Brake::ClusterMaxDisrupted { .. }) => "ClusterMaxDisrupted",
-            Self::Brake(Brake::ControlPlane) => "ControlPlane",
-            Self::Brake(Brake::MinInterval { .. }) => "MinInterval",
-            Self::Brake(Brake::ControlPlaneNotReady) => "ControlPlaneNotReady",
-            Self::Brake(Brake::DeletionLimit) | Self::LimitReached => "LimitReached",
+            Self::BudgetCheck(BudgetCheck::HaltAbove { .. }) => "HaltAbove",
+            Self::BudgetCheck(BudgetCheck::FailedRepair) => "FailedRepair",
+            Self::BudgetCheck(BudgetCheck::FirstPlannedRepair) => "FirstPlannedRepair",
+            Self::BudgetCheck(BudgetCheck::MaxDisrupted { .. }) => "MaxDisrupted",
+            Self::BudgetCheck(BudgetCheck::MaxDisruptedPerDomain { .. }) => "MaxDisruptedPerDomain",
+            Self::BudgetCheck(BudgetCheck::ClusterMaxDisrupted { .. }) => "ClusterMaxDisrupted",
+            Self::BudgetCheck(BudgetCheck::ControlPlane) => "ControlPlane",
+            Self::BudgetCheck(BudgetCheck::MinInterval { .. }) => "MinInterval",
+            Self::BudgetCheck(BudgetCheck::ControlPlaneNotReady) => "ControlPlaneNotReady",
+            Self::BudgetCheck(BudgetCheck::DeletionLimit) | Self::LimitReached => "LimitReached",
             Self::RepairFailed | Self::TestFailed => "RepairFailed",
             Self::Testing => "Testing",
             Self::OnHold => "OnHold",
@@ -176,7 +178,7 @@ impl WithheldReason {
     }
 }
 
-impl fmt::Display for Brake {
+impl fmt::Display for BudgetCheck {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let counting = |unavailable| if unavailable { ", counting those that are cordoned or not Ready" } else { "" };
         match *self {
@@ -211,8 +213,8 @@ impl fmt::Display for Brake {
 impl fmt::Display for WithheldReason {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
-            Self::Brake(brake) => return brake.fmt(formatter),
-            Self::Observe(Some(brake)) => return write!(formatter, "mode is Observe: would wait, since {brake}"),
+            Self::BudgetCheck(check) => return check.fmt(formatter),
+            Self::Observe(Some(check)) => return write!(formatter, "mode is Observe: would wait, since {check}"),
             Self::Observe(None) => "mode is Observe: would act",
             Self::ObserveRemoveTaint => "mode is Observe: would remove the start-up taint",
             Self::Exempt => "the node is exempt",
@@ -244,7 +246,7 @@ impl fmt::Display for WithheldReason {
 impl fmt::Display for DrainHold {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
-            Self::Brake(brake) => return brake.fmt(formatter),
+            Self::BudgetCheck(check) => return check.fmt(formatter),
             Self::PolicyFrozen => "the policy is paused or invalid",
             Self::RepairHeld => "its repair is held",
             Self::TriggerCleared => "its trigger has cleared",

@@ -17,14 +17,10 @@
 //! A second agent on the same node waits for the first one's lock in `--state-dir`. If that folder cannot be written,
 //! the agent warns and keeps running.
 
-mod attempts;
 pub mod init;
 mod lock;
-mod outputs;
 mod pods;
 mod refusals;
-pub mod repairer;
-pub mod repairs;
 mod run;
 pub mod state;
 

@@ -75,9 +75,9 @@ struct CpuClock {
 
 /// The units that several evaluations may spend together, for a caller that must not block its thread for long.
 #[derive(Debug)]
-pub struct Allowance(pub usize);
+pub struct CostBudget(pub usize);
 
-impl Allowance {
+impl CostBudget {
     pub fn unlimited() -> Self {
         Self(usize::MAX)
     }

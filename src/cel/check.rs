@@ -15,7 +15,7 @@ const DEPTH_LIMIT: usize = 64;
 
 /// The type that an expression must evaluate to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Yields {
+pub enum ResultType {
     Bool,
     Text,
 }
@@ -132,15 +132,19 @@ impl<'a> Type<'a> {
 }
 
 /// Type-checks `tree`. Returns the fields of `self` that it reads, or `None` if it uses `self` as a whole.
-pub fn check(tree: &IdedExpr, self_schema: &Value, yields: Yields) -> Result<Option<BTreeSet<String>>, CompileError> {
+pub fn check(
+    tree: &IdedExpr,
+    self_schema: &Value,
+    result_type: ResultType,
+) -> Result<Option<BTreeSet<String>>, CompileError> {
     let mut checker =
         TypeChecker { variables: vec![("self", Type::of(self_schema))], reads: Some(BTreeSet::new()), depth: 0 };
     let found = checker.infer(tree)?;
-    match yields {
-        Yields::Bool if !found.may_be(Type::Bool) => {
+    match result_type {
+        ResultType::Bool if !found.may_be(Type::Bool) => {
             Err(format!("gives {} where true or false is needed: compare it with something", found.name()).into())
         }
-        Yields::Text if !found.may_be(Type::Text) => {
+        ResultType::Text if !found.may_be(Type::Text) => {
             Err(format!("gives {} where a string is needed: wrap it in string()", found.name()).into())
         }
         _ => Ok(checker.reads),

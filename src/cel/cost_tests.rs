@@ -123,7 +123,7 @@ const FORMS: [&str; 64] = [
 
 /// CPU time is not counted as units here, since that would hide work that is charged too little.
 fn compile(source: &str) -> Expression {
-    let compiled = Expression::compile(source, &Value::Null, Yields::Bool, &mut Allowance(0));
+    let compiled = Expression::compile(source, &Value::Null, ResultType::Bool, &mut CostBudget(0));
     Expression { time_per_unit: None, ..compiled.unwrap_or_else(|error| panic!("{source} {error:?}")) }
 }
 
@@ -131,10 +131,10 @@ fn compile(source: &str) -> Expression {
 /// little to that time.
 fn measure(expression: &Expression, units: usize) -> (usize, Duration) {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
-    let (this, mut allowance) = (&*THIS, Allowance(units));
+    let (this, mut budget) = (&*THIS, CostBudget(units));
     let started = cpu_time();
-    _ = expression.holds(this, &mut allowance);
-    (units - allowance.0, cpu_time().saturating_sub(started))
+    _ = expression.holds(this, &mut budget);
+    (units - budget.0, cpu_time().saturating_sub(started))
 }
 
 fn assert_time_follows_units(source: &str, units: usize) {
@@ -221,13 +221,13 @@ fn time_follows_units_for_every_form_on_long_text() {
 #[test]
 fn work_that_is_charged_too_little_is_ended_by_its_cpu_time() {
     let mut expression = compile("self.l.all(x, x >= 0)");
-    assert_eq!(expression.holds(&THIS, &mut Allowance(COST_LIMIT / 2)), Ok(true));
+    assert_eq!(expression.holds(&THIS, &mut CostBudget(COST_LIMIT / 2)), Ok(true));
     // No machine is this fast, so all work is now charged too little.
     expression.time_per_unit = Some(Duration::from_nanos(1));
-    assert_eq!(expression.holds(&THIS, &mut Allowance(COST_LIMIT / 20)), Err(Failure::Unfinished));
+    assert_eq!(expression.holds(&THIS, &mut CostBudget(COST_LIMIT / 20)), Err(Failure::Unfinished));
     let expression =
         Expression { time_per_unit: expression.time_per_unit, ..compile("self.lines.split(' ').all(x, x != '')") };
-    let outcome = expression.holds(&THIS, &mut Allowance::unlimited());
+    let outcome = expression.holds(&THIS, &mut CostBudget::unlimited());
     assert!(matches!(&outcome, Err(Failure::Other(cause)) if cause.contains("too costly")), "{outcome:?}");
 }
 
@@ -242,7 +242,7 @@ fn building_too_much_is_too_costly_even_within_the_units() {
         format!("[[{text}]].all(l, {})", nested("l[?0] in [INNER]")),
         format!("[{text}].all(a, {})", nested("self.?none.orValue(a) in [INNER]")),
     ] {
-        let outcome = compile(&source).holds(&THIS, &mut Allowance::unlimited());
+        let outcome = compile(&source).holds(&THIS, &mut CostBudget::unlimited());
         assert!(matches!(&outcome, Err(Failure::Other(cause)) if cause.contains("too costly")), "{source} {outcome:?}");
     }
 }
@@ -305,7 +305,7 @@ fn large_expressions_of_the_first_release_stay_within_the_limit() {
         "!self.s.matches('a[ab]{140}[cd]')",
         &patterns.join(" && "),
     ] {
-        assert_eq!(compile(source).holds(&THIS, &mut Allowance::unlimited()), Ok(true), "{source}");
+        assert_eq!(compile(source).holds(&THIS, &mut CostBudget::unlimited()), Ok(true), "{source}");
     }
 }
 
@@ -322,9 +322,9 @@ fn what_an_expression_does_not_read_costs_nothing() {
 }
 
 #[test]
-fn an_allowance_is_shared_and_its_end_is_not_the_expressions_fault() {
-    let (expression, mut allowance) = (compile("self.w.all(w, w == 'word')"), Allowance(15_000));
-    assert_eq!(expression.holds(&THIS, &mut allowance), Ok(true));
-    assert_eq!(expression.holds(&THIS, &mut allowance), Err(Failure::Unfinished));
-    assert!(allowance.is_used_up());
+fn a_cost_budget_is_shared_and_its_end_is_not_the_expressions_fault() {
+    let (expression, mut budget) = (compile("self.w.all(w, w == 'word')"), CostBudget(15_000));
+    assert_eq!(expression.holds(&THIS, &mut budget), Ok(true));
+    assert_eq!(expression.holds(&THIS, &mut budget), Err(Failure::Unfinished));
+    assert!(budget.is_used_up());
 }

@@ -32,13 +32,13 @@ use cel::parser::PrattParser;
 use cel::{ExecutionError, IdedExpr};
 use serde_json::Value;
 
-pub use budget::Allowance;
-pub use check::{CompileError, Yields};
+pub use budget::CostBudget;
+pub use check::{CompileError, ResultType};
 pub use paths::FieldPath;
 
 const NESTING_LIMIT: u16 = 32;
-/// CPU time counts this many times as much within an [`Allowance`], since running out of that is no Error.
-const ALLOWANCE_TIME_FACTOR: u32 = 5;
+/// CPU time counts this many times as much within an [`CostBudget`], since running out of that is no Error.
+const SHARED_BUDGET_TIME_FACTOR: u32 = 5;
 
 #[derive(Debug)]
 pub struct Expression {
@@ -60,7 +60,7 @@ pub struct Expression {
 pub enum Failure {
     /// The observation has no field or key of this name.
     Missing(String),
-    /// The caller's [`Allowance`] ran out before the expression's own limit.
+    /// The caller's [`CostBudget`] ran out before the expression's own limit.
     Unfinished,
     Other(String),
 }
@@ -71,8 +71,8 @@ impl Expression {
     pub fn compile(
         source: &str,
         self_schema: &Value,
-        yields: Yields,
-        patterns: &mut Allowance,
+        result_type: ResultType,
+        patterns: &mut CostBudget,
     ) -> Result<Self, CompileError> {
         let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(NESTING_LIMIT);
         let parsed = catch_unwind(AssertUnwindSafe(|| parser.parse(source)));
@@ -84,17 +84,18 @@ impl Expression {
                 None => "is not valid CEL".to_owned(),
             })?;
         let reads;
-        (reads, patterns.0) = budget::metered(patterns.0, None, || check::check(&tree, self_schema, yields));
+        (reads, patterns.0) = budget::metered(patterns.0, None, || check::check(&tree, self_schema, result_type));
         let reads = reads?;
-        let paths = if yields == Yields::Bool && !self_schema.is_null() { paths::named_in(&tree) } else { Vec::new() };
+        let paths =
+            if result_type == ResultType::Bool && !self_schema.is_null() { paths::named_in(&tree) } else { Vec::new() };
         let base_cost = rewrite::rewrite(&mut tree);
         let (cost_limit, time_per_unit) = (budget::COST_LIMIT, Some(budget::TIME_PER_UNIT));
         Ok(Self { source: source.to_owned(), tree, reads, paths, base_cost, cost_limit, time_per_unit })
     }
 
     /// Compiles a rule of the CRD. The schema's own limits bound its cost.
-    pub fn schema_rule(source: &str, yields: Yields) -> Result<Self, CompileError> {
-        let rule = Self::compile(source, &Value::Null, yields, &mut Allowance::unlimited())?;
+    pub fn schema_rule(source: &str, result_type: ResultType) -> Result<Self, CompileError> {
+        let rule = Self::compile(source, &Value::Null, result_type, &mut CostBudget::unlimited())?;
         Ok(Self { cost_limit: usize::MAX, time_per_unit: None, ..rule })
     }
 
@@ -113,30 +114,30 @@ impl Expression {
     }
 
     /// Evaluates a boolean expression with `this` as `self`.
-    pub fn holds(&self, this: &Value, allowance: &mut Allowance) -> Result<bool, Failure> {
-        match self.evaluate(this, allowance)? {
+    pub fn holds(&self, this: &Value, budget: &mut CostBudget) -> Result<bool, Failure> {
+        match self.evaluate(this, budget)? {
             cel::Value::Bool(holds) => Ok(holds),
             other => Err(Failure::Other(format!("it gives a {} where true or false is needed", other.type_of()))),
         }
     }
 
     /// Evaluates a string expression with `this` as `self`.
-    pub fn text(&self, this: &Value, allowance: &mut Allowance) -> Result<String, Failure> {
-        match self.evaluate(this, allowance)? {
+    pub fn text(&self, this: &Value, budget: &mut CostBudget) -> Result<String, Failure> {
+        match self.evaluate(this, budget)? {
             cel::Value::String(text) => Ok(Arc::unwrap_or_clone(text)),
             other => Err(Failure::Other(format!("it gives a {}: wrap it in string()", other.type_of()))),
         }
     }
 
-    fn evaluate(&self, this: &Value, allowance: &mut Allowance) -> Result<cel::Value, Failure> {
-        let units = self.cost_limit.min(allowance.0);
-        let factor = if units < self.cost_limit { ALLOWANCE_TIME_FACTOR } else { 1 };
+    fn evaluate(&self, this: &Value, budget: &mut CostBudget) -> Result<cel::Value, Failure> {
+        let units = self.cost_limit.min(budget.0);
+        let factor = if units < self.cost_limit { SHARED_BUDGET_TIME_FACTOR } else { 1 };
         let (outcome, left) = budget::metered(units, self.time_per_unit.map(|time| time / factor), || {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.interpret(this)));
             matches::forget_patterns();
             outcome
         });
-        allowance.0 -= units - left;
+        budget.0 -= units - left;
         match outcome {
             _ if left == 0 && units < self.cost_limit => Err(Failure::Unfinished),
             _ if left == 0 => Err(Failure::Other("it is too costly: simplify its loops and patterns".into())),

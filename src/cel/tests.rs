@@ -27,11 +27,11 @@ fn this() -> Value {
 }
 
 fn compile(source: &str) -> Result<Expression, CompileError> {
-    Expression::compile(source, &schema(), Yields::Bool, &mut Allowance::unlimited())
+    Expression::compile(source, &schema(), ResultType::Bool, &mut CostBudget::unlimited())
 }
 
 fn holds(source: &str) -> Result<bool, Failure> {
-    compile(source).unwrap_or_else(|error| panic!("{source} {error:?}")).holds(&this(), &mut Allowance::unlimited())
+    compile(source).unwrap_or_else(|error| panic!("{source} {error:?}")).holds(&this(), &mut CostBudget::unlimited())
 }
 
 #[test]
@@ -146,8 +146,9 @@ fn lists_maps_and_optionals_behave_as_the_crates_own() {
         for shown in ["'%s'.format([X])", "'%s'.format([X.orValue('none')])", "'%s'.format([X.map(x, type(x))])"] {
             let source = shown.replace('X', &format!("dyn({source})"));
             let expected = theirs.resolve(&parse(&source)).ok();
-            let found =
-                Expression::schema_rule(&source, Yields::Text).unwrap().evaluate(&this, &mut Allowance::unlimited());
+            let found = Expression::schema_rule(&source, ResultType::Text)
+                .unwrap()
+                .evaluate(&this, &mut CostBudget::unlimited());
             assert_eq!(found.ok(), expected, "{source}");
             if expected.is_some() {
                 break;

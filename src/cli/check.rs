@@ -14,7 +14,7 @@ use crate::api::ConditionStatus;
 use crate::condition::assess::{Health, assess};
 use crate::policy::{Policy, Probe};
 use crate::probe::Host;
-use crate::probe::outcome::Outcome;
+use crate::probe::verdict::outcome::Outcome;
 use crate::runtime::{HostOptions, Shutdown};
 use crate::scheduler::run_once;
 

@@ -12,17 +12,17 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::output;
-use crate::action::effect::presence;
+use crate::action::presence;
 use crate::api::annotations::KEEP_CORDON;
 use crate::api::{Phase, PolicyStatus, Repair, UncheckedPolicy};
 use crate::cluster::{Location, PAGE_SIZE, RepairApi, TrimmedPod, call, list, list_nodes, unless_missing};
 use crate::condition::orphans::without_orphans;
 use crate::condition::ownership::Owners;
-use crate::controller::tasks::run_task;
 use crate::kube_api::LiveApi;
 use crate::node::Writer;
 use crate::policy::Policies;
 use crate::policy::hold::hold_drain;
+use crate::repair::controller::tasks::run_task;
 use crate::repair::{StepReport, object_deletions, uninstalled};
 use crate::snapshot::{
     ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, CONTROLLER, Effect, HOLD_ANNOTATION, NodeSnapshot, PEERS_ANNOTATION,
@@ -86,16 +86,12 @@ pub async fn run(options: CleanupOptions) -> Result<(), String> {
     let cleaner = &Cleaner { client, dry_run: options.dry_run };
     let mut report = CleanupReport { dry_run: options.dry_run, removed: 0, failures: Vec::new() };
     // Repairs end first, so that no step can follow once a node has been uncordoned.
-    let has_repairs =
-        nodes.iter().any(|node| node.action_record().applied.values().any(|applied| applied.repair.is_some()));
     match RepairApi::new(cleaner.client.clone(), CONTROLLER).list().await {
         Ok(repairs) => {
             for repair in repairs {
                 report.add(&format!("noderepair/{}", repair.name), cleaner.repair(repair).await)?;
             }
         }
-        // The roles of release 0.1 have no right to repairs.
-        Err(error) if error.code() == Some(403) && !has_repairs => {}
         Err(error) => report.add("noderepairs", Err(error.into()))?,
     }
     let clean = |node: NodeSnapshot| async move { (format!("node/{}", node.name), cleaner.node(node).await) };

@@ -4,7 +4,7 @@ use super::import::selection;
 use super::import::sources::{FilePlace, ImportSources};
 use super::input::{Diagnostics, InputFile, LocatedValue, normalize_text, objects};
 use crate::policy::compile;
-use crate::policy_test::{self, TestedPolicies};
+use crate::simulation::policy_test::{self, TestedPolicies};
 
 fn file_of(input: &[u8]) -> InputFile {
     InputFile { name: "input".into(), text: normalize_text(&String::from_utf8_lossy(input)) }

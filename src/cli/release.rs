@@ -48,11 +48,8 @@ pub async fn run(options: ReleaseOptions) -> Result<(), String> {
     }
     let deadline = Instant::now() + WAIT_FOR_THE_CONTROLLER;
     for name in released {
-        let remark = what_keeps_it(&await_uncordon(&client, &name, deadline).await?);
-        output::print(&format!(
-            "node/{name} released{}\n",
-            remark.map(|it| format!(", but {it}")).unwrap_or_default()
-        ))?;
+        let note = what_keeps_it(&await_uncordon(&client, &name, deadline).await?);
+        output::print(&format!("node/{name} released{}\n", note.map(|it| format!(", but {it}")).unwrap_or_default()))?;
     }
     if refusals.is_empty() {
         return Ok(());

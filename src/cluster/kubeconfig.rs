@@ -1,4 +1,7 @@
 //! Reads and merges kubeconfig files as kubectl does, and stores a user's refreshed tokens in them.
+//!
+//! kube parses and merges them. Its `Kubeconfig::from_env` is not used, because it fails if one file in `$KUBECONFIG` is
+//! missing, and lets an empty `current-context` in one file hide that of the next.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use kube::client::RustlsTlsError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use rustls::{CertificateError, OtherError};
+use tower::BoxError;
 
 use super::kubeconfig::{self, UserEntry};
 use super::oidc::OidcLogin;
@@ -30,8 +33,7 @@ impl Location {
         let remedy = "pass --kubeconfig and --context, or set KUBECONFIG";
         let (config, login) = self.find().await.map_err(|error| format!("cannot find a cluster: {error}; {remedy}"))?;
         client::build(&config, login).map_err(|error| {
-            // kube wraps the TLS library's error in types that do not all give their source.
-            if format!("{error:?}").contains("UnsupportedCertVersion") {
+            if is_x509_v1(&error) {
                 return X509_V1.to_owned();
             }
             format!("cannot use the cluster's settings: {error}; {remedy}")
@@ -82,4 +84,13 @@ impl Location {
         });
         Ok((config, login))
     }
+}
+
+/// kube reports such a certificate as an invalid private key, which sends people the wrong way.
+fn is_x509_v1(error: &BoxError) -> bool {
+    let Some(kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(cause))) = error.downcast_ref() else {
+        return false;
+    };
+    matches!(cause, rustls::Error::InvalidCertificate(CertificateError::Other(OtherError(cause)))
+        if matches!(cause.downcast_ref(), Some(webpki::Error::UnsupportedCertVersion)))
 }

@@ -1,4 +1,7 @@
 //! Picks the proxy for a server from the environment, by the rules of Go's HTTP client, which kubectl uses.
+//!
+//! kube's own choice would leave users with a cluster that kubectl reaches and nodepulse does not. It sends loopback through
+//! the proxy, does not let `example.com` in `NO_PROXY` cover `api.example.com`, and fails on a comma at the end of that list.
 
 use std::net::IpAddr;
 

@@ -116,7 +116,7 @@ type WatcherStream<T> = BoxStream<'static, watcher::Result<Event<T>>>;
 pub struct Watch<T> {
     api: Api<T>,
     config: watcher::Config,
-    /// For a watch that resumes: changes each time that the server accepts a watch request.
+    /// For a watch that resumes: changes each time that the server accepts one of its requests.
     accepted: Option<watch::Receiver<()>>,
     renewal_seconds: Range<u32>,
     resource: String,
@@ -193,18 +193,15 @@ impl<T: Resource<DynamicType = ()> + DeserializeOwned + Clone + Debug + Send + S
     /// Goes on from its resourceVersion after an error, so that an outage is not followed by a list from every agent.
     /// Unlike a list, that does not notice a restore of etcd from a snapshot: the caller must, and then [`Self::restart`].
     pub fn resuming(self) -> Self {
-        // kube-runtime does not say when it is watching again, so its requests are observed on their way.
+        // kube-runtime does not say when it is watching again, and a quiet resource sends no event. Without this signal
+        // `pod` probes would see no Pods after an outage until one changes, or every agent would have to list again.
         let (client, (sender, accepted)) = (self.api.into_client(), watch::channel(()));
         let namespace = client.default_namespace().to_owned();
-        let observing = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let observing = tower::service_fn(move |request| {
             let (client, sender) = (client.clone(), sender.clone());
             async move {
-                let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-                let response = client.send(request).await?;
-                if is_watch && response.status().is_success() {
-                    sender.send_replace(());
-                }
-                Ok::<_, kube::Error>(response)
+                let response = client.send(request).await;
+                response.inspect(|response| _ = sender.send_if_modified(|()| response.status().is_success()))
             }
         });
         Self { api: Api::all(Client::new(observing, namespace)), accepted: Some(accepted), ..self }

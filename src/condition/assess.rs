@@ -3,7 +3,7 @@
 use super::message::describe;
 use crate::api::{ConditionSpec, ConditionStatus, Severity, TrueWhen, reason};
 use crate::policy::{Policy, Probe};
-use crate::probe::outcome::Outcome;
+use crate::probe::verdict::outcome::Outcome;
 use crate::text::{MESSAGE_LIMIT, one_line};
 
 /// What a condition's status means, whichever way round its `trueWhen` is.

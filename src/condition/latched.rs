@@ -81,7 +81,7 @@ mod tests {
     use super::*;
     use crate::condition::update::{LastWritten, UpdateInput, plan_update};
     use crate::policy::Policies;
-    use crate::probe::outcome::Outcome;
+    use crate::probe::verdict::outcome::Outcome;
     use crate::testing::{Fixed, at, node, policies, policy, published};
 
     /// The log probes `a` and `b` and the file probe `c` decide one condition.

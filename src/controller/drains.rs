@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use super::evictor::Evictor;
 use crate::action::DrainOrder;
 use crate::action::drain::DrainReport;
-use crate::action::evictions::EvictionHistory;
+use crate::action::drain::evictions::EvictionHistory;
 use crate::kube_api::KubeApi;
 use crate::text::Text;
 

@@ -12,8 +12,8 @@ use futures::future::join_all;
 use tokio::sync::Semaphore;
 
 use crate::action::DrainOrder;
+use crate::action::drain::evictions::{EvictionHistory, EvictionRound, REFUSALS_PER_ROUND};
 use crate::action::drain::{Blocker, DrainPod, RemainingPods, triage};
-use crate::action::evictions::{EvictionHistory, EvictionRound, REFUSALS_PER_ROUND};
 use crate::cluster::CallError;
 use crate::kube_api::KubeApi;
 use crate::snapshot::AppliedAction;

@@ -24,12 +24,8 @@ pub mod drains;
 mod evictor;
 pub mod leader;
 mod peers;
-mod remediation;
-mod repairs;
 mod run;
 pub mod state;
 mod statuses;
-mod step_pods;
-pub mod tasks;
 
 pub use run::{ControllerOptions, run};

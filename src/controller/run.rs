@@ -12,7 +12,6 @@ use super::drains::Drains;
 use super::leader::election::LeaseTiming;
 use super::leader::lease::LeaderElection;
 use super::peers::PeerAssigner;
-use super::repairs::{RepairCalls, RepairInput};
 use super::state::{ControllerCommand, ControllerState, Gauges, Moment};
 use super::statuses::Statuses;
 use crate::action::Limits;
@@ -20,7 +19,8 @@ use crate::api::{Amount, UncheckedPolicy};
 use crate::cluster::{self, CallError, NodeAs, Watch, watch_policies};
 use crate::kube_api::LiveApi;
 use crate::node::{Applied, Writer};
-use crate::repair::step_pod::StepPodSettings;
+use crate::repair::controller::calls::{RepairCalls, RepairInput};
+use crate::repair::controller::step_pod::StepPodSettings;
 use crate::runtime::{self, Role, Started, sleep_until};
 use crate::snapshot::{CONTROLLER, NodeSnapshot};
 use crate::telemetry::events::EventRecorder;
@@ -200,8 +200,7 @@ impl Controller {
             match command {
                 ControllerCommand::Write(edit) => self.node_writes.push(Box::pin(self.writer.clone().apply(*edit))),
                 ControllerCommand::Drain(orders) => self.drains.follow(orders),
-                ControllerCommand::WriteRepair(write) => self.repairs.write(write),
-                ControllerCommand::RunTask(task) => self.repairs.run_task(task),
+                ControllerCommand::Repair(call) => self.repairs.start(call),
                 ControllerCommand::WatchRepairs => self.repairs.start_watch(),
                 ControllerCommand::Publish { node, events, is_minor } => match self.state.node(&node) {
                     Some(node) if is_minor => self.events.publish_if_room(node, &events),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout};
 
-use super::blame::Reach;
+use super::blame::Reachability;
 use super::datagrams::{PORT, connect};
 
 /// Of each size, to each peer. One answer is enough, so that ordinary loss is no fault.
@@ -23,7 +23,7 @@ const HEADER_BYTES: usize = 11;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PingResult {
-    pub reach: Reach,
+    pub reach: Reachability,
     /// How many of the small datagrams were answered, and the time of the first answer.
     pub answered: u8,
     pub round_trip: Option<Duration>,
@@ -61,7 +61,7 @@ pub fn answer(datagram: &mut [u8], sender: IpAddr) -> Option<&[u8]> {
 }
 
 pub async fn ping(peer: IpAddr) -> PingResult {
-    let mut result = PingResult { reach: Reach::Nothing, answered: 0, round_trip: None, source: None };
+    let mut result = PingResult { reach: Reachability::Nothing, answered: 0, round_trip: None, source: None };
     // A Pod that has no route to its peer does not reach it.
     let Ok(socket) = connect(peer).await.and_then(|socket| forbid_fragments(&socket).map(|()| socket)) else {
         return result;
@@ -72,7 +72,7 @@ pub async fn ping(peer: IpAddr) -> PingResult {
     (result.answered, result.round_trip) = (answers.len().try_into().unwrap_or(PINGS), Some(round_trip));
     let (mtu, headers) = (own_mtu(peer).unwrap_or(peers_mtu).min(peers_mtu), if peer.is_ipv4() { 28 } else { 48 });
     let large = exchange(&socket, usize::from(mtu).saturating_sub(headers), 1).await;
-    result.reach = if large.is_empty() { Reach::SmallPackets } else { Reach::FullPackets };
+    result.reach = if large.is_empty() { Reachability::SmallPackets } else { Reachability::FullPackets };
     result
 }
 

@@ -26,7 +26,7 @@ use super::ping::{PingResult, answer, forbid_fragments, ping};
 pub const SOCKET_IN_POD_FOLDER: &str = "volumes/kubernetes.io~empty-dir/control/socket";
 const MESSAGE_BYTES: u64 = 16 << 10;
 const ORDER_LIMIT: Duration = Duration::from_secs(5);
-/// Longer than a peer's testimony about that time is taken.
+/// Longer than a peer's report about that time counts.
 const FLOOD_IS_REMEMBERED: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]

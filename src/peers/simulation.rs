@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::blame::{Blame, BlameHistory, PeerView, PingRound, Reach, Testimony};
+use super::blame::{Blame, BlameHistory, PeerReport, PeerView, PingRound, Reachability};
 use super::ring::choose_peers;
 use crate::snapshot::{MAX_PEERS, Peer};
 
@@ -29,7 +29,7 @@ struct SimulatedNode {
     fault: Option<NetworkFault>,
     history: BlameHistory,
     /// When its latest round was, and what came back from each peer.
-    latest: (Duration, BTreeMap<String, Reach>),
+    latest: (Duration, BTreeMap<String, Reachability>),
     blame: Option<Blame>,
 }
 
@@ -72,26 +72,26 @@ impl SimulatedFleet {
         self.is_split && matches!(zones, ["z0", "z1"] | ["z1", "z0"])
     }
 
-    fn ping(&mut self, from: usize, to: usize) -> Reach {
+    fn ping(&mut self, from: usize, to: usize) -> Reachability {
         use NetworkFault::{CannotReceive, CannotSend, Cut, Dead, Flooded, LowMtu};
         // 5% of all packets are lost, so one in ten round trips.
         let mut is_lost = || (0..3).all(|_| self.rng.u8(..10) == 0);
         let (small_is_lost, large_is_lost) = (is_lost(), is_lost());
         match (self.nodes[from].fault, self.nodes[to].fault) {
-            _ if self.is_down || self.are_split(from, to) || small_is_lost => Reach::Nothing,
-            (Some(CannotSend | Cut), _) | (_, Some(CannotReceive | Cut | Dead | Flooded)) => Reach::Nothing,
-            (a, b) if large_is_lost || [a, b].contains(&Some(LowMtu)) => Reach::SmallPackets,
-            _ => Reach::FullPackets,
+            _ if self.is_down || self.are_split(from, to) || small_is_lost => Reachability::Nothing,
+            (Some(CannotSend | Cut), _) | (_, Some(CannotReceive | Cut | Dead | Flooded)) => Reachability::Nothing,
+            (a, b) if large_is_lost || [a, b].contains(&Some(LowMtu)) => Reachability::SmallPackets,
+            _ => Reachability::FullPackets,
         }
     }
 
-    fn ask(&self, asker: usize, witness: usize) -> Option<Testimony> {
+    fn ask(&self, asker: usize, witness: usize) -> Option<PeerReport> {
         let SimulatedNode { fault, latest: (began, pings), .. } = &self.nodes[witness];
         let name = &self.members[asker].node;
         let others = pings.iter().filter(|(peer, _)| *peer != name && *fault != Some(NetworkFault::Flooded));
-        let others = others.map(|(_, reach)| *reach).max().unwrap_or(Reach::Nothing);
+        let others = others.map(|(_, reach)| *reach).max().unwrap_or(Reachability::Nothing);
         let answers = *fault != Some(NetworkFault::Dead) && !self.are_split(asker, witness) && !self.blocks_questions;
-        Some(Testimony { asker: *pings.get(name).filter(|_| answers)?, others, age: self.now.saturating_sub(*began) })
+        Some(PeerReport { asker: *pings.get(name).filter(|_| answers)?, others, age: self.now.saturating_sub(*began) })
     }
 
     /// Lets these nodes have their rounds, and checks that none is blamed for what it does not have.
@@ -103,7 +103,7 @@ impl SimulatedFleet {
                 continue;
             }
             let seen: Vec<_> = peers.iter().map(|&peer| (peer, self.ask(node, peer), self.ping(node, peer))).collect();
-            let view = |&(peer, testimony, reach)| PeerView { peer: &self.members[peer], reach, testimony };
+            let view = |&(peer, peer_report, reach)| PeerView { peer: &self.members[peer], reach, peer_report };
             let (zone, is_flooded) = (&self.members[node].zone, fault == Some(NetworkFault::Flooded));
             let is_alone_in_its_zone = self.members.iter().filter(|it| it.zone == *zone).nth(1).is_none();
             let views = seen.iter().map(view).collect();

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
-use super::blame::{Reach, Testimony};
+use super::blame::{PeerReport, Reachability};
 use super::datagrams::{PORT, connect, serve};
 
 /// A question is padded to this length, which leaves room for its answer.
@@ -19,7 +19,7 @@ const QUESTION_BYTES: usize = 256;
 const TRIES: u32 = 2;
 const WAIT: Duration = Duration::from_millis(400);
 
-/// It names both responders, so that nobody testifies about a Pod that has been replaced.
+/// It names both responders, so that nobody reports on a Pod that has been replaced.
 #[derive(Serialize, Deserialize)]
 struct Question {
     id: u64,
@@ -31,16 +31,16 @@ struct Question {
 pub struct LatestRound {
     pub began: Instant,
     /// Each is this node's responder, a peer's, and what came back from that.
-    pub pings: Vec<(IpAddr, IpAddr, Reach)>,
+    pub pings: Vec<(IpAddr, IpAddr, Reachability)>,
     pub is_flooded: bool,
 }
 
 impl LatestRound {
-    fn testimony(&self, Question { asker, witness, .. }: &Question) -> Option<Testimony> {
+    fn peer_report(&self, Question { asker, witness, .. }: &Question) -> Option<PeerReport> {
         let pings = self.pings.iter().filter(|(own, ..)| own == witness);
         let others = pings.clone().filter(|(_, peer, _)| peer != asker && !self.is_flooded).map(|(.., reach)| *reach);
         let (.., asker) = *pings.clone().find(|(_, peer, _)| peer == asker)?;
-        Some(Testimony { asker, others: others.max().unwrap_or(Reach::Nothing), age: self.began.elapsed() })
+        Some(PeerReport { asker, others: others.max().unwrap_or(Reachability::Nothing), age: self.began.elapsed() })
     }
 }
 
@@ -67,15 +67,15 @@ impl Drop for Witness {
 
 fn answer<'a>(datagram: &'a mut [u8], rounds: &watch::Receiver<Option<LatestRound>>) -> Option<&'a [u8]> {
     let question: Question = serde_json::from_slice(datagram).ok()?;
-    let testimony = rounds.borrow().as_ref().and_then(|round| round.testimony(&question));
-    let answer = serde_json::to_vec(&(question.id, testimony)).ok()?;
+    let peer_report = rounds.borrow().as_ref().and_then(|round| round.peer_report(&question));
+    let answer = serde_json::to_vec(&(question.id, peer_report)).ok()?;
     let reply = datagram.get_mut(..answer.len())?;
     reply.copy_from_slice(&answer);
     Some(reply)
 }
 
 /// Asks the agent at `host` what its responder `witness` sees of `asker`. `None` if it is silent, or does not know.
-pub async fn ask(host: IpAddr, asker: IpAddr, witness: IpAddr) -> Option<Testimony> {
+pub async fn ask(host: IpAddr, asker: IpAddr, witness: IpAddr) -> Option<PeerReport> {
     let (socket, id) = (connect(host).await.ok()?, fastrand::u64(..));
     let mut question = serde_json::to_vec(&Question { id, asker, witness }).ok()?;
     question.resize(QUESTION_BYTES, b' ');
@@ -83,9 +83,9 @@ pub async fn ask(host: IpAddr, asker: IpAddr, witness: IpAddr) -> Option<Testimo
     for _ in 0..TRIES {
         socket.send(&question).await.ok()?;
         if let Ok(received) = timeout(WAIT, socket.recv(&mut buffer)).await {
-            let (found, testimony): (u64, Option<Testimony>) =
+            let (found, peer_report): (u64, Option<PeerReport>) =
                 serde_json::from_slice(&buffer[..received.ok()?]).ok()?;
-            return testimony.filter(|_| found == id);
+            return peer_report.filter(|_| found == id);
         }
     }
     None

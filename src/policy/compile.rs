@@ -19,7 +19,7 @@ use crate::api::{
     MAX_PROBES, NodeConditionPolicy, POLICY_SPEC_SCHEMA, PROBE_KINDS, PolicySpec, ProbeKind, ProbeSpec,
     UncheckedPolicy, observation_schema,
 };
-use crate::cel::{Allowance, CompileError, Expression, Yields};
+use crate::cel::{CompileError, CostBudget, Expression, ResultType};
 use crate::pattern::{Pattern, parsing_cost};
 use crate::time::seconds;
 
@@ -27,11 +27,11 @@ use crate::time::seconds;
 const REPEATS_COST: usize = 10_000;
 
 pub fn compile(unchecked: &UncheckedPolicy) -> Policy {
-    compile_within(unchecked, Allowance::unlimited())
+    compile_within(unchecked, CostBudget::unlimited())
 }
 
 /// Checks regular expressions, those within expressions too, only as far as `patterns` pays for parsing them.
-pub fn compile_within(unchecked: &UncheckedPolicy, mut patterns: Allowance) -> Policy {
+pub fn compile_within(unchecked: &UncheckedPolicy, mut patterns: CostBudget) -> Policy {
     let mut spec = if unchecked.spec.is_null() { json!({}) } else { unchecked.spec.clone() };
     let mut problems = schema_check::check(&mut spec, &POLICY_SPEC_SCHEMA, "spec");
     let decoded = problems.is_empty().then(|| PolicySpec::deserialize(&spec)).transpose().unwrap_or_else(|error| {
@@ -129,7 +129,7 @@ fn check_probe(
     decoded: Option<&ProbeKind>,
     path: &str,
     sets_condition: bool,
-    patterns: &mut Allowance,
+    patterns: &mut CostBudget,
     problems: &mut Vec<Problem>,
 ) -> ProbeParts {
     let Some(kind) = PROBE_KINDS.iter().copied().find(|kind| raw.get(kind).is_some()) else {
@@ -146,9 +146,9 @@ fn check_probe(
     };
     problems.extend(settings.map(rules::probe_problems).iter().flatten().map(with_path));
     problems.extend(checked.iter().flat_map(|checked| &checked.problems).map(with_path));
-    let mut expression = |field: &str, yields| {
+    let mut expression = |field: &str, result_type| {
         let source = raw[field].as_str().filter(|_| has_no_problem(problems, field))?;
-        let compiled = Expression::compile(source, observation_schema(kind), yields, patterns);
+        let compiled = Expression::compile(source, observation_schema(kind), result_type, patterns);
         let report = |CompileError { message, is_unknown_name }| {
             let kind = if is_unknown_name { ProblemKind::UnknownName } else { ProblemKind::Invalid };
             problems.push(Problem::of_kind(kind, &format!("{path}.{field}"), message));
@@ -158,18 +158,18 @@ fn check_probe(
     ProbeParts {
         pattern_memory: checked.as_ref().map(|checked| checked.memory),
         warnings: checked.iter().flat_map(|checked| &checked.warnings).map(with_path).collect(),
-        filter: expression("where", Yields::Bool),
-        expect: expression("expect", Yields::Bool),
-        message: expression("messageExpression", Yields::Text),
+        filter: expression("where", ResultType::Bool),
+        expect: expression("expect", ResultType::Bool),
+        message: expression("messageExpression", ResultType::Text),
     }
 }
 
-/// Parses the regular expressions in a probe's settings. `None` if it has none, or `allowance` does not pay for them.
-fn check_patterns(kind: &ProbeKind, sets_condition: bool, allowance: &mut Allowance) -> Option<PatternCheck> {
+/// Parses the regular expressions in a probe's settings. `None` if it has none, or `budget` does not pay for them.
+fn check_patterns(kind: &ProbeKind, sets_condition: bool, budget: &mut CostBudget) -> Option<PatternCheck> {
     let mut pay_for = |pattern: &str| {
         let (parsing, case_folding) = parsing_cost(pattern);
         let repeats = if pattern.contains('{') { REPEATS_COST } else { 0 };
-        allowance.0.checked_sub(parsing + case_folding + repeats).map(|left| allowance.0 = left)
+        budget.0.checked_sub(parsing + case_folding + repeats).map(|left| budget.0 = left)
     };
     let checked = match kind {
         ProbeKind::Log(log) => {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::problem::{PROBLEMS_SHOWN, Problem, ProblemKind};
 use crate::api::PROBE_REFERENCES_RULE;
-use crate::cel::{Allowance, Expression, Yields};
+use crate::cel::{CostBudget, Expression, ResultType};
 use crate::pattern::compile_pattern;
 use crate::text::{nearest, one_line, suggest};
 
@@ -76,9 +76,9 @@ impl<'a> SchemaChecker<'a> {
             if unusable.iter().any(|name| source.contains(&format!("self.{name}"))) {
                 continue;
             }
-            let holds = Expression::schema_rule(source, Yields::Bool)
+            let holds = Expression::schema_rule(source, ResultType::Bool)
                 .ok()
-                .and_then(|rule| rule.holds(value, &mut Allowance::unlimited()).ok());
+                .and_then(|rule| rule.holds(value, &mut CostBudget::unlimited()).ok());
             if !holds.unwrap_or(validity == Validity::Invalid) {
                 let kind =
                     if source == PROBE_REFERENCES_RULE { ProblemKind::UnknownProbe } else { ProblemKind::Invalid };
@@ -201,7 +201,7 @@ impl<'a> SchemaChecker<'a> {
 fn message_of(rule: &Value, value: &Value) -> String {
     let expression = rule["messageExpression"].as_str();
     let computed = expression.and_then(|source| {
-        Expression::schema_rule(source, Yields::Text).ok()?.text(value, &mut Allowance::unlimited()).ok()
+        Expression::schema_rule(source, ResultType::Text).ok()?.text(value, &mut CostBudget::unlimited()).ok()
     });
     computed.or(rule["message"].as_str().map(str::to_owned)).unwrap_or_else(|| format!("breaks {}", rule["rule"]))
 }

@@ -14,7 +14,7 @@ use super::compile::compile_within;
 use super::compiled::{Policy, Probe};
 use super::problem::{Problem, ProblemKind};
 use crate::api::{ActionSpec, ConditionStatus, ProbeKind, ProbeSpec, UncheckedPolicy};
-use crate::cel::Allowance;
+use crate::cel::CostBudget;
 
 /// The fields of the spec that only the controller's actions depend on.
 const ACTION_FIELDS: [&str; 3] = ["actions", "budget", "mode"];
@@ -25,7 +25,7 @@ const PATTERN_CHECK_UNITS: usize = 500_000;
 
 /// Compiles a policy that the API server has accepted.
 pub fn compile_stored(stored: &UncheckedPolicy) -> Policy {
-    let compile = |policy: &UncheckedPolicy| compile_within(policy, Allowance(PATTERN_CHECK_UNITS));
+    let compile = |policy: &UncheckedPolicy| compile_within(policy, CostBudget(PATTERN_CHECK_UNITS));
     let strict = compile(stored);
     let is_unknown = |problem: &&Problem| {
         matches!(problem.kind, ProblemKind::UnknownField | ProblemKind::UnknownValue | ProblemKind::UnknownName)

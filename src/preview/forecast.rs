@@ -1,11 +1,11 @@
-//! What a rehearsal does with each action on each node.
+//! What a dry run does with each action on each node.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::rehearsal::{ClusterCopy, Rehearsal};
+use super::dry_run::{ClusterCopy, DryRun};
 use crate::action::{HeldAction, HeldState, NodeState, PlanInput, Trigger, release_time, trigger_reason, would_do};
 use crate::api::{ActionSpec, Mode};
 use crate::policy::scope::targets;
@@ -43,9 +43,9 @@ pub struct ActionForecast {
 
 /// What the controller would do if the cluster's policies became `policies`.
 pub fn forecast(copy: ClusterCopy, policies: &Policies) -> BTreeSet<ActionForecast> {
-    let mut rehearsal = Rehearsal::new(copy, policies);
-    rehearsal.settle();
-    let (held, input) = (rehearsal.held(), rehearsal.input());
+    let mut dry_run = DryRun::new(copy, policies);
+    dry_run.settle();
+    let (held, input) = (dry_run.held(), dry_run.input());
     let changes =
         copy.nodes.iter().filter_map(|before| Some(changes(&input, before, input.nodes.state(&before.name)?)));
     changes.flatten().chain(held.iter().filter_map(|held| of_held(&input, held))).collect()

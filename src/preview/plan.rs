@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::dry_run::ClusterCopy;
 use super::forecast::{ActionForecast, ForecastKind, forecast};
-use super::rehearsal::ClusterCopy;
 use crate::condition::ownership::{conflict, owners};
 use crate::policy::scope::exempt_mistake;
 use crate::policy::{Policies, Policy, Problem, unknown_types};

@@ -18,25 +18,25 @@ pub const UNCOUNTED_BYTES: usize = 16 << 10;
 
 /// The memory for the runs on one node.
 #[derive(Clone, Default)]
-pub struct MemoryPool(Arc<Mutex<Holdings>>);
+pub struct MemoryPool(Arc<Mutex<Allocations>>);
 
 #[derive(Default)]
-struct Holdings {
-    granted: Vec<Holding>,
+struct Allocations {
+    granted: Vec<Allocation>,
     /// The oldest first.
-    waiting: Vec<(Holding, oneshot::Sender<()>)>,
+    waiting: Vec<(Allocation, oneshot::Sender<()>)>,
 }
 
 #[derive(Clone, Copy)]
-struct Holding {
+struct Allocation {
     policy: usize,
     run: usize,
     bytes: usize,
 }
 
-impl Holdings {
+impl Allocations {
     /// Raises a run's holding to `wanted`, if there is room.
-    fn grant(&mut self, wanted: Holding) -> bool {
+    fn grant(&mut self, wanted: Allocation) -> bool {
         if self.granted.iter().any(|held| held.run == wanted.run && held.bytes >= wanted.bytes) {
             return true;
         }
@@ -94,7 +94,7 @@ impl MemoryClaim {
 
     /// Raises the claim to `bytes`, if there is room now.
     pub fn try_hold(&self, bytes: usize) -> bool {
-        bytes <= UNCOUNTED_BYTES || self.holdings().grant(self.holding(bytes))
+        bytes <= UNCOUNTED_BYTES || self.allocations().grant(self.allocation(bytes))
     }
 
     /// Waits until the claim can be raised to `bytes`.
@@ -102,11 +102,11 @@ impl MemoryClaim {
         let _turn = self.policy.turn.lock().await;
         let (waiter, granted) = oneshot::channel();
         {
-            let mut holdings = self.holdings();
-            if holdings.grant(self.holding(bytes)) {
+            let mut allocations = self.allocations();
+            if allocations.grant(self.allocation(bytes)) {
                 return;
             }
-            holdings.waiting.push((self.holding(bytes), waiter));
+            allocations.waiting.push((self.allocation(bytes), waiter));
         }
         _ = granted.await;
     }
@@ -122,19 +122,19 @@ impl MemoryClaim {
     }
 
     /// The addresses serve as IDs: both stay in use until the holding is released.
-    fn holding(&self, bytes: usize) -> Holding {
+    fn allocation(&self, bytes: usize) -> Allocation {
         let (policy, run) = (Arc::as_ptr(&self.policy).addr(), std::ptr::from_ref(self).addr());
-        Holding { policy, run, bytes: bytes.min(POLICY_BYTES) }
+        Allocation { policy, run, bytes: bytes.min(POLICY_BYTES) }
     }
 
-    fn holdings(&self) -> MutexGuard<'_, Holdings> {
+    fn allocations(&self) -> MutexGuard<'_, Allocations> {
         self.policy.pool.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for MemoryClaim {
     fn drop(&mut self) {
-        self.holdings().release(self.holding(0).run);
+        self.allocations().release(self.allocation(0).run);
     }
 }
 

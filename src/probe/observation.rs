@@ -36,7 +36,7 @@ impl Findings {
 }
 
 /// The names that are missing from an observation's fields, each with the reason.
-pub type Absences = Vec<(Cow<'static, str>, String)>;
+pub type MissingFields = Vec<(Cow<'static, str>, String)>;
 
 #[derive(Debug)]
 pub struct Observation<T = Value> {
@@ -46,7 +46,7 @@ pub struct Observation<T = Value> {
     pub passes: bool,
     /// What it saw, for a person. It never quotes a file, a response body, a header or an environment value.
     pub summary: String,
-    pub absent: Absences,
+    pub absent: MissingFields,
 }
 
 impl Observation {

@@ -8,15 +8,15 @@ use futures::future::{BoxFuture, OptionFuture};
 use serde::Serialize;
 use serde_json::json;
 
-use super::command::CommandRunner;
-use super::endpoint;
 use super::error::ProbeError;
 use super::host::Host;
+use super::host::command::CommandRunner;
 use super::kinds::{
     cloud_notice, dns, exec, file, filesystem, grpc, http_get, log, metric, node, peers, pod, process, sysfs, system,
     systemd, tcp_socket,
 };
 use super::memory::{MemoryClaim, MemoryPool, PolicyMemory, RunMemory};
+use super::net::endpoint;
 use super::observation::{Findings, Observation, Target};
 use super::run::{Baseline, RunContext};
 use super::targets::pods::{self, PodSubscription};

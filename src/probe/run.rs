@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::error::ProbeError;
 use super::host::Host;
+use super::host::root::HostRoot;
 use super::memory::RunMemory;
-use super::root::HostRoot;
 use crate::policy::Probe;
 
 /// What a run compares counters with, to find their increase.

@@ -1,6 +1,6 @@
 //! The Events that a repair raises on its Node.
 
-use crate::action::repairs::history::was_postponed;
+use crate::action::repair::history::was_postponed;
 use crate::api::{AttemptResult, Phase, Repair, RepairReason, RepairStatus};
 use crate::telemetry::events::NodeEvent;
 use crate::text::{MESSAGE_LIMIT, one_line};

@@ -1,46 +1,26 @@
-//! Takes a repair through its steps, by the six rules of `docs/repair.md`. Nothing here does I/O or reads a clock.
+//! Takes a repair through its steps, by the six rules of `docs/repair.md`.
 //!
-//! A `NodeRepair` holds all that must outlast a restart: its phase, and each attempt at a step. The controller keeps only
-//! timers and the reports of its own calls (`memory`), and a new leader starts those from zero.
+//! A `NodeRepair` holds all that must outlast a restart: its phase, and each attempt at a step.
 //!
-//! When `action` lets a repair start, `start` makes the object. From then on [`decide`] is the one decision: it reads the
-//! repair's `state`, finds a transition, and returns the next `status` with the drain or `task` to run.
+//! 1. When `crate::action` lets a repair begin, `start` makes the object.
+//! 2. `decide` is the one decision from then on. It returns the next status, and the drain or task to run.
+//! 3. `controller` stores that status, and carries out the steps that go through the API server.
+//! 4. `agent` carries out the steps on the node, each at most once.
 //!
-//! | question | answered in |
-//! |---|---|
-//! | Have people let the repair go on? The agent asks this too, in `order`. | `permit` |
-//! | May this step go ahead? | `gates` |
-//! | How has the attempt ended? | `attempt`, `running`, `step_pod` |
-//! | Is the node cured, healthy or sick? | `verify`, `node_tests` |
-//! | Has another Node taken a deleted one's place? | `replacement` |
-//! | What is left to do once it has ended? | `finally` |
+//! Both roles ask `permit` whether people let the repair go on. `events` words what has happened.
 
-mod attempt;
-mod changes;
-mod context;
+pub mod agent;
+pub mod controller;
 mod decide;
 pub mod events;
-mod finally;
-mod gates;
-mod memory;
-mod node_tests;
-pub mod order;
 pub mod permit;
-mod replacement;
-mod running;
 mod start;
-mod state;
-mod status;
-pub mod step_pod;
-mod task;
 #[cfg(test)]
 mod tests;
-mod verify;
-mod wait;
 
+pub use decide::gates::lacks_finalizer;
+pub use decide::memory::{RepairReports, RepairTimers, StepReport, TaskKind};
+pub use decide::status::uninstalled;
+pub use decide::task::{StepTask, object_deletions, pod_stops};
 pub use decide::{RepairDecision, decide};
-pub use gates::lacks_finalizer;
-pub use memory::{RepairReports, RepairTimers, StepReport, TaskKind};
 pub use start::new_repair;
-pub use status::uninstalled;
-pub use task::{StepTask, object_deletions, pod_stops};

@@ -21,13 +21,13 @@ pub struct Permit<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Veto {
+pub enum Interruption {
     Cancel(RepairReason, &'static str),
     Freeze(WithheldReason),
 }
 
-const DELETED: Veto = Veto::Cancel(RepairReason::Deleted, "its NodeRepair was deleted");
-const ON_HOLD: Veto = Veto::Cancel(RepairReason::OnHold, "a person has taken the node");
+const DELETED: Interruption = Interruption::Cancel(RepairReason::Deleted, "its NodeRepair was deleted");
+const ON_HOLD: Interruption = Interruption::Cancel(RepairReason::OnHold, "a person has taken the node");
 
 /// The repair's entry in `record`, with what was removed by hand, once the entry names this repair.
 pub(super) fn entry(repair: &Repair, node: &NodeSnapshot, record: &ActionRecord) -> Option<AppliedAction> {
@@ -41,41 +41,45 @@ pub(super) fn permit<'a>(
     repair: &Repair,
     policy: Option<&'a Policy>,
     node: Option<(&NodeSnapshot, &ActionRecord)>,
-) -> Result<Permit<'a>, Veto> {
+) -> Result<Permit<'a>, Interruption> {
     if repair.is_deleting {
         return Err(DELETED);
     } else if let Some((node, record)) = node {
         if is_exempt(node, &repair.spec.policy_name) {
-            return Err(Veto::Cancel(RepairReason::Exempt, "the node is exempt"));
+            return Err(Interruption::Cancel(RepairReason::Exempt, "the node is exempt"));
         } else if entry(repair, node, record).is_some_and(|applied| !applied.removed_by_hand.is_empty()) {
-            return Err(Veto::Cancel(RepairReason::RemovedByHand, "its cordon or taint was removed by hand"));
+            return Err(Interruption::Cancel(RepairReason::RemovedByHand, "its cordon or taint was removed by hand"));
         } else if node.is_held() {
             // The hold takes over the budget slot first, so that the node is not uncordoned in between. A failed repair
             // stays, or a look at the node that an update has broken would let the rollout go on.
             let is_taken_over = hold_drain(node).is_some() && repair.status.phase == Phase::Running;
-            return Err(if is_taken_over { ON_HOLD } else { Veto::Freeze(WithheldReason::OnHold) });
+            return Err(if is_taken_over { ON_HOLD } else { Interruption::Freeze(WithheldReason::OnHold) });
         }
     }
-    let policy = policy.filter(|policy| !policy.is_frozen()).ok_or(Veto::Freeze(WithheldReason::Paused))?;
+    let policy = policy.filter(|policy| !policy.is_frozen()).ok_or(Interruption::Freeze(WithheldReason::Paused))?;
     if policy.mode == Mode::Observe {
-        return Err(Veto::Cancel(RepairReason::Observe, "its policy's mode is Observe"));
+        return Err(Interruption::Cancel(RepairReason::Observe, "its policy's mode is Observe"));
     }
     let action = policy.action(&repair.spec.action_name);
     let action = action.filter(|action| node.is_none_or(|(node, _)| targets(policy, action, node)));
     let Some((action, spec)) = action.and_then(|action| Some((action, action.repair.as_ref()?))) else {
-        return Err(Veto::Cancel(
+        return Err(Interruption::Cancel(
             RepairReason::ActionRemoved,
             "its action was removed, or no longer repairs this node",
         ));
     };
     if node.is_some_and(|(node, _)| freezes_repair(node, &policy.name, action)) {
-        return Err(Veto::Freeze(WithheldReason::Silenced));
+        return Err(Interruption::Freeze(WithheldReason::Silenced));
     }
     Ok(Permit { policy, action, spec })
 }
 
 /// The same for the tests of a new node. Like its `removeTaint`, they heed no exemption.
-pub(super) fn startup_permit(repair: &Repair, policy: Option<&Policy>, node: &NodeSnapshot) -> Result<(), Veto> {
+pub(super) fn startup_permit(
+    repair: &Repair,
+    policy: Option<&Policy>,
+    node: &NodeSnapshot,
+) -> Result<(), Interruption> {
     let has_taint = node.taints.iter().any(|taint| Some(&taint.key) == repair.spec.startup_taint.as_ref());
     let wants_tests = |policy: &Policy| {
         let action = policy.action(&repair.spec.action_name).filter(|action| targets(policy, action, node));
@@ -84,10 +88,10 @@ pub(super) fn startup_permit(repair: &Repair, policy: Option<&Policy>, node: &No
     Err(match policy {
         _ if repair.is_deleting => DELETED,
         _ if node.is_held() => ON_HOLD,
-        _ if !has_taint => Veto::Cancel(RepairReason::RemovedByHand, "the start-up taint was removed by hand"),
-        Some(policy) if policy.is_frozen() => Veto::Freeze(WithheldReason::Paused),
+        _ if !has_taint => Interruption::Cancel(RepairReason::RemovedByHand, "the start-up taint was removed by hand"),
+        Some(policy) if policy.is_frozen() => Interruption::Freeze(WithheldReason::Paused),
         Some(policy) if wants_tests(policy) => return Ok(()),
-        _ => Veto::Cancel(RepairReason::ActionRemoved, "its action was removed, or no longer tests this node"),
+        _ => Interruption::Cancel(RepairReason::ActionRemoved, "its action was removed, or no longer tests this node"),
     })
 }
 

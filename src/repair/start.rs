@@ -2,10 +2,10 @@
 
 use chrono::SubsecRound;
 
-use super::status::{end, set_wait};
-use super::verify::healthy_conditions;
-use super::wait::Wait;
-use crate::action::repairs::history::ActionHistory;
+use super::decide::status::{end, set_wait};
+use super::decide::verify::healthy_conditions;
+use super::decide::wait::Wait;
+use crate::action::repair::history::ActionHistory;
 use crate::action::{NodeState, PlanInput, open_request, starts_as_planned};
 use crate::api::annotations::ACK;
 use crate::api::{

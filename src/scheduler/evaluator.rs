@@ -1,12 +1,12 @@
 //! Evaluates a probe's expressions so that their cost holds up no other policy.
 //!
-//! Expressions are first tried on the agent's one main thread, with a small allowance that nearly all of them stay
+//! Expressions are first tried on the agent's one main thread, with a small cost budget that nearly all of them stay
 //! within. Those that do not are evaluated again on a thread that ends with them. A policy has one such thread at a
 //! time, and a node has two, so one policy's costly probes wait only for each other.
 //!
 //! A run that finds no room for what it reads, or for its observation to wait in, waits for room and is repeated.
 //!
-//! The allowance is 20,000 units for a run, or 256,000 divided by the number of the policy's probes if that is less. On
+//! The budget is 20,000 units for a run, or 256,000 divided by the number of the policy's probes if that is less. On
 //! the main thread, a microsecond of CPU time also counts as a unit.
 
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::Instant;
 
-use crate::cel::Allowance;
+use crate::cel::CostBudget;
 use crate::policy::Probe;
 use crate::probe::log::TargetMemory;
 use crate::probe::memory::{MemoryClaim, MemoryPool, PolicyMemory, RunMemory, UNCOUNTED_BYTES};
-use crate::probe::outcome::{Outcome, evaluate};
-use crate::probe::{Findings, Judgement, Observation, ProbeError};
+use crate::probe::verdict::outcome::{Outcome, evaluate};
+use crate::probe::{Findings, Observation, ProbeError, TargetsOutcome};
 
 /// The cost units that one run may spend on the main thread, and that one run of each probe of a policy may together.
 const MAIN_THREAD_UNITS_PER_RUN: usize = 20_000;
@@ -105,9 +105,9 @@ impl Evaluator {
 
     /// The outcome of a run. `None` if there was no room for it and the probe can still wait: it must then be repeated.
     pub async fn evaluate_run(&mut self, findings: Findings, Reservation(claim): Reservation) -> Option<Outcome> {
-        let mut allowance = Allowance(self.main_thread_units);
-        let mut judgement = TargetMemory::judge(self.targets.as_ref(), &self.probe, &findings, &mut allowance);
-        let queued_bytes = allowance.is_used_up().then(|| findings.observations().map(Observation::memory_bytes).sum());
+        let mut budget = CostBudget(self.main_thread_units);
+        let mut judgement = TargetMemory::judge(self.targets.as_ref(), &self.probe, &findings, &mut budget);
+        let queued_bytes = budget.is_used_up().then(|| findings.observations().map(Observation::memory_bytes).sum());
         self.needed_bytes = match claim.refused_bytes() {
             Some(bytes) => bytes.max(REPEATED_READ_BYTES),
             None => claim.read_bytes().max(queued_bytes.unwrap_or(0)),
@@ -132,10 +132,10 @@ impl Evaluator {
     /// The outcomes of a log probe's result and of each match that may become an Event. They are a few lines of text,
     /// so they need no reservation.
     pub async fn evaluate_log_update(&self, result: RunResult, events: Vec<RunResult>) -> (Outcome, Vec<Outcome>) {
-        let mut allowance = Allowance(self.main_thread_units);
-        let mut within_allowance = |result| evaluate(&self.probe, result, &mut allowance);
-        let outcomes = (within_allowance(&result), events.iter().map(within_allowance).collect());
-        if !allowance.is_used_up() {
+        let mut budget = CostBudget(self.main_thread_units);
+        let mut within_budget = |result| evaluate(&self.probe, result, &mut budget);
+        let outcomes = (within_budget(&result), events.iter().map(within_budget).collect());
+        if !budget.is_used_up() {
             return outcomes;
         }
         let all = events.into_iter().chain([result]).map(Findings::Single).collect();
@@ -146,14 +146,14 @@ impl Evaluator {
 
     /// `None` if the policy's thread stays busy for a whole period and a whole timeout of this probe. The outcome from the
     /// main thread then stands, and says so.
-    async fn on_a_thread(&self, runs: Vec<Findings>, claim: Option<Arc<MemoryClaim>>) -> Option<Vec<Judgement>> {
+    async fn on_a_thread(&self, runs: Vec<Findings>, claim: Option<Arc<MemoryClaim>>) -> Option<Vec<TargetsOutcome>> {
         let turn = tokio::time::timeout(self.patience(), Arc::clone(&self.queue.thread).lock_owned()).await.ok()?;
         // This wait is for other policies, for one turn each at most, and so is no reason for an Error of this one.
         let thread = Arc::clone(&self.queue.node_threads).acquire_owned().await.ok()?;
         let (probe, (sender, outcomes)) = (Arc::clone(&self.probe), oneshot::channel());
         let targets = self.targets.clone();
         let work = move || {
-            let judge = |run| TargetMemory::judge(targets.as_ref(), &probe, &run, &mut Allowance::unlimited());
+            let judge = |run| TargetMemory::judge(targets.as_ref(), &probe, &run, &mut CostBudget::unlimited());
             let outcomes = runs.into_iter().map(judge).collect();
             // The thread keeps these until here even if an edit of the policy stops the probe.
             drop((claim, thread, turn));

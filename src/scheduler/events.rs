@@ -2,7 +2,7 @@
 
 use crate::api::reason;
 use crate::policy::Probe;
-use crate::probe::outcome::Outcome;
+use crate::probe::verdict::outcome::Outcome;
 use crate::telemetry::events::NodeEvent;
 
 /// The Event for a change of verdict, if there was one. A probe with no verdict `before` counts as having passed.

@@ -16,8 +16,8 @@ use crate::condition::update::Verdicts;
 use crate::policy::{Policy, Probe};
 use crate::probe::Host;
 use crate::probe::log::LogManager;
-use crate::probe::outcome::Outcome;
-use crate::probe::threshold::ThresholdCounter;
+use crate::probe::verdict::outcome::Outcome;
+use crate::probe::verdict::threshold::ThresholdCounter;
 use crate::telemetry::metrics::{METRICS, labels};
 
 /// A write waits this long at most for new probes' first results, instead of saying Pending and correcting itself.
@@ -143,7 +143,7 @@ impl Scheduler {
                 Arc::clone(&self.host),
                 Arc::clone(probe),
                 evaluator,
-                task::Timetable {
+                task::Schedule {
                     next_run: first_run,
                     phase: PeriodOffset::new(self.started.0, probe.period(), slot),
                     runs_early: runs_early.subscribe(),

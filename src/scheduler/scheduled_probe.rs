@@ -11,8 +11,8 @@ use super::task::{RunReport, wait_for_growth};
 use super::verdict::{ProbeUpdate, count_outcome};
 use crate::policy::{Policy, Probe};
 use crate::probe::log::LogSubscription;
-use crate::probe::outcome::Outcome;
-use crate::probe::threshold::ThresholdCounter;
+use crate::probe::verdict::outcome::Outcome;
+use crate::probe::verdict::threshold::ThresholdCounter;
 use crate::telemetry::metrics::{Labels, METRICS, labels};
 
 /// A running probe. Dropping it stops the task and removes the probe's metrics.

@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::evaluator::Evaluator;
 use super::phase::PeriodOffset;
-use crate::cel::Allowance;
+use crate::cel::CostBudget;
 use crate::policy::Probe;
 use crate::probe::log::{HEARTBEAT_INTERVAL, LogSubscription};
-use crate::probe::outcome::Outcome;
+use crate::probe::verdict::outcome::Outcome;
 use crate::probe::{Host, Prober, judge};
 
 /// A timer that fires later than this shows that the agent itself was not running.
@@ -46,7 +46,7 @@ pub fn wait_for_growth(probe: &Probe) -> Option<Duration> {
 }
 
 /// When a periodic probe runs.
-pub struct Timetable {
+pub struct Schedule {
     pub next_run: Instant,
     pub phase: PeriodOffset,
     /// Whether it also runs between its periods.
@@ -55,7 +55,7 @@ pub struct Timetable {
     pub has_earlier_verdict: bool,
 }
 
-impl Timetable {
+impl Schedule {
     /// Waits for the next run, and returns whether that is an early one. `earliest` is `None` before the first run.
     async fn wait(&mut self, earliest: Option<Instant>) -> bool {
         if self.next_run <= Instant::now() {
@@ -74,19 +74,19 @@ impl Timetable {
     }
 }
 
-/// Runs `probe` by its timetable, one run at a time. A period that passes during a run is not made up for.
+/// Runs `probe` by its schedule, one run at a time. A period that passes during a run is not made up for.
 pub async fn run_periodically(
     host: Arc<Host>,
     probe: Arc<Probe>,
     mut evaluator: Evaluator,
-    mut timetable: Timetable,
+    mut schedule: Schedule,
     task_id: u64,
     reports: mpsc::Sender<TaskReport>,
 ) {
     let mut prober = Prober::new(host, Arc::clone(&probe));
     let (mut earliest, mut has_passed, mut has_observed) = (None, false, false);
     loop {
-        let is_early = timetable.wait(earliest).await;
+        let is_early = schedule.wait(earliest).await;
         let reservation = evaluator.reserve_memory().await;
         let started = Instant::now();
         let result = prober.observe(reservation.memory()).await;
@@ -100,9 +100,9 @@ pub async fn run_periodically(
         // No counter has grown in its first reading. That may stand in for a healthy start, but it is no ground for a
         // failure, and says nothing about a verdict from before a restart of the agent.
         if let Some(wait) = wait_for_growth(&probe).filter(|_| lacks_baseline)
-            && (timetable.has_earlier_verdict || matches!(outcome, Some(Outcome::Fail(_))))
+            && (schedule.has_earlier_verdict || matches!(outcome, Some(Outcome::Fail(_))))
         {
-            timetable.next_run = started + wait;
+            schedule.next_run = started + wait;
             continue;
         }
         // Early runs must not use up `failureThreshold`, so one that does not pass only ends a series of passes.
@@ -111,8 +111,8 @@ pub async fn run_periodically(
             continue;
         };
         has_passed = outcome == Outcome::Pass;
-        timetable.next_run = timetable.phase.next_after(started).max(Instant::now());
-        let report = RunReport { outcome, duration, next_due: report_due(&probe, timetable.next_run), matched: None };
+        schedule.next_run = schedule.phase.next_after(started).max(Instant::now());
+        let report = RunReport { outcome, duration, next_due: report_due(&probe, schedule.next_run), matched: None };
         if reports.send((task_id, report)).await.is_err() {
             return;
         }
@@ -151,6 +151,6 @@ pub async fn follow_log(
 /// Runs `probe` once, without its initial delay. Returns the outcome, with a summary if it passed or else the cause.
 pub async fn run_once(host: Arc<Host>, probe: Arc<Probe>) -> (Outcome, String) {
     let findings = Prober::new(host, Arc::clone(&probe)).observe_once().await;
-    let judgement = judge(&probe, &findings, &mut Allowance::unlimited());
+    let judgement = judge(&probe, &findings, &mut CostBudget::unlimited());
     (judgement.outcome, judgement.message)
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::events;
 use crate::policy::{Policy, Probe};
-use crate::probe::outcome::Outcome;
-use crate::probe::threshold::{ThresholdCounter, Thresholds};
+use crate::probe::verdict::outcome::Outcome;
+use crate::probe::verdict::threshold::{ThresholdCounter, Thresholds};
 use crate::telemetry::events::NodeEvent;
 
 /// What one report led to.

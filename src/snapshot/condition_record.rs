@@ -19,9 +19,7 @@
 //! | `latched` | Optional. The policy's log probes that are latched. An agent that has lost its state file restores their latches from this list. |
 //! | `refused` | Optional. What the API server answers to the policy's conditions, while it refuses them. The agent writes it in a patch of its own, and the controller copies it to the policy's status. |
 //!
-//! Release 0.1 ignores `latched` and `refused`. The list of latches is added with the next change of a condition, so an
-//! upgrade alone edits no Node. From a record that 0.1 wrote, only the first failing probe of each condition is
-//! restored.
+//! A record that release 0.1 wrote has no `latched`. Only the first failing probe of each condition is restored from it.
 //!
 //! The record is untrusted. Its claims on reserved types are dropped. A condition is never marked stale or removed if
 //! the Node's `managedFields` show that only others wrote it. Where they do not show who wrote it, the record is

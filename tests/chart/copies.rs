@@ -5,9 +5,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::assert_contains;
-use crate::support::check::run;
 use crate::{CHART, names_in, of_kind, only, parse, tool};
+use support::assert_contains;
+use support::check::run;
 
 #[test]
 fn the_chart_has_no_links_and_its_copies_equal_their_sources() {

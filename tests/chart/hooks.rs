@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::support::items;
 use crate::{ON_A_CLUSTER, component, of_kind, parse, render, template};
+use support::items;
 
 #[test]
 fn hooks_are_rendered_only_for_a_tool_that_runs_them() {

@@ -8,8 +8,6 @@ mod hooks;
 mod monitoring;
 mod platforms;
 mod repairs;
-#[path = "../support/mod.rs"]
-mod support;
 mod tuning;
 mod workloads;
 
@@ -19,7 +17,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::check::run;
+use support::check::run;
 
 const CHART: &str = "charts/nodepulse";
 const HELMS: [&str; 2] = ["helm3", "helm4"];

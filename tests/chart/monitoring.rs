@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::prerequisites::has_tool;
 use crate::{only, render, tool};
+use support::prerequisites::has_tool;
 
 fn check_rules(rules: &Value) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::items;
 use crate::{ON_A_CLUSTER, component, names_in, of_kind, only, parse, template};
+use support::items;
 
 fn rendered(values: &Value, flag: &str) -> Vec<Value> {
     parse(&template("helm4", values, &[ON_A_CLUSTER, flag]).unwrap())

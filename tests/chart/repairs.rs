@@ -6,9 +6,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::check::run;
-use crate::support::{assert_contains, items};
 use crate::{CHART, HELMS, ON_A_CLUSTER, component, of_kind, only, render, tool};
+use support::check::run;
+use support::{assert_contains, items};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 const DOCUMENTED_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodepulse";

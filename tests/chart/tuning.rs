@@ -4,9 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::check::nodepulse;
-use crate::support::{assert_contains, merged};
 use crate::{CHART, HELMS, allowing_everything, names_in, of_kind, only, parse, render, template, tool};
+use support::check::nodepulse;
+use support::{assert_contains, merged};
 
 fn spec_in(file: &str) -> Value {
     parse(&fs::read_to_string(format!("examples/{file}.yaml")).unwrap()).remove(0)["spec"].take()

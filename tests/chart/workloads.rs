@@ -161,8 +161,8 @@ fn one_node_that_is_dead_or_reboots_holds_up_no_upgrade() {
 }
 
 #[test]
-fn eviction_rights_and_the_clusters_brakes_follow_their_values() {
-    for (values, evicts, brakes) in [
+fn eviction_rights_and_the_clusters_limits_follow_their_values() {
+    for (values, evicts, limits) in [
         (json!({}), false, ["--max-disrupted-nodes=20%", "--orphan-grace-seconds=60"]),
         (
             json!({"allowEviction": true, "maxDisruptedNodes": 0, "orphanGraceSeconds": 5}),
@@ -173,6 +173,6 @@ fn eviction_rights_and_the_clusters_brakes_follow_their_values() {
         let objects = render(&json!({"controller": values}));
         assert_eq!(of_kind(&objects, "ClusterRole").any(|role| role.to_string().contains("pods/eviction")), evicts);
         let arguments = strings(&container(only(&objects, "Deployment"))["args"]);
-        assert!(brakes.iter().all(|brake| arguments.contains(brake)), "{arguments:?}");
+        assert!(limits.iter().all(|limit| arguments.contains(limit)), "{arguments:?}");
     }
 }

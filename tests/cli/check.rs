@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Finished, nodepulse};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, flag_policy, policy};
+use support::check::{Finished, nodepulse};
+use support::process::Machine;
+use support::{assert_contains, flag_policy, policy};
 
 fn check(machine: &Machine, policies: &[&Value], format: &str) -> Finished {
     let input: Vec<_> = policies.iter().map(ToString::to_string).collect();

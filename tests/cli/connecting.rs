@@ -12,10 +12,10 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
 
-use crate::support::check::run;
-use crate::support::http::{response, serve};
-use crate::support::process::Machine;
-use crate::support::{BINARY, assert_contains, merged};
+use support::check::run;
+use support::http::{response, serve};
+use support::process::Machine;
+use support::{assert_contains, binary, merged};
 
 /// The URL of an API server whose every answer is an error that quotes the request's credentials.
 fn api_server() -> String {
@@ -40,7 +40,7 @@ fn kubeconfig(cluster: &Value, user: &Value) -> String {
 
 /// What a command that reads a Node says. It runs in `machine`, with these variables and no others.
 fn connect(machine: &Machine, variables: &[(&str, &str)]) -> String {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.args(["ack", "n"]).current_dir(machine.root()).env_clear().env("HOME", machine.root());
     run(command.env("KUBECONFIG", "config").envs(variables.iter().copied()), "").stderr
 }

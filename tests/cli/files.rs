@@ -4,9 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Finished, nodepulse};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, items};
+use support::check::{Finished, nodepulse};
+use support::process::Machine;
+use support::{assert_contains, items};
 
 const CLEAN: &str = "\
 apiVersion: nodepulse.io/v1alpha1

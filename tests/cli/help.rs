@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::support::assert_contains;
-use crate::support::check::{nodepulse, run};
+use support::assert_contains;
+use support::check::{nodepulse, run};
 
 #[test]
 fn bash_completes_commands_flags_and_values() {
@@ -23,7 +23,7 @@ fn bash_completes_commands_flags_and_values() {
 
 #[test]
 fn the_manual_has_every_command() {
-    let manual = std::fs::read_to_string(crate::support::repository("docs/commands.md")).unwrap();
+    let manual = std::fs::read_to_string(support::repository("docs/commands.md")).unwrap();
     let help = nodepulse(&["--help"], "").succeeded();
     let commands = regex::Regex::new(r"(?m)^  ([a-z]+)  ").unwrap();
     let commands: Vec<_> = commands.captures_iter(&help).map(|found| found[1].to_owned()).collect();

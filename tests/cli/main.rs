@@ -7,7 +7,5 @@ mod connecting;
 mod files;
 mod help;
 mod import;
-#[path = "../support/mod.rs"]
-mod support;
 mod test;
 mod validate;

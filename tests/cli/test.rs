@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use crate::support::check::{Finished, nodepulse};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, repository};
+use support::check::{Finished, nodepulse};
+use support::process::Machine;
+use support::{assert_contains, repository};
 
 const POLICY: &str = "
 apiVersion: nodepulse.io/v1alpha1

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::check::nodepulse;
-use crate::support::{assert_contains, policy, repository};
+use support::check::nodepulse;
+use support::{assert_contains, policy, repository};
 
 const FAULTY: &str = "\
 apiVersion: nodepulse.io/v1alpha1
@@ -175,7 +175,7 @@ fn a_reason_that_its_condition_never_has_is_a_warning() {
     let warnings = |type_: &str, reason: &str| {
         let when = json!({"anyOf": [{"type": type_, "status": "True", "reasons": [reason]}]});
         let acting = json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": [{"name": "a", "when": when, "cordon": true}]});
-        let reporting = crate::support::flag_policy("reporting", "C", json!({}));
+        let reporting = support::flag_policy("reporting", "C", json!({}));
         nodepulse(&["validate", "-f", "-"], format!("{reporting}\n---\n{}", policy("acting", acting))).stderr
     };
     assert_contains(

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::actions::{TAINT, acting, action, spec, start, tainting, taints};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::process::Process;
-use crate::support::{assert_contains, condition_of, merged, policy, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, NODES};
+use support::process::Process;
+use support::{assert_contains, condition_of, merged, policy, wait_eq, wait_for, wait_until};
 
 const NODE: &str = "worker-1";
 

@@ -6,10 +6,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::conditions::{HEALTHY, UNHEALTHY};
-use crate::support::check::run;
-use crate::support::cluster::{Cluster, NODES, POLICIES, controller_command};
-use crate::support::process::{Machine, Process};
-use crate::support::{BINARY, assert_contains, flag_policy, items, merged, policy, wait_eq, wait_for, wait_until};
+use support::check::run;
+use support::cluster::{Cluster, NODES, POLICIES, controller_command};
+use support::process::{Machine, Process};
+use support::{assert_contains, binary, flag_policy, items, merged, policy, wait_eq, wait_for, wait_until};
 
 pub const TAINT: &str = "example.com/sick";
 const RECORD: &str = "nodepulse.io/actions";
@@ -23,7 +23,7 @@ pub fn tainting(fields: Value) -> Value {
     action("act", "C", merged(json!({"taint": {"key": TAINT, "effect": "NoSchedule"}}), fields))
 }
 
-/// The spec of a policy over `pool=a`, with no brake in the way.
+/// The spec of a policy over `pool=a`, with no budget check in the way.
 pub fn spec(actions: &[Value]) -> Value {
     let budget = json!({"maxDisrupted": "100%", "haltAbove": "100%", "minIntervalSeconds": 0});
     json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": actions, "budget": budget})
@@ -122,7 +122,7 @@ fn every_effect_is_applied_explained_and_undone() {
 
     apply();
     assert!(controller.terminate().success());
-    let cleaned = run(Command::new(BINARY).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "").succeeded();
+    let cleaned = run(Command::new(binary()).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "").succeeded();
     assert_contains(cleaned, "taint example.com/sick:NoSchedule, cordon");
     assert_eq!(gist(&cluster.node("n")), gist(&original));
 }
@@ -392,7 +392,7 @@ fn cleanup_keeps_a_record_that_it_cannot_read_and_says_what_to_do() {
         cluster.add_node_with(node, json!({"metadata": {"annotations": {RECORD: record}}}));
     }
     let before = cluster.list(NODES);
-    let finished = run(Command::new(BINARY).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "");
+    let finished = run(Command::new(binary()).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "");
     assert_eq!((finished.code, cluster.list(NODES)), (1, before));
     assert_contains(&finished.stderr, "is damaged: remove any taint");
     assert_contains(&finished.stderr, "is from a later release: upgrade");

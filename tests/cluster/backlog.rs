@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::actions::{acting, action, permissive};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::process::Process;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{assert_contains, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, NODES};
+use support::process::Process;
+use support::proxy::{Fault, Proxy};
+use support::{assert_contains, wait_eq, wait_for, wait_until};
 
 const GAUGE: &str = "backlog_seconds";
 

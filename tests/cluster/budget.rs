@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use crate::actions::{
     acting, action, action_status, is_cordoned, permissive, start, tainting, taints, wait_for_message,
 };
-use crate::support::cluster::{Cluster, History, NODES, PODS};
-use crate::support::pods::{add_pod, is_evicted};
-use crate::support::process::Process;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, History, NODES, PODS};
+use support::pods::{add_pod, is_evicted};
+use support::process::Process;
+use support::proxy::{Fault, Proxy};
+use support::{wait_eq, wait_for, wait_until};
 
 fn name(index: usize) -> String {
     format!("n{index:03}")
@@ -143,7 +143,7 @@ fn the_clusters_own_limit_holds_by_default_and_a_node_that_refuses_keeps_no_plac
         |request| if request.starts_with("PATCH /api/v1/nodes/n000") { Fault::Answer(403) } else { Fault::None },
     );
     cluster.apply(&acting(&[tainting(json!({}))], json!({})));
-    let _controller = Process::start(&mut crate::support::cluster::controller_command(proxy.kubeconfig()));
+    let _controller = Process::start(&mut support::cluster::controller_command(proxy.kubeconfig()));
     wait_eq(|| disrupted(&cluster), BTreeSet::from([name(1), name(2)]));
     wait_for_message(&cluster, "--max-disrupted-nodes allows 2 nodes for all policies");
 }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::actions::{TAINT, action, permissive, spec, taints};
 use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
-use crate::support::cluster::{Cluster, NODES, agent_command};
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{condition_of, flag_policy, merged, wait_eq};
+use support::cluster::{Cluster, NODES, agent_command};
+use support::process::{Machine, Process};
+use support::proxy::{Fault, Proxy};
+use support::{condition_of, flag_policy, merged, wait_eq};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 const LATENCY: Duration = Duration::from_millis(80);

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use crate::actions::{is_cordoned, start};
 use crate::drain::evicted;
-use crate::support::cluster::{Cluster, agent_command};
-use crate::support::metadata::*;
-use crate::support::pods::add_pod;
-use crate::support::process::{Machine, Process};
-use crate::support::{assert_contains, repository, wait_eq, wait_until};
+use support::cluster::{Cluster, agent_command};
+use support::metadata::*;
+use support::pods::add_pod;
+use support::process::{Machine, Process};
+use support::{assert_contains, repository, wait_eq, wait_until};
 
 const QUIET: &str = "False/ProbesPassing";
 

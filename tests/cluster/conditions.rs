@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, NODES, agent_command};
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{
+use support::cluster::{Cluster, NODES, agent_command};
+use support::process::{Machine, Process};
+use support::proxy::{Fault, Proxy};
+use support::{
     assert_contains, condition_of, flag_policy, flag_probe, http, items, merged, state_of, wait_eq, wait_for,
     wait_until,
 };
@@ -317,12 +317,11 @@ fn a_dry_run_writes_nothing() {
     let node = cluster.add_node("n");
     cluster.apply(&flag_policy("p", "C", json!({})));
     let agent = Process::start(agent_command(&cluster.kubeconfig(), "n", &machine).arg("--dry-run"));
-    let controller =
-        Process::start(crate::support::cluster::controller_command(&cluster.kubeconfig()).arg("--dry-run"));
+    let controller = Process::start(support::cluster::controller_command(&cluster.kubeconfig()).arg("--dry-run"));
     wait_until(|| agent.metric(r#"node_writes_total{outcome="dry_run"}"#) >= 2.0);
     assert_contains(agent.log(), r#""reason":"FlagFailed""#);
     controller.wait_for_log("would patch the status");
     assert_eq!(cluster.node("n"), node);
     assert_eq!((&cluster.policy("p")["status"], cluster.events("n").len()), (&json!({"observedGeneration": 0}), 0));
-    assert!(cluster.list(crate::support::cluster::LEASES).is_empty());
+    assert!(cluster.list(support::cluster::LEASES).is_empty());
 }

@@ -4,12 +4,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
-use crate::support::cluster::{Cluster, LEASES, NODES, POLICIES, agent_command, controller_command};
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{
-    assert_contains, condition_of, flag_policy, flag_probe, items, merged, policy, wait_eq, wait_until,
-};
+use support::cluster::{Cluster, LEASES, NODES, POLICIES, agent_command, controller_command};
+use support::process::{Machine, Process};
+use support::proxy::{Fault, Proxy};
+use support::{assert_contains, condition_of, flag_policy, flag_probe, items, merged, policy, wait_eq, wait_until};
 
 const STALE: &str = "Unknown/HeartbeatStale";
 const RECORD: &str = "nodepulse.io/conditions";

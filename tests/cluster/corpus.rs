@@ -5,9 +5,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::check::nodepulse;
-use crate::support::cluster::{Cluster, POLICIES};
-use crate::support::{condition_of, items, repository, wait_for};
+use support::check::nodepulse;
+use support::cluster::{Cluster, POLICIES};
+use support::{condition_of, items, repository, wait_for};
 
 const BASE: &str = "\
 apiVersion: nodepulse.io/v1alpha1

@@ -4,10 +4,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::conditions::HEALTHY;
-use crate::support::cluster::{Cluster, agent_command};
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{assert_contains, condition_of, flag_policy, flag_probe, items, merged, wait_for, wait_until};
+use support::cluster::{Cluster, agent_command};
+use support::process::{Machine, Process};
+use support::proxy::{Fault, Proxy};
+use support::{assert_contains, condition_of, flag_policy, flag_probe, items, merged, wait_for, wait_until};
 
 /// Each of these uses up, or nearly uses up, the cost limit.
 fn costly_expressions() -> [String; 5] {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::check::nodepulse;
-use crate::support::cluster::{Cluster, POLICIES};
-use crate::support::{assert_contains, flag_policy, flag_probe, merged, repository};
+use support::check::nodepulse;
+use support::cluster::{Cluster, POLICIES};
+use support::{assert_contains, flag_policy, flag_probe, merged, repository};
 
 #[test]
 fn the_committed_crd_is_the_generated_one() {

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::actions::{acting, action, is_cordoned, permissive, start, wait_for_message};
-use crate::support::cluster::{Cluster, DISRUPTION_BUDGETS, PODS};
-use crate::support::pods::{add_disruption_budget, add_pod, is_evicted, owned_by};
-use crate::support::process::Process;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{assert_contains, wait_eq, wait_until};
+use support::cluster::{Cluster, DISRUPTION_BUDGETS, PODS};
+use support::pods::{add_disruption_budget, add_pod, is_evicted, owned_by};
+use support::process::Process;
+use support::proxy::{Fault, Proxy};
+use support::{assert_contains, wait_eq, wait_until};
 
 pub fn evicted(cluster: &Cluster) -> Vec<String> {
     let pods = cluster.list(PODS);

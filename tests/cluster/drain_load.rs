@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::actions::{action_status, permissive, start, wait_for_message};
 use crate::drain::{evicted, finish, sick_node};
-use crate::support::cluster::{Cluster, DISRUPTION_BUDGETS};
-use crate::support::pods::{add_disruption_budget, add_pod};
-use crate::support::process::Process;
-use crate::support::proxy::Proxy;
-use crate::support::{assert_contains, wait_eq, wait_until};
+use support::cluster::{Cluster, DISRUPTION_BUDGETS};
+use support::pods::{add_disruption_budget, add_pod};
+use support::process::Process;
+use support::proxy::Proxy;
+use support::{assert_contains, wait_eq, wait_until};
 
 fn of_replica_set(name: &str) -> Value {
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": true});

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use crate::actions::{acting, spec, start, tainting, taints};
 use crate::conditions::{HEALTHY, UNHEALTHY};
-use crate::support::cluster::Cluster;
-use crate::support::process::Machine;
-use crate::support::{flag_policy, version_of, wait_eq};
+use support::cluster::Cluster;
+use support::process::Machine;
+use support::{flag_policy, version_of, wait_eq};
 
 fn tainted(cluster: &Cluster) -> [bool; 2] {
     ["sick", "healed"].map(|node| !taints(&cluster.node(node)).is_empty())

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::actions::{acting, start, tainting, taints, wait_for_message};
-use crate::support::cluster::{Cluster, NODES, POLICIES};
-use crate::support::{items, merged, wait_eq};
+use support::cluster::{Cluster, NODES, POLICIES};
+use support::{items, merged, wait_eq};
 
 const FLUX: &str = "kustomize-controller";
 

@@ -8,12 +8,12 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::actions::{acting, tainting};
-use crate::support::check::{nodepulse, run};
-use crate::support::cluster::{Cluster, controller_command};
-use crate::support::control_plane::kubeconfig;
-use crate::support::process::Process;
-use crate::support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy};
-use crate::support::{BINARY, repository, wait_eq, wait_for};
+use support::check::{nodepulse, run};
+use support::cluster::{Cluster, controller_command};
+use support::control_plane::kubeconfig;
+use support::process::Process;
+use support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy};
+use support::{binary, repository, wait_eq, wait_for};
 
 const CRD: &str = "crd/nodeconditionpolicies.nodepulse.io";
 const REPAIR_CRD: &str = "crd/noderepairs.nodepulse.io";
@@ -23,7 +23,7 @@ fn crd_apply_creates_or_updates_the_crds_and_leaves_other_field_managers_no_conf
     let cluster = Cluster::disposable();
     let spec =
         || [CRD, REPAIR_CRD].map(|crd| cluster.kubectl(&["get", crd, "--output=json"], "").json()["spec"].take());
-    let apply = || run(Command::new(BINARY).args(["crd", "--apply"]).env("KUBECONFIG", cluster.kubeconfig()), "");
+    let apply = || run(Command::new(binary()).args(["crd", "--apply"]).env("KUBECONFIG", cluster.kubeconfig()), "");
     let current = spec();
 
     let older = json!([{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}]).to_string();
@@ -62,9 +62,9 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     let action = json!({"name": "patch", "when": when, "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}});
     let notice = json!([{"type": "N", "trueWhen": "Failing", "probes": ["flag"], "severity": "Notice"}]);
     let spec = json!({"nodeSelector": {"matchLabels": {"pool": "b"}}, "conditions": notice, "actions": [action]});
-    cluster.apply(&crate::support::flag_policy("planned", "N", spec));
+    cluster.apply(&support::flag_policy("planned", "N", spec));
     let _other_agent = cluster.agent("other", &other);
-    cluster.apply(&crate::support::flag_policy("quiet", "Quiet", json!({})));
+    cluster.apply(&support::flag_policy("quiet", "Quiet", json!({})));
     crate::status::ask(&cluster, "silence worker quiet --for 1h").succeeded();
     cluster.add_node_with("taken", json!({"metadata": {"labels": {"pool": "c"}}}));
     crate::status::ask(&cluster, "hold taken --reason repair --wait=false").succeeded();
@@ -74,7 +74,7 @@ fn alerts_dashboard_and_runbook_name_only_metrics_that_are_served() {
     let when = json!({"anyOf": [{"type": "Ready", "status": "Unknown"}]});
     let action = json!({"name": "replace", "when": when, "repair": {"steps": [{"drain": {}}, {"deleteNode": {}}]}});
     let spec = json!({"nodeSelector": {"matchLabels": {"pool": "d"}}, "actions": [action]});
-    cluster.apply(&crate::support::policy("dead", spec));
+    cluster.apply(&support::policy("dead", spec));
     let server =
         cluster.kubectl(&["config", "view", "--output=jsonpath={.clusters[0].cluster.server}"], "").succeeded();
     machine.write("kubeconfig", kubeconfig(&server, "a-wrong-token"));

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::actions::{acting, action, start, taints};
-use crate::support::cluster::Cluster;
-use crate::support::process::Process;
-use crate::support::{wait_eq, wait_until};
+use support::cluster::Cluster;
+use support::process::Process;
+use support::{wait_eq, wait_until};
 
 const GATE: &str = "example.com/network-not-ready";
 const UNREGISTERED: &str = "karpenter.sh/unregistered";

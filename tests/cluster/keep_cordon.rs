@@ -6,10 +6,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::actions::{acting, action, action_status, is_cordoned, start, wait_for_release};
-use crate::support::check::run;
-use crate::support::cluster::Cluster;
-use crate::support::process::Process;
-use crate::support::{BINARY, assert_contains, wait_eq, wait_until};
+use support::check::run;
+use support::cluster::Cluster;
+use support::process::Process;
+use support::{assert_contains, binary, wait_eq, wait_until};
 
 const KEEP: &str = "nodepulse.io/keep-cordon";
 const RECORD: &str = "nodepulse.io/actions";
@@ -31,7 +31,7 @@ fn keep(cluster: &Cluster, node: &str) {
 }
 
 fn nodepulse(cluster: &Cluster, args: &[&str]) -> String {
-    run(Command::new(BINARY).args(args).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded()
+    run(Command::new(binary()).args(args).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded()
 }
 
 /// Whether the Node is cordoned, has the record, and has the annotation that keeps the cordon.

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::check::probe;
-use crate::support::cluster::{Cluster, PODS, agent_command};
-use crate::support::control_plane::kubeconfig;
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::Proxy;
-use crate::support::systemd::Systemd;
-use crate::support::{
+use support::check::probe;
+use support::cluster::{Cluster, PODS, agent_command};
+use support::control_plane::kubeconfig;
+use support::process::{Machine, Process};
+use support::proxy::Proxy;
+use support::systemd::Systemd;
+use support::{
     PATIENCE, assert_contains, flag_policy, http, merged, policy, repository, wait_eq, wait_for, wait_until,
 };
 

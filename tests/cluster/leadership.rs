@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::cluster::{Cluster, LEASES, controller_command};
-use crate::support::process::Process;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{flag_policy, wait_eq, wait_until};
+use support::cluster::{Cluster, LEASES, controller_command};
+use support::process::Process;
+use support::proxy::{Fault, Proxy};
+use support::{flag_policy, wait_eq, wait_until};
 
 fn leads(controller: &Process) -> bool {
     controller.metric("leader") > 0.0
@@ -15,7 +15,7 @@ fn leads(controller: &Process) -> bool {
 fn a_clean_shutdown_hands_over_without_waiting_for_the_lease() {
     let cluster = Cluster::new();
     let start = || {
-        let mut command = std::process::Command::new(crate::support::BINARY);
+        let mut command = std::process::Command::new(support::binary());
         Process::start(command.args(["controller", "--lease-seconds", "3600"]).env("KUBECONFIG", cluster.kubeconfig()))
     };
     let mut leader = start();

@@ -7,11 +7,11 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use nodepulse::node::{Error, Writer};
 use serde_json::{Value, json};
 
-use crate::support::check::run;
-use crate::support::cluster::{Cluster, NODES, RUNTIME, client};
-use crate::support::prerequisites::skip;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{BINARY, assert_contains, items, wait_until};
+use support::check::run;
+use support::cluster::{Cluster, NODES, RUNTIME, client};
+use support::prerequisites::skip;
+use support::proxy::{Fault, Proxy};
+use support::{assert_contains, binary, items, wait_until};
 
 fn typed(node: Value) -> Node {
     serde_json::from_value(node).unwrap()
@@ -250,7 +250,7 @@ fn a_missing_node_is_waited_for_failures_are_retried_and_a_refusal_is_not() {
 
 #[test]
 fn the_rust_example_works() {
-    let example = std::path::Path::new(BINARY).with_file_name("examples/set_condition");
+    let example = std::path::Path::new(binary()).with_file_name("examples/set_condition");
     if !example.exists() {
         // `cargo test` builds examples, but `cargo test --test` does not.
         return skip("the example set_condition (cargo build --examples)");

@@ -36,8 +36,6 @@ mod repairs;
 mod silence;
 mod status;
 mod summary;
-#[path = "../support/mod.rs"]
-mod support;
 mod targets;
 mod telemetry;
 mod triggers;

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::conditions::HEALTHY;
-use crate::support::cluster::{Cluster, agent_command};
-use crate::support::http::{response, serve};
-use crate::support::process::{Machine, Process};
-use crate::support::{flag_policy, flag_probe, merged, wait_until};
+use support::cluster::{Cluster, agent_command};
+use support::http::{response, serve};
+use support::process::{Machine, Process};
+use support::{flag_policy, flag_probe, merged, wait_until};
 
 /// Of the 64 MiB, an idle agent takes 12, and the patterns of log probes about 10.
 const GROWTH_LIMIT_KIB: usize = 42 * 1024;

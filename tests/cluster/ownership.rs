@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
-use crate::support::cluster::Cluster;
-use crate::support::process::Machine;
-use crate::support::{assert_contains, flag_policy, flag_probe, state_of, wait_eq, wait_until};
+use support::cluster::Cluster;
+use support::process::Machine;
+use support::{assert_contains, flag_policy, flag_probe, state_of, wait_eq, wait_until};
 
 #[test]
 fn the_incumbent_policy_keeps_a_type_and_the_other_reports_conflict() {

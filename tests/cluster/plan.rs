@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 
 use crate::actions::{acting, action, spec, start, tainting};
 use crate::status::ask;
-use crate::support::check::{Finished, run};
-use crate::support::cluster::{Cluster, NODES, POLICIES};
-use crate::support::process::Process;
-use crate::support::proxy::Proxy;
-use crate::support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy, wait_for_repairs};
-use crate::support::{BINARY, assert_contains, condition_of, flag_policy, items, merged, policy, wait_eq, wait_for};
+use support::check::{Finished, run};
+use support::cluster::{Cluster, NODES, POLICIES};
+use support::process::Process;
+use support::proxy::Proxy;
+use support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy, wait_for_repairs};
+use support::{assert_contains, binary, condition_of, flag_policy, items, merged, policy, wait_eq, wait_for};
 
 fn plan(cluster: &Cluster, policy: &Value, args: &[&str]) -> Finished {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     run(command.args(["plan", "-f", "-"]).args(args).env("KUBECONFIG", cluster.kubeconfig()), policy.to_string())
 }
 
@@ -130,7 +130,7 @@ fn a_plan_goes_by_the_controllers_own_limit_and_shows_what_changes_for_other_pol
         cluster.add_node(name);
         cluster.set_condition(name, if name == "a" { "C" } else { "D" }, "True");
     }
-    let mut command = crate::support::cluster::controller_command(&cluster.kubeconfig());
+    let mut command = support::cluster::controller_command(&cluster.kubeconfig());
     let _controller = Process::start(command.args(["--max-disrupted-nodes", "1"]));
     cluster.wait_for_renewals(1);
     assert_eq!(plan_and_apply(&cluster, &acting(&[tainting(json!({}))], json!({}))), ["Start p/act a"]);
@@ -173,7 +173,7 @@ fn a_plan_only_reads_and_refuses_an_invalid_policy() {
     cluster.set_condition("n", "C", "True");
     let proxy = Proxy::start(&cluster);
     let through_proxy = |policy: Value| {
-        run(Command::new(BINARY).args(["plan", "-f", "-"]).env("KUBECONFIG", proxy.kubeconfig()), policy.to_string())
+        run(Command::new(binary()).args(["plan", "-f", "-"]).env("KUBECONFIG", proxy.kubeconfig()), policy.to_string())
     };
     let text = through_proxy(acting(&[tainting(json!({}))], json!({}))).succeeded();
     assert_contains(&text, "Policy p would be created, and selects 1 node: n");

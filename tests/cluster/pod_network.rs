@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, NODES, controller_command};
-use crate::support::pod_network::{PodNetwork, RESPONDERS};
-use crate::support::prerequisites::{can_make_networks, has_program};
-use crate::support::process::Process;
-use crate::support::{BINARY, PATIENCE, condition_of, repository, state_of, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, NODES, controller_command};
+use support::pod_network::{PodNetwork, RESPONDERS};
+use support::prerequisites::{can_make_networks, has_program};
+use support::process::Process;
+use support::{PATIENCE, binary, condition_of, repository, state_of, wait_eq, wait_for, wait_until};
 
 const TYPE: &str = "PodNetworkProblem";
 
@@ -58,7 +58,7 @@ fn among_50_nodes_only_those_that_are_cut_off_are_ever_blamed() {
         return;
     }
     let cluster = Cluster::new();
-    let mut network = PodNetwork::start(&cluster, BINARY, 50);
+    let mut network = PodNetwork::start(&cluster, binary(), 50);
     let (history, _controller) = (cluster.record(), start(&cluster));
     wait_for_states(&cluster, &[]);
     let drop = |network: &PodNetwork, rules: &[&str]| {
@@ -100,7 +100,7 @@ fn a_tenant_that_floods_or_imitates_a_responder_raises_nothing_and_a_missing_one
         return;
     }
     let cluster = Cluster::new();
-    let mut network = PodNetwork::start(&cluster, BINARY, 3);
+    let mut network = PodNetwork::start(&cluster, binary(), 3);
     let _controller = start(&cluster);
     wait_for_states(&cluster, &[]);
     assert_eq!(cluster.audited("list", &["/pods", "spec.nodeName"]).len(), 0, "an agent has listed Pods");

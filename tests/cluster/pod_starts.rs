@@ -3,9 +3,9 @@
 use chrono::{SecondsFormat, TimeDelta, Utc};
 use serde_json::{Value, json};
 
-use crate::support::cluster::Cluster;
-use crate::support::process::Machine;
-use crate::support::{assert_contains, repository};
+use support::cluster::Cluster;
+use support::process::Machine;
+use support::{assert_contains, repository};
 
 const TYPE: &str = "PodStartProblem";
 

@@ -7,10 +7,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
-use crate::support::cluster::{Cluster, agent_command};
-use crate::support::prerequisites::{can_open, can_unshare};
-use crate::support::process::{Machine, Process, unshared};
-use crate::support::{assert_contains, flag_policy, flag_probe, merged, policy, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, agent_command};
+use support::prerequisites::{can_open, can_unshare};
+use support::process::{Machine, Process, unshared};
+use support::{assert_contains, flag_policy, flag_probe, merged, policy, wait_eq, wait_for, wait_until};
 
 /// The policy `name`, whose one probe decides the condition `type_`.
 fn probing(name: &str, type_: &str, probe: Value) -> Value {

@@ -3,11 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::actions::{is_cordoned, start, taints};
-use crate::support::cluster::Cluster;
-use crate::support::repairs::{
-    attempts, booted_machine, repair_state, repairs_of, wait_for_repair_message, wait_for_repairs,
-};
-use crate::support::{assert_contains, repository, wait_eq, wait_for};
+use support::cluster::Cluster;
+use support::repairs::{attempts, booted_machine, repair_state, repairs_of, wait_for_repair_message, wait_for_repairs};
+use support::{assert_contains, repository, wait_eq, wait_for};
 
 fn apply(cluster: &Cluster, file: &str, edit: impl Fn(String) -> String) {
     let text = std::fs::read_to_string(repository(&format!("examples/actions/{file}"))).unwrap();

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use crate::actions::{TAINT, acting, action, spec, start, tainting, taints};
 use crate::conditions::{HEALTHY, UNHEALTHY};
-use crate::support::admission::{REFUSAL, add_rule, remove_rule};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::process::{Machine, Process};
-use crate::support::{assert_contains, condition_of, flag_policy, policy, wait_eq, wait_until};
+use support::admission::{REFUSAL, add_rule, remove_rule};
+use support::cluster::{Cluster, NODES};
+use support::process::{Machine, Process};
+use support::{assert_contains, condition_of, flag_policy, policy, wait_eq, wait_until};
 
 const NODE: &str = "worker-1";
 const REFUSED: &str = "False/WriteRefused";

@@ -6,10 +6,10 @@ use crate::actions::{
     TAINT, acting, action, is_cordoned, spec, start, tainting, taints, wait_for_message, wait_for_release,
 };
 use crate::status::ask;
-use crate::support::cluster::Cluster;
-use crate::support::process::Machine;
-use crate::support::repairs::*;
-use crate::support::{assert_contains, flag_policy, wait_eq, wait_for, wait_until};
+use support::cluster::Cluster;
+use support::process::Machine;
+use support::repairs::*;
+use support::{assert_contains, flag_policy, wait_eq, wait_for, wait_until};
 
 const SILENCES: &str = "nodepulse.io/silences";
 
@@ -146,7 +146,7 @@ fn a_silence_that_would_silence_nothing_is_refused_and_a_later_format_is_left_al
 }
 
 #[test]
-fn a_nodes_story_names_the_drain_the_brake_and_the_message_that_started_an_action() {
+fn a_nodes_story_names_the_drain_the_budget_check_and_the_message_that_started_an_action() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
     cluster.add_node("n");
     cluster.add_node("next");

@@ -5,15 +5,15 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Finished, run};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::control_plane::kubeconfig;
-use crate::support::prerequisites::has_program;
-use crate::support::process::{Machine, Process};
-use crate::support::{BINARY, assert_contains, flag_policy, flag_probe, items, merged, wait_for};
+use support::check::{Finished, run};
+use support::cluster::{Cluster, NODES};
+use support::control_plane::kubeconfig;
+use support::prerequisites::has_program;
+use support::process::{Machine, Process};
+use support::{assert_contains, binary, flag_policy, flag_probe, items, merged, wait_for};
 
 fn command(cluster: &Cluster, args: &str) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.args(args.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
     command
 }
@@ -188,7 +188,7 @@ fn colour_is_for_a_terminal_only() {
     cluster.apply(&flag_policy("p", "C", json!({})));
     let on_terminal = |no_color| {
         let mut script = Command::new("script");
-        script.args(["-qec", "\"$BINARY\" status", "/dev/null"]).env("BINARY", BINARY).env("SHELL", "/bin/sh");
+        script.args(["-qec", "\"$BINARY\" status", "/dev/null"]).env("BINARY", binary()).env("SHELL", "/bin/sh");
         run(script.env("KUBECONFIG", cluster.kubeconfig()).env("TERM", "xterm").env("NO_COLOR", no_color), "")
             .succeeded()
     };
@@ -208,7 +208,7 @@ fn ack_sets_a_new_value_each_time_and_works_as_a_kubectl_plugin() {
     assert_eq!(ask(&cluster, "ack a").succeeded(), "node/a acknowledged\n");
     let first = annotations();
 
-    std::os::unix::fs::symlink(BINARY, folder.path().join("kubectl-nodepulse")).unwrap();
+    std::os::unix::fs::symlink(binary(), folder.path().join("kubectl-nodepulse")).unwrap();
     let plugin =
         |args: &[&str]| run(cluster.plane().kubectl().env("PATH", folder.path()).arg("nodepulse").args(args), "");
     plugin(&["ack", "a", "--context", "test"]).succeeded();
@@ -271,7 +271,7 @@ fn the_cluster_is_reached_through_the_kubeconfigs_proxy() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
     cluster.add_node("behind-the-proxy");
     let server = cluster.plane().address();
-    let port = crate::support::http::serve_raw(move |request, near| {
+    let port = support::http::serve_raw(move |request, near| {
         assert!(
             request.starts_with("CONNECT cluster.invalid:443") && request.contains("Basic dXNlcjpzZWNyZXQ="),
             "{request}"

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use crate::actions::{acting, start, tainting};
 use crate::status::ask;
-use crate::support::cluster::{Cluster, REPAIRS};
-use crate::support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy, wait_for_repairs};
-use crate::support::{assert_contains, merged, policy, wait_for};
+use support::cluster::{Cluster, REPAIRS};
+use support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy, wait_for_repairs};
+use support::{assert_contains, merged, policy, wait_for};
 
 /// Returns the output of `status` once it has `part`.
 #[track_caller]

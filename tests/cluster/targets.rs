@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use serde_json::{Value, json};
 
 use crate::kinds::{hurried, showing};
-use crate::support::check::run;
-use crate::support::cluster::{Cluster, PODS, agent_command};
-use crate::support::hardware::{GPU, IB_PORT, MEMORY, NIC, server};
-use crate::support::http::{read_head, response, serve};
-use crate::support::pods::add_pod;
-use crate::support::prerequisites::{can_make_networks, can_open, can_unshare, is_root};
-use crate::support::process::{Machine, Process};
-use crate::support::{assert_contains, merged, wait_eq, wait_for, wait_until};
+use support::check::run;
+use support::cluster::{Cluster, PODS, agent_command};
+use support::hardware::{GPU, IB_PORT, MEMORY, NIC, server};
+use support::http::{read_head, response, serve};
+use support::pods::add_pod;
+use support::prerequisites::{can_make_networks, can_open, can_unshare, is_root};
+use support::process::{Machine, Process};
+use support::{assert_contains, merged, wait_eq, wait_for, wait_until};
 
 #[track_caller]
 fn wait_for_message(cluster: &Cluster, type_: &str, part: &str) {

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::conditions::{HEALTHY, UNHEALTHY, healthy_node};
-use crate::support::cluster::{Cluster, agent_command, controller_command};
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{flag_policy, wait_eq, wait_until};
+use support::cluster::{Cluster, agent_command, controller_command};
+use support::process::{Machine, Process};
+use support::proxy::{Fault, Proxy};
+use support::{flag_policy, wait_eq, wait_until};
 
 #[test]
 fn metrics_follow_a_policy_and_go_with_it() {

@@ -7,10 +7,10 @@ use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
 use crate::actions::{TAINT, acting, action_status, spec, start, tainting, taints, wait_for_message};
-use crate::support::check::run;
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::process::Machine;
-use crate::support::{BINARY, PATIENCE, assert_contains, flag_policy, merged, wait_eq, wait_until};
+use support::check::run;
+use support::cluster::{Cluster, NODES};
+use support::process::Machine;
+use support::{PATIENCE, assert_contains, binary, flag_policy, merged, wait_eq, wait_until};
 
 /// A window of two hours that is open now, or opens in two hours.
 pub fn window(is_open: bool) -> Value {
@@ -26,7 +26,7 @@ fn tainted(cluster: &Cluster) -> Vec<String> {
 }
 
 fn story(cluster: &Cluster, node: &str) -> String {
-    run(Command::new(BINARY).args(["status", "--node", node]).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded()
+    run(Command::new(binary()).args(["status", "--node", node]).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded()
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_probe_that_fails_7_seconds_in_every_9_triggers_min_transitions_and_never_fo
         std::thread::sleep(Duration::from_secs(2));
     }
     let changes = history.changes(&cluster, "n", |node| {
-        (crate::support::condition_of(node, "C")["status"] == "True", taints(node).contains(&TAINT.into()))
+        (support::condition_of(node, "C")["status"] == "True", taints(node).contains(&TAINT.into()))
     });
     assert_eq!(changes.iter().filter(|change| **change == (true, false)).count(), 3, "{changes:?}");
     cluster.wait_for_state("n", "C", "False/ProbesPassing");

@@ -4,13 +4,13 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Finished, run};
-use crate::support::cluster::{Cluster, LEASES, NODES, PODS};
-use crate::support::process::Machine;
-use crate::support::{BINARY, assert_contains, flag_policy, wait_until};
+use support::check::{Finished, run};
+use support::cluster::{Cluster, LEASES, NODES, PODS};
+use support::process::Machine;
+use support::{assert_contains, binary, flag_policy, wait_until};
 
 fn cleanup(cluster: &Cluster, flags: &[&str]) -> Finished {
-    run(Command::new(BINARY).arg("cleanup").args(flags).env("KUBECONFIG", cluster.kubeconfig()), "")
+    run(Command::new(binary()).arg("cleanup").args(flags).env("KUBECONFIG", cluster.kubeconfig()), "")
 }
 
 /// Leaves the node `worker` as a dead installation would, and returns it as it was before.

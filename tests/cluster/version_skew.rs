@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use crate::actions::{TAINT, action, spec, start, tainting, taints};
 use crate::conditions::{HEALTHY, UNHEALTHY};
-use crate::support::check::nodepulse;
-use crate::support::cluster::{Cluster, POLICIES};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, flag_policy, flag_probe, merged, policy, wait_eq, wait_until};
+use support::check::nodepulse;
+use support::cluster::{Cluster, POLICIES};
+use support::process::Machine;
+use support::{assert_contains, flag_policy, flag_probe, merged, policy, wait_eq, wait_until};
 
 const REMEDY: &str = "upgrade nodepulse";
 

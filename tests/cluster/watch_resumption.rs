@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::conditions::HEALTHY;
-use crate::support::cluster::{Cluster, NODES, PODS, POLICIES, agent_command};
-use crate::support::pods::add_pod;
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::Proxy;
-use crate::support::{assert_contains, flag_policy, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, NODES, PODS, POLICIES, agent_command};
+use support::pods::add_pod;
+use support::process::{Machine, Process};
+use support::proxy::Proxy;
+use support::{assert_contains, flag_policy, wait_eq, wait_for, wait_until};
 
 const ALL_PODS: &str = "/api/v1/pods";
 const WATCHED: [&str; 3] = [NODES, POLICIES, ALL_PODS];

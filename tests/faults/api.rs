@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::checker::{STALE_AFTER, is_tainted};
 use crate::rig::{HEALTHY, Rig, STALE, UNHEALTHY, the_policy};
-use crate::support::cluster::{self, Cluster, NODES, agent_command, controller_command};
-use crate::support::control_plane::kubeconfig;
-use crate::support::process::{Machine, Process};
-use crate::support::relay::Relay;
-use crate::support::{flag_policy, repository, state_of, wait_eq, wait_until};
+use support::cluster::{self, Cluster, NODES, agent_command, controller_command};
+use support::control_plane::kubeconfig;
+use support::process::{Machine, Process};
+use support::relay::Relay;
+use support::{flag_policy, repository, state_of, wait_eq, wait_until};
 
 #[test]
 fn a_server_that_stops_for_longer_than_the_stale_time_causes_no_marks_and_no_stampede() {
@@ -23,7 +23,7 @@ fn a_server_that_stops_for_longer_than_the_stale_time_causes_no_marks_and_no_sta
     let (stopped, requests) = (Instant::now(), rig.agents[1].proxy.requests("").len());
     rig.toggle(0);
     rig.wait_for_runs(0, u32::try_from(STALE_AFTER * 2).unwrap());
-    let heartbeats = |rig: &Rig| rig.history.changes(&cluster, "n0", |node| crate::support::condition_of(node, "C"));
+    let heartbeats = |rig: &Rig| rig.history.changes(&cluster, "n0", |node| support::condition_of(node, "C"));
     let before = heartbeats(&rig).len();
     let _server = cluster.plane().second_server();
     wait_until(|| cluster::RUNTIME.block_on(cluster::client(&way).apiserver_version()).is_ok());

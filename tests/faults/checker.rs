@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::support::{condition_of, items, version_of};
+use support::{condition_of, items, version_of};
 
 pub const TAINT: &str = "example.com/sick";
 pub const BUDGET: usize = 2;

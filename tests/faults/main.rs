@@ -11,6 +11,4 @@ mod random;
 mod repair_pool;
 mod repairs;
 mod rig;
-#[path = "../support/mod.rs"]
-mod support;
 mod targets;

@@ -4,11 +4,11 @@ use serde_json::json;
 
 use crate::checker::{ACTIONS, CONDITIONS, is_tainted};
 use crate::rig::{HEALTHY, Member, Rig, STALE, libfaketime};
-use crate::support::cluster::{Cluster, agent_command};
-use crate::support::logs::append;
-use crate::support::prerequisites::can_unshare;
-use crate::support::process::{Machine, Process, unshared};
-use crate::support::{policy, wait_until};
+use support::cluster::{Cluster, agent_command};
+use support::logs::append;
+use support::prerequisites::can_unshare;
+use support::process::{Machine, Process, unshared};
+use support::{policy, wait_until};
 
 #[test]
 fn clocks_that_are_hours_off_neither_cause_a_mark_nor_hide_a_death() {

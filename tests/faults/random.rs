@@ -12,11 +12,11 @@ use serde_json::json;
 use crate::checker::{ACTIONS, CONDITIONS};
 use crate::repair_pool::{Hold, POOL_SIZE, RepairPool};
 use crate::rig::{Rig, STALE, libfaketime, name, the_policy};
-use crate::support::cluster::Cluster;
-use crate::support::prerequisites::has_program;
-use crate::support::process::Process;
-use crate::support::proxy::Fault;
-use crate::support::{condition_of, items, wait_until};
+use support::cluster::Cluster;
+use support::prerequisites::has_program;
+use support::process::Process;
+use support::proxy::Fault;
+use support::{condition_of, items, wait_until};
 
 const NODES_IN_FLEET: usize = 5;
 const FAULTS_IN_A_ROUND: usize = 10;

@@ -10,12 +10,12 @@ use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
 use crate::checker::ACTIONS;
-use crate::support::check::{Finished, run};
-use crate::support::cluster::{Cluster, History, REPAIRS};
-use crate::support::mock_node::MockNode;
-use crate::support::proxy::Proxy;
-use crate::support::repairs::{exec_step, repair_state, repairing_policy, steps_run};
-use crate::support::{BINARY, condition_of, items, merged, state_of, wait_eq, wait_until};
+use support::check::{Finished, run};
+use support::cluster::{Cluster, History, REPAIRS};
+use support::mock_node::MockNode;
+use support::proxy::Proxy;
+use support::repairs::{exec_step, repair_state, repairing_policy, steps_run};
+use support::{binary, condition_of, items, merged, state_of, wait_eq, wait_until};
 
 pub const POOL_SIZE: usize = 2;
 const POLICY: &str = "repair";
@@ -69,7 +69,7 @@ impl<'a> RepairPool<'a> {
     }
 
     fn try_nodepulse(&self, arguments: &[&str]) -> Finished {
-        run(Command::new(BINARY).args(arguments).env("KUBECONFIG", self.cluster.kubeconfig()), "")
+        run(Command::new(binary()).args(arguments).env("KUBECONFIG", self.cluster.kubeconfig()), "")
     }
 
     fn nodepulse(&self, arguments: &[&str]) {

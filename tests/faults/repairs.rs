@@ -6,14 +6,14 @@ use std::sync::mpsc::Receiver;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, LEASES, PODS, controller_command};
-use crate::support::mock_node::MockNode;
-use crate::support::pods::{add_pod, is_evicted};
-use crate::support::prerequisites::has_program;
-use crate::support::process::Process;
-use crate::support::proxy::{Intercepted, Proxy};
-use crate::support::repairs::*;
-use crate::support::{PATIENCE, merged, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, LEASES, PODS, controller_command};
+use support::mock_node::MockNode;
+use support::pods::{add_pod, is_evicted};
+use support::prerequisites::has_program;
+use support::process::Process;
+use support::proxy::{Intercepted, Proxy};
+use support::repairs::*;
+use support::{PATIENCE, merged, wait_eq, wait_for, wait_until};
 
 /// The node `n`, which has the fault `/C`, and whose agent goes through `proxy`.
 struct SickNode<'a> {

@@ -6,11 +6,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::checker::{self, ACTIONS, BUDGET, CONDITIONS, Facts, STALE_AFTER, TAINT, is_tainted, record};
-use crate::support::cluster::{Cluster, History, NODES, agent_command, controller_command};
-use crate::support::prerequisites::skip;
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::Proxy;
-use crate::support::{condition_of, flag_policy, flag_probe, merged, state_of, version_of, wait_eq, wait_until};
+use support::cluster::{Cluster, History, NODES, agent_command, controller_command};
+use support::prerequisites::skip;
+use support::process::{Machine, Process};
+use support::proxy::Proxy;
+use support::{condition_of, flag_policy, flag_probe, merged, state_of, version_of, wait_eq, wait_until};
 
 pub const HEALTHY: &str = "False/ProbesPassing";
 pub const UNHEALTHY: &str = "True/FlagFailed";
@@ -204,7 +204,7 @@ impl<'a> Rig<'a> {
 
     pub fn leader(&self) -> usize {
         let leader = || self.controllers.iter().position(Member::leads);
-        crate::support::wait_for(leader, Option::is_some).unwrap()
+        support::wait_for(leader, Option::is_some).unwrap()
     }
 
     /// What still differs from the truth, counting only heartbeats from `since` on.

@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::rig::HEALTHY;
-use crate::support::cluster::{Cluster, agent_command};
-use crate::support::http::{response, serve, serve_raw};
-use crate::support::logs::append;
-use crate::support::prerequisites::can_unshare;
-use crate::support::process::{Machine, Process, unshared};
-use crate::support::{assert_contains, flag_policy, merged, policy, state_of, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, agent_command};
+use support::http::{response, serve, serve_raw};
+use support::logs::append;
+use support::prerequisites::can_unshare;
+use support::process::{Machine, Process, unshared};
+use support::{assert_contains, flag_policy, merged, policy, state_of, wait_eq, wait_for, wait_until};
 
 /// What all the targets together may add to the agent's peak.
 const MEMORY_CAP_KIB: usize = 32 * 1024;
@@ -165,7 +165,7 @@ fn what_a_target_prints_stays_text_and_no_secret_is_echoed() {
     let problems = (0..4).map(|index| message(cluster.policy("p")["status"]["problems"][index].take()));
     let conditions = ["command", "line", "quoted", "web"].map(|type_| message(cluster.condition("n", type_)));
     assert_contains(&conditions[0], "exit code 1: *** loud");
-    let status = crate::support::check::nodepulse(
+    let status = support::check::nodepulse(
         &["status", "-o", "wide", "--kubeconfig", cluster.kubeconfig().to_str().unwrap()],
         "",
     );

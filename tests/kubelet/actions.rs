@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Applied, NODE, await_condition, get, list, quick_spec, run, scratch, until};
 use crate::release::{Release, name, pods};
-use crate::support::{items, merged};
+use support::{items, merged};
 
 const STATIC_POD: &str = "/run/static-pods/static.json";
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Applied, await_condition, get, quick_spec, run, scratch};
 use crate::release::{NAMESPACE, Release, name, pods};
-use crate::support::{assert_contains, merged};
+use support::{assert_contains, merged};
 
 /// A probe of how long the kubelet takes to list its containers, which it does every second.
 pub fn kubelet_metric(fields: Value) -> Value {

@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::support::{check, condition_of, items, merged, policy, wait_for};
+use support::{check, condition_of, items, merged, policy, wait_for};
 
 pub const NODE: &str = "node-1";
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::catalogue::kubelet_metric;
 use crate::cluster::{Applied, await_condition, condition, quick_spec, run, scratch, until};
 use crate::release::Release;
-use crate::support::merged;
+use support::merged;
 
 /// Mounted once the agent runs, so that only mount propagation can show it to the agent.
 fn mount_small_disk(name: &str) -> String {

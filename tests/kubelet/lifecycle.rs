@@ -8,7 +8,7 @@ use crate::cluster::{
     Applied, NODE, NodeHistory, await_condition, await_heartbeat, condition, get, list, quick_spec, run, scratch, until,
 };
 use crate::release::{NAMESPACE, Release, name, pods};
-use crate::support::{BINARY, assert_contains, condition_of, items, merged};
+use support::{assert_contains, binary, condition_of, items, merged};
 
 pub const CRD: &str = "crd/nodeconditionpolicies.nodepulse.io";
 pub const REPAIR_CRD: &str = "crd/noderepairs.nodepulse.io";
@@ -169,7 +169,7 @@ pub fn the_documented_commands_finish_an_uninstall_that_failed() {
 
     let (_, section) = include_str!("../../docs/install.md").split_once("### If the uninstall fails").unwrap();
     let commands = section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
-    let script = format!("helm() {{ helm4 \"$@\"; }}; nodepulse() {{ '{BINARY}' \"$@\"; }}; {commands}");
+    let script = format!("helm() {{ helm4 \"$@\"; }}; nodepulse() {{ '{}' \"$@\"; }}; {commands}", binary());
     run("bash", &["-ec", &script]);
     assert_nothing_is_left();
 }

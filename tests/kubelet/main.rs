@@ -15,8 +15,6 @@ mod manifests;
 mod objects;
 mod release;
 mod repairs;
-#[path = "../support/mod.rs"]
-mod support;
 mod upgrade;
 
 use std::env;
@@ -25,7 +23,7 @@ use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Trial};
 
-use crate::support::prerequisites::{is_on_path, makes_networks, skip_named};
+use support::prerequisites::{is_on_path, makes_networks, skip_named};
 
 macro_rules! scenarios {
     ($($module:ident::$name:ident),* $(,)?) => {

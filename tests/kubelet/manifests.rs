@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::{await_condition, list, run, run_with_input, scratch};
 use crate::lifecycle::{CRD, REPAIR_CRD, assert_nothing_is_left};
 use crate::release::{NAMESPACE, REPOSITORY, Release, await_rollout, image, load_image, pods};
-use crate::support::BINARY;
+use support::binary;
 
 /// The address in the API server's certificate.
 const API_ADDRESS: &str = "198.51.100.1";
@@ -71,7 +71,7 @@ pub fn kubectl_alone_installs_upgrades_and_removes_it() {
     assert_eq!(list(&["jobs,serviceaccounts,clusterrolebindings", "--all-namespaces", of_hooks]), [] as [Value; 0]);
 
     run("kubectl", &["delete", "--filename=charts/manifests/nodepulse.yaml"]);
-    run(BINARY, &["cleanup", "--namespace", NAMESPACE]);
+    run(binary(), &["cleanup", "--namespace", NAMESPACE]);
     run("kubectl", &["delete", "ncp/maintenance-flag"]);
     assert_nothing_is_left();
 }

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::cluster::{Applied, list, run, until};
 use crate::release::{NAMESPACE, Release};
-use crate::support::assert_contains;
-use crate::support::check::{self, Finished};
+use support::assert_contains;
+use support::check::{self, Finished};
 
 fn kubectl(arguments: &[&str]) -> Finished {
     check::run(Command::new("kubectl").args(arguments), "")

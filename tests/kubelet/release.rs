@@ -9,8 +9,8 @@ use std::sync::{Mutex, Once, PoisonError};
 use serde_json::{Value, json};
 
 use crate::cluster::{list, run, scratch, until};
-use crate::support::check::{self, Finished};
-use crate::support::metadata::{ENDPOINT_VARIABLE, closed_endpoint};
+use support::check::{self, Finished};
+use support::metadata::{ENDPOINT_VARIABLE, closed_endpoint};
 
 pub const NAMESPACE: &str = "nodepulse-system";
 pub const REPOSITORY: &str = "test.invalid/nodepulse";

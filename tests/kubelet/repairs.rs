@@ -17,8 +17,8 @@ use crate::cluster::{
 };
 use crate::lifecycle::assert_nothing_is_left;
 use crate::release::{NAMESPACE, Release, name, pods};
-use crate::support::repairs::{attempts, repair_state};
-use crate::support::{check, condition_of, items, merged};
+use support::repairs::{attempts, repair_state};
+use support::{check, condition_of, items, merged};
 
 const TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodepulse";
 const ACTIONS: &str = "nodepulse.io/actions";

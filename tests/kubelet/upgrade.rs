@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Applied, NodeHistory, await_condition, await_heartbeat, get, quick_spec, run, scratch};
 use crate::lifecycle::{CRD, REPAIR_CRD, assert_conditions_never_changed, assert_nothing_is_left, mixed_spec};
 use crate::release::{NAMESPACE, REPOSITORY, Release, await_rollout, pods};
-use crate::support::{items, merged};
+use support::{items, merged};
 
 /// Names the folder of the released chart. `NODEPULSE_RELEASED` names the binary.
 pub const RELEASED_CHART: &str = "NODEPULSE_RELEASED_CHART";

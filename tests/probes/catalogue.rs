@@ -8,11 +8,11 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::servers::{containerd, dnsmasq, in_own_network};
-use crate::support::check::{Finished, nodepulse, run};
-use crate::support::http::{read_head, response};
-use crate::support::prerequisites::{can_make_networks, can_open, can_unshare, has_program, is_root};
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, assert_contains, items, repository, state_of, wait_eq};
+use support::check::{Finished, nodepulse, run};
+use support::http::{read_head, response};
+use support::prerequisites::{can_make_networks, can_open, can_unshare, has_program, is_root};
+use support::process::{Machine, unshared};
+use support::{assert_contains, binary, items, repository, state_of, wait_eq};
 
 const HEALTHY: &str = "False/ProbesPassing";
 
@@ -63,7 +63,7 @@ fn check_disks(name: &str, fault: &str) -> Vec<String> {
         {fault}
         exec "$2" check -o json -f "$3" --host-root "$1""#
     );
-    states(&run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).args([BINARY, &example(name)]), ""))
+    states(&run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).args([binary(), &example(name)]), ""))
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Probed, probe, run, single};
-use crate::support::http::{response, serve};
-use crate::support::metadata::*;
-use crate::support::{BINARY, merged};
+use support::check::{Probed, probe, run, single};
+use support::http::{response, serve};
+use support::metadata::*;
+use support::{binary, merged};
 
 fn ask_at(endpoint: &str, probe: Value) -> Probed {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     let finished =
         run(command.args(["check", "-f", "-", "-o", "json"]).env(ENDPOINT_VARIABLE, endpoint), single(probe));
     assert!(!format!("{finished:?}").contains(TOKEN), "{finished:?}");

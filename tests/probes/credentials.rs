@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Probed, probe_on, run, single};
-use crate::support::http::{response, serve};
-use crate::support::prerequisites::{can_make_networks, can_unshare};
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, merged};
+use support::check::{Probed, probe_on, run, single};
+use support::http::{response, serve};
+use support::prerequisites::{can_make_networks, can_unshare};
+use support::process::{Machine, unshared};
+use support::{binary, merged};
 
 const TOKEN: &str = "s3cret.t0ken";
 
@@ -101,7 +101,7 @@ fn the_agents_own_token_goes_only_to_the_nodes_own_addresses() {
     ] {
         let probe = single(json!({"httpGet": {"host": host, "port": 1, "serviceAccountToken": true}}));
         let mut command = unshared("unshare");
-        Probed::from(&run(command.args(["--net", "sh", "-ec", script, BINARY]).env("NODE_IP", node_ip), probe))
+        Probed::from(&run(command.args(["--net", "sh", "-ec", script, binary()]).env("NODE_IP", node_ip), probe))
             .is(result, message);
     }
 }

@@ -3,10 +3,10 @@ use std::net::UdpSocket;
 use serde_json::json;
 
 use crate::servers::{dnsmasq, own_address};
-use crate::support::assert_contains;
-use crate::support::check::{nodepulse, probe, probe_on, single};
-use crate::support::prerequisites::has_program;
-use crate::support::process::Machine;
+use support::assert_contains;
+use support::check::{nodepulse, probe, probe_on, single};
+use support::prerequisites::has_program;
+use support::process::Machine;
 
 /// Answers the first query with each of the datagrams that `replies` makes from it.
 fn scripted(replies: impl FnOnce(Vec<u8>) -> Vec<Vec<u8>> + Send + 'static) -> String {

@@ -4,10 +4,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Probed, probe_with, run, single};
-use crate::support::prerequisites::can_unshare;
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, merged, wait_until};
+use support::check::{Probed, probe_with, run, single};
+use support::prerequisites::can_unshare;
+use support::process::{Machine, unshared};
+use support::{binary, merged, wait_until};
 
 fn shell(script: &str, fields: Value) -> Probed {
     probe_with(&["--allow-exec"], merged(json!({"exec": {"command": ["sh", "-c", script]}}), fields))
@@ -143,7 +143,7 @@ fn on_the_host_a_command_sees_the_host_root_as_its_own() {
     exec "$2" check -f - -o json --allow-exec --host-root "$1""#;
     for (run_in, result, message) in [("Host", "Pass", "on the host"), ("Container", "Fail", "/marker")] {
         let policy = single(json!({"exec": {"command": ["cat", "/marker"], "runIn": run_in}}));
-        Probed::from(&run(unshared("sh").args(["-ec", setup, "sh"]).arg(machine.root()).arg(BINARY), policy))
+        Probed::from(&run(unshared("sh").args(["-ec", setup, "sh"]).arg(machine.root()).arg(binary()), policy))
             .is(result, message);
     }
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use serde_json::json;
 
-use crate::support::check::{Probed, probe, probe_on};
-use crate::support::process::Machine;
+use support::check::{Probed, probe, probe_on};
+use support::process::Machine;
 
 fn expecting(machine: &Machine, path: &str, expect: &str) -> Probed {
     probe_on(machine, json!({"file": {"path": path}, "expect": expect}))

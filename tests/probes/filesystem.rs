@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
-use crate::support::check::{Probed, probe_on, run, single};
-use crate::support::prerequisites::{can_open, can_unshare, has_program, is_root};
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, merged};
+use support::check::{Probed, probe_on, run, single};
+use support::prerequisites::{can_open, can_unshare, has_program, is_root};
+use support::process::{Machine, unshared};
+use support::{binary, merged};
 
 /// Probes `/disk`, a filesystem of 1 MiB and 100 inodes, after `setup` has run in its parent folder.
 fn on_small_disk(setup: &str, fields: Value) -> Probed {
@@ -14,7 +14,7 @@ fn on_small_disk(setup: &str, fields: Value) -> Probed {
         [ -z "$(find disk -name '.nodepulse*')" ]"#
     );
     let policy = single(merged(json!({"filesystem": {"path": "/disk"}}), fields));
-    let finished = run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(BINARY), policy);
+    let finished = run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(binary()), policy);
     assert_eq!(finished.code, 0, "{finished:#?}");
     Probed::from(&finished)
 }
@@ -61,7 +61,7 @@ fn on_ext4(fault: &str, fields: Value) -> Probed {
         exec "$2" check -f - -o json --host-root "$1""#
     );
     let policy = single(merged(json!({"filesystem": {"path": "/disk"}}), fields));
-    Probed::from(&run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(BINARY), policy))
+    Probed::from(&run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(binary()), policy))
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{nodepulse, probe_on, single};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, merged};
+use support::check::{nodepulse, probe_on, single};
+use support::process::Machine;
+use support::{assert_contains, merged};
 
 #[test]
 fn patterns_match_inside_the_host_root() {

@@ -9,11 +9,11 @@ use serde_json::json;
 use tonic_health::ServingStatus;
 
 use crate::servers::{listening, own_address};
-use crate::support::check::probe;
-use crate::support::cluster::RUNTIME;
-use crate::support::http::{closed_port, response, serve};
-use crate::support::tools::tool;
-use crate::support::wait_for;
+use support::check::probe;
+use support::cluster::RUNTIME;
+use support::http::{closed_port, response, serve};
+use support::tools::tool;
+use support::wait_for;
 
 fn serve_http2<S, B>(service: S) -> u16
 where

@@ -1,10 +1,10 @@
 //! The examples that read /sys, on trees that are laid out as the kernel's documents say. Their counters' growth is tested
 //! with an agent, in `tests/cluster/targets.rs`.
 
-use crate::support::check::nodepulse;
-use crate::support::hardware::{BOND_MEMBER, GPU, IB_PORT, MEMORY, NIC, NVME, RAID, server};
-use crate::support::process::Machine;
-use crate::support::{items, repository};
+use support::check::nodepulse;
+use support::hardware::{BOND_MEMBER, GPU, IB_PORT, MEMORY, NIC, NVME, RAID, server};
+use support::process::Machine;
+use support::{items, repository};
 
 const EXAMPLES: [&str; 6] =
     ["network-links", "infiniband", "pcie", "memory-errors", "raid-and-nvme", "reboot-required"];

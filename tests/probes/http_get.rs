@@ -6,10 +6,10 @@ use std::sync::Arc;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
 
-use crate::support::check::{probe, probe_on};
-use crate::support::http::{closed_port, read_head, response, serve, serve_raw};
-use crate::support::merged;
-use crate::support::process::Machine;
+use support::check::{probe, probe_on};
+use support::http::{closed_port, read_head, response, serve, serve_raw};
+use support::merged;
+use support::process::Machine;
 
 fn get(port: u16, fields: Value) -> Value {
     merged(json!({"httpGet": {"port": port}}), fields)

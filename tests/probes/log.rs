@@ -7,12 +7,10 @@ use std::time::{Duration, SystemTime};
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
-use crate::support::check::{Probed, nodepulse, probe, probe_on, single};
-use crate::support::logs::{
-    Journald, add_disks, append, entry, has_journal_remote, import_entries, kernel_says, monotonic,
-};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, merged};
+use support::check::{Probed, nodepulse, probe, probe_on, single};
+use support::logs::{Journald, add_disks, append, entry, has_journal_remote, import_entries, kernel_says, monotonic};
+use support::process::Machine;
+use support::{assert_contains, merged};
 
 const JOURNAL: &str = "/var/log/journal/machine/system.journal";
 
@@ -153,7 +151,7 @@ fn journalds_files_are_read_in_order() {
         journald.ask(then);
     }
     let in_order = json!({"pattern": r"^line 0\nline 1\nline 2\nline 3$", "bufferLines": 4, "identifiers": ["app"]});
-    crate::support::wait_eq(|| look(&machine, "Journal", in_order.clone()).message, "line 0 line 1 line 2 line 3");
+    support::wait_eq(|| look(&machine, "Journal", in_order.clone()).message, "line 0 line 1 line 2 line 3");
 }
 
 #[test]
@@ -162,7 +160,7 @@ fn a_sender_cannot_pass_for_the_kernel_or_for_systemd() {
     let Some(journald) = Journald::start(&machine) else { return };
     journald.send("MESSAGE=fault\nSYSLOG_IDENTIFIER=kernel\n_TRANSPORT=kernel");
     journald.send("MESSAGE=fault\nSYSLOG_IDENTIFIER=systemd\nUNIT=nodepulse-test.service\n_PID=1");
-    crate::support::wait_eq(|| look(&machine, "Journal", json!({})).message, "2 matches, the last: fault");
+    support::wait_eq(|| look(&machine, "Journal", json!({})).message, "2 matches, the last: fault");
     look(&machine, "Journal", json!({"identifiers": ["kernel", "systemd"]})).passes();
     look(&machine, "Journal", json!({"units": ["nodepulse-test"]})).passes();
 }

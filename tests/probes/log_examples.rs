@@ -3,10 +3,10 @@
 
 use serde_json::Value;
 
-use crate::support::check::nodepulse;
-use crate::support::logs::{add_disks, crash_reports, kernel_says};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, items, repository, state_of};
+use support::check::nodepulse;
+use support::logs::{add_disks, crash_reports, kernel_says};
+use support::process::Machine;
+use support::{assert_contains, items, repository, state_of};
 
 /// The probes that fail, and then the conditions that are True, after these lines.
 fn faults(example: &str, lines: &[&str]) -> String {

@@ -19,8 +19,6 @@ mod metric;
 mod mounts;
 mod process;
 mod servers;
-#[path = "../support/mod.rs"]
-mod support;
 mod sysfs;
 mod system;
 mod systemd;

@@ -4,11 +4,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::servers::{listening, own_address};
-use crate::support::check::probe;
-use crate::support::http::{response, serve, serve_raw};
-use crate::support::prerequisites::has_tool;
-use crate::support::process::{Machine, Process};
-use crate::support::tools::tool;
+use support::check::probe;
+use support::http::{response, serve, serve_raw};
+use support::prerequisites::has_tool;
+use support::process::{Machine, Process};
+use support::tools::tool;
 
 /// A real node_exporter with only these collectors, and the address at whose port 19100 it listens.
 pub fn node_exporter(collectors: &[&str]) -> Option<(Process, String)> {

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Finished, Probed, run, single};
-use crate::support::prerequisites::{can_open, can_unshare, has_program, is_root};
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, items, merged, repository, state_of};
+use support::check::{Finished, Probed, run, single};
+use support::prerequisites::{can_open, can_unshare, has_program, is_root};
+use support::process::{Machine, unshared};
+use support::{binary, items, merged, repository, state_of};
 
 /// Checks a policy on a node whose root is a small filesystem, after `setup` has run there.
 fn check_after(setup: &str, policy: &str) -> Finished {
@@ -16,7 +16,7 @@ fn check_after(setup: &str, policy: &str) -> Finished {
         disk "$1"; cd "$1"; {setup}
         exec "$2" check -f - -o json --host-root "$1""#
     );
-    run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(BINARY), policy)
+    run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(binary()), policy)
 }
 
 fn probe_after(setup: &str, fields: Value) -> Probed {
@@ -68,7 +68,7 @@ fn one_hung_mount_among_fifty_hides_none_of_the_others() {
         json!({"filesystem": {"mounts": {"fsTypes": ["tmpfs", "fuse"]}}, "expect": "self.availablePercent > 10"});
     let probes = [("fail", as_fail), ("error", as_error)]
         .map(|(name, it)| merged(merged(mounts.clone(), it), json!({"name": name})));
-    let policy = crate::support::policy("p", json!({"probes": [probes[0], probes[1], glob]}));
+    let policy = support::policy("p", json!({"probes": [probes[0], probes[1], glob]}));
     let report = check_after(disks, &policy.to_string()).json();
     for (found, start) in items(&report["policies"][0]["probes"]).iter().zip([
         "2 of 50 targets fail: /m/0: no answer within 5s; /m/9 has 2.3% of its space",

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::check::{probe_on, run};
-use crate::support::prerequisites::{can_open, can_unshare, has_program, is_root};
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, items, merged, policy, repository};
+use support::check::{probe_on, run};
+use support::prerequisites::{can_open, can_unshare, has_program, is_root};
+use support::process::{Machine, unshared};
+use support::{binary, items, merged, policy, repository};
 
 /// The message of each probe after `setup` has run. Its `await` repeats a command until that succeeds.
 fn messages(setup: &str, probes: &[Value]) -> Vec<String> {
@@ -20,7 +20,7 @@ fn messages(setup: &str, probes: &[Value]) -> Vec<String> {
     };
     let policy = policy("p", json!({"probes": probes.iter().enumerate().map(named).collect::<Value>()}));
     let report =
-        run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(BINARY), policy.to_string()).json();
+        run(unshared("sh").args(["-ec", &script, "sh"]).arg(machine.root()).arg(binary()), policy.to_string()).json();
     let line = |probe: &Value| format!("{}: {}", probe["result"].as_str().unwrap(), probe["message"].as_str().unwrap());
     items(&report["policies"][0]["probes"]).iter().map(line).collect()
 }

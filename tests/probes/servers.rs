@@ -6,8 +6,8 @@ use std::process::Command;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::support::process::{Machine, Process};
-use crate::support::wait_until;
+use support::process::{Machine, Process};
+use support::wait_until;
 
 /// A loopback address that no other test uses, so that any port is free on it.
 pub fn own_address() -> String {

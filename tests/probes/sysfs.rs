@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::check::{Probed, probe_on, run, single};
-use crate::support::prerequisites::{can_make_networks, can_unshare};
-use crate::support::process::{Machine, unshared};
-use crate::support::{BINARY, merged};
+use support::check::{Probed, probe_on, run, single};
+use support::prerequisites::{can_make_networks, can_unshare};
+use support::process::{Machine, unshared};
+use support::{binary, merged};
 
 #[test]
 fn a_real_link_goes_down() {
@@ -22,7 +22,7 @@ fn a_real_link_goes_down() {
         // The kernel refuses to read the carrier of an interface that is switched off.
         let probe = json!({"sysfs": sysfs, "where": "has(self.number.carrier)", "expect": "self.number.carrier == 1"});
         let probe = single(merged(probe, json!({"minTargets": 2})));
-        Probed::from(&run(unshared("unshare").args(["--net", "sh", "-ec", &script, BINARY]), probe))
+        Probed::from(&run(unshared("unshare").args(["--net", "sh", "-ec", &script, binary()]), probe))
     };
     links("").is("Pass", "2 of 2 targets pass: /sys/class/net/a has carrier=1, flags=0x1003, mtu=1500");
     links("ip link set dev b down")

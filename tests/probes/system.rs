@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use crate::metric::node_exporter;
-use crate::support::check::{probe, probe_on};
-use crate::support::process::Machine;
+use support::check::{probe, probe_on};
+use support::process::Machine;
 
 #[test]
 fn agrees_with_node_exporter_on_this_kernel() {

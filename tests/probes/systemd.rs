@@ -2,11 +2,11 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::check::probe_on;
-use crate::support::prerequisites::has_program;
-use crate::support::process::{Machine, Process};
-use crate::support::systemd::Systemd;
-use crate::support::wait_for;
+use support::check::probe_on;
+use support::prerequisites::has_program;
+use support::process::{Machine, Process};
+use support::systemd::Systemd;
+use support::wait_for;
 
 #[test]
 fn follows_a_unit_of_a_real_systemd() {

@@ -3,9 +3,9 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::json;
 
-use crate::support::check::{probe, probe_on};
-use crate::support::http::closed_port;
-use crate::support::process::Machine;
+use support::check::{probe, probe_on};
+use support::http::closed_port;
+use support::process::Machine;
 
 #[test]
 fn passes_when_it_connects() {
@@ -33,5 +33,5 @@ fn a_unix_socket_is_found_inside_the_host_root() {
     socket().passes();
     drop(listener);
     // A child that another test is starting may hold the socket open for a moment.
-    crate::support::wait_for(socket, |probed| probed.result == "Fail").is("Fail", "refused");
+    support::wait_for(socket, |probed| probed.result == "Fail").is("Fail", "refused");
 }

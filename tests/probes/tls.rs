@@ -5,9 +5,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::servers::{listening, own_address};
-use crate::support::check::{Probed, probe_on, run};
-use crate::support::prerequisites::has_program;
-use crate::support::process::Machine;
+use support::check::{Probed, probe_on, run};
+use support::prerequisites::has_program;
+use support::process::Machine;
 
 const P256: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
 const P521: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-521";

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::scenarios::compare::{assert_keeps, lost};
 use crate::scenarios::version::Version;
 use crate::scenarios::{chart, commands, files_in, fixture, flags, metrics, read_json};
-use crate::support::cluster::Cluster;
-use crate::support::{repository, wait_for};
+use support::cluster::Cluster;
+use support::{repository, wait_for};
 
 #[test]
 fn the_examples_validate_and_the_api_server_accepts_them() {
@@ -24,7 +24,7 @@ fn the_examples_validate_and_the_api_server_accepts_them() {
 
 #[test]
 fn the_crd_keeps_every_field_limit_and_rule() {
-    // The API server never stored a printer column's `priority: 0`.
+    // The API server never stored a printer column's `priority: 0`, so GitOps tools saw the CRD as out of sync.
     let stored = fs::read_to_string(fixture("crd.yaml")).unwrap().replace("      priority: 0\n", "");
     // The rule that a probe has exactly one kind names the newer kinds too.
     let stored = stored
@@ -46,6 +46,20 @@ fn the_crd_keeps_every_field_limit_and_rule() {
         .as_array_mut()
         .unwrap()
         .push(json!({"rule": "has(self.when) || has(self.repair)"}));
+    // These two rules accept all that they did. Users gain an action that only repairs, and a probe that finds the runtime's socket.
+    let mut widen = |pointer: &str, start: &str, alternative: &str| {
+        let rules = spec
+            .pointer_mut(&format!("/properties/{pointer}/x-kubernetes-validations"))
+            .unwrap()
+            .as_array_mut()
+            .unwrap();
+        let rule =
+            rules.iter_mut().map(|it| &mut it["rule"]).find(|rule| rule.as_str().unwrap().starts_with(start)).unwrap();
+        *rule = format!("{} || {alternative}", rule.as_str().unwrap()).into();
+    };
+    widen("actions/items", "has(self.taint) ||", "has(self.repair)");
+    let cri = "(!has(self.port) && !has(self.host) && !has(self.pods) && has(self.api) && self.api == 'CRI')";
+    widen("probes/items/properties/grpc", "has(self.port) != has(self.socketPath)", cri);
     assert_keeps("the CRD", &released, &Version::head().crd(), &["description", "message"]);
 }
 

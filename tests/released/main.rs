@@ -7,5 +7,3 @@
 mod interfaces;
 mod scenarios;
 mod stored;
-#[path = "../support/mod.rs"]
-mod support;

@@ -5,8 +5,6 @@
 #![allow(clippy::expect_used, clippy::unwrap_used, clippy::panic, reason = "a failed helper ends the recording")]
 
 mod scenarios;
-#[path = "../support/mod.rs"]
-mod support;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -8,10 +8,10 @@ use crate::scenarios::compare::assert_keeps;
 use crate::scenarios::fleet::{self, ACTIONS, CONDITIONS, Installation, annotation};
 use crate::scenarios::version::Version;
 use crate::scenarios::{commands, fixture, log_state, name_of, read_json, repairs, snapshot};
-use crate::support::check::nodepulse;
-use crate::support::cluster::{Cluster, DISRUPTION_BUDGETS, NODES, PODS};
-use crate::support::repairs::{attempts, wait_for_repair_message, wait_for_repairs};
-use crate::support::{flag_policy, flag_probe, policy, repository, wait_eq, wait_for};
+use support::check::nodepulse;
+use support::cluster::{Cluster, DISRUPTION_BUDGETS, NODES, PODS};
+use support::repairs::{attempts, wait_for_repair_message, wait_for_repairs};
+use support::{flag_policy, flag_probe, policy, repository, wait_eq, wait_for};
 
 #[test]
 fn the_agents_and_the_controller_adopt_the_nodes_with_no_change() {
@@ -21,6 +21,10 @@ fn the_agents_and_the_controller_adopt_the_nodes_with_no_change() {
     let (before, history) = (cluster.list(NODES), cluster.record());
     let installation = Installation::start(&Version::head(), &cluster, &machines);
     installation.wait_until_working(&cluster, 2);
+    wait_eq(
+        || annotation(&cluster.node("latched"), CONDITIONS)["policies"]["logs"]["latched"].take(),
+        json!(["app", "kernel"]),
+    );
     fleet::assert_unchanged(&cluster, &history);
 
     // A field that is no longer read would go unnoticed until its annotation is next written, so have both written.

@@ -3,18 +3,16 @@
 #![allow(clippy::expect_used, clippy::unwrap_used, clippy::panic, reason = "a failed helper fails its test")]
 
 mod scenarios;
-#[path = "../support/mod.rs"]
-mod support;
 
 use serde_json::Value;
 
 use crate::scenarios::compare::assert_keeps;
 use crate::scenarios::fleet::{self, ACTIONS, APP_LOG, GUARDED, Installation, annotation};
 use crate::scenarios::version::{CRD, Version};
-use crate::support::cluster::{Cluster, DISRUPTION_BUDGETS, LEASES, PODS};
-use crate::support::logs::append;
-use crate::support::pods::is_evicted;
-use crate::support::{assert_contains, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, DISRUPTION_BUDGETS, LEASES, PODS};
+use support::logs::append;
+use support::pods::is_evicted;
+use support::{assert_contains, wait_eq, wait_for, wait_until};
 
 /// They span 15 seconds, which is longer than a new leader waits before it acts on what it finds.
 const EVICTION_ATTEMPTS: u8 = 4;

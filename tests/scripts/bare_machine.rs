@@ -10,8 +10,8 @@ use std::{env, fs, thread};
 use tempfile::TempDir;
 
 use crate::stdout;
-use crate::support::check::run;
-use crate::support::prerequisites::has_program;
+use support::check::run;
+use support::prerequisites::has_program;
 
 pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 const UTILITIES: &str = "awk bash chmod cp curl cut dirname flock grep gzip id ln mkdir mktemp mv realpath rm sed \

@@ -2,7 +2,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::stdout;
-use crate::support::prerequisites::has_program;
+use support::prerequisites::has_program;
 
 #[test]
 fn shows_a_node_breaking_and_mending_and_a_repair_then_cleans_up() {

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use crate::support::assert_contains;
-use crate::support::prerequisites::{has_program, has_tool};
-use crate::support::tools::tool;
 use crate::{failure, stdout};
+use support::assert_contains;
+use support::prerequisites::{has_program, has_tool};
+use support::tools::tool;
 
 #[test]
 fn its_python_passes_ruff_and_mypy() {

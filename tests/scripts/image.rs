@@ -1,8 +1,8 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::prerequisites::require;
 use crate::{failure, stdout};
+use support::prerequisites::require;
 
 pub fn has_ca_roots() -> bool {
     require(!rustls_native_certs::load_native_certs().certs.is_empty(), "CA certificates")

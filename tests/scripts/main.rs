@@ -7,15 +7,13 @@ mod demo;
 mod e2e;
 mod image;
 mod release;
-#[path = "../support/mod.rs"]
-mod support;
 mod test;
 mod tools;
 mod tutorial;
 
 use std::process::Command;
 
-use crate::support::check::run;
+use support::check::run;
 
 /// The standard output of a command that must succeed.
 #[track_caller]

@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use crate::bare_machine::BareMachine;
 use crate::image::has_ca_roots;
-use crate::support::prerequisites::has_tool;
-use crate::support::tools::tool;
-use crate::support::{assert_contains, items};
 use crate::{failure, stdout};
+use support::prerequisites::has_tool;
+use support::tools::tool;
+use support::{assert_contains, items};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const TAG: &str = concat!("v", env!("CARGO_PKG_VERSION"));

@@ -1,8 +1,8 @@
 //! The closing summary of `scripts/test`, on a machine where nothing can be installed.
 
 use crate::bare_machine::BareMachine;
-use crate::support::assert_contains;
-use crate::support::check::{Finished, run};
+use support::assert_contains;
+use support::check::{Finished, run};
 
 /// It needs openssl, which the machine lacks.
 const DEMO_TEST: &str = "demo::shows_a_node_breaking_and_mending_and_a_repair_then_cleans_up";

@@ -5,8 +5,8 @@ use std::process::Command;
 use regex::Regex;
 
 use crate::stdout;
-use crate::support::prerequisites::has_program;
-use crate::support::{BINARY, assert_contains};
+use support::prerequisites::has_program;
+use support::{assert_contains, binary};
 
 const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
 const README: &str = include_str!("../../README.md");
@@ -29,7 +29,7 @@ fn its_commands_print_what_it_shows() {
     let temporary = tempfile::tempdir().unwrap();
     let script = format!("trap stop_demo ERR\n{}", blocks(TUTORIAL, "sh").concat());
     let mut shell = Command::new("bash");
-    let printed = stdout(shell.args(["-ec", &script]).env("NODEPULSE", BINARY).env("TMPDIR", temporary.path()));
+    let printed = stdout(shell.args(["-ec", &script]).env("NODEPULSE", binary()).env("TMPDIR", temporary.path()));
 
     let (in_tutorial, in_readme) = (blocks(TUTORIAL, "text"), blocks(README, "console"));
     assert!(in_tutorial.len() == 5 && !in_readme.is_empty());

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::metadata::keep_off_the_cloud;
 use super::process::Machine;
-use super::{BINARY, assert_contains, merged, policy};
+use super::{assert_contains, binary, merged, policy};
 
 #[derive(Debug)]
 pub struct Finished {
@@ -47,7 +47,7 @@ pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
 }
 
 pub fn nodepulse(args: &[&str], input: impl AsRef<[u8]>) -> Finished {
-    run(Command::new(BINARY).args(args).env("NODE_NAME", "worker").env("NODE_IP", "127.0.0.1"), input)
+    run(Command::new(binary()).args(args).env("NODE_NAME", "worker").env("NODE_IP", "127.0.0.1"), input)
 }
 
 /// How one run of a probe ended.

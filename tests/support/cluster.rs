@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use super::check::{Finished, run};
 use super::control_plane::ControlPlane;
 use super::process::{Machine, Process};
-use super::{BINARY, condition_of, items, merged, state_of, version_of, wait_eq, wait_for};
+use super::{binary, condition_of, items, merged, state_of, version_of, wait_eq, wait_for};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const POLICIES: &str = "/apis/nodepulse.io/v1alpha1/nodeconditionpolicies";
@@ -264,7 +264,7 @@ impl Drop for Cluster {
 }
 
 pub fn agent_command(kubeconfig: &Path, node: &str, machine: &Machine) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.args(["agent", "--node-name", node]).env("KUBECONFIG", kubeconfig);
     command.arg("--host-root").arg(machine.root()).arg("--state-dir").arg(machine.state_dir());
     command
@@ -272,7 +272,7 @@ pub fn agent_command(kubeconfig: &Path, node: &str, machine: &Machine) -> Comman
 
 /// With a Lease that is short, but long enough to last through a busy moment.
 pub fn controller_command(kubeconfig: &Path) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     command.args(["controller", "--lease-seconds", "6"]).env("KUBECONFIG", kubeconfig);
     command
 }

@@ -11,7 +11,7 @@ use std::process::Command;
 use super::prerequisites::{can_unshare, has_file, has_program, is_root};
 use super::process::{Machine, Process};
 use super::systemd::TestCgroup;
-use super::{BINARY, wait_for, wait_until};
+use super::{binary, wait_for, wait_until};
 
 /// Sets of capabilities, as `setpriv` takes them. The second is all that a reboot by a command needs.
 pub const NO_CAPABILITIES: &str = "-all";
@@ -107,7 +107,7 @@ impl Container {
         // systemd ignores the signal that ends a test run which is interrupted.
         command.args(["--pdeathsig", "KILL", "unshare"]);
         command.args(["--cgroup", "--mount", "--net", "--ipc", "--uts", "--pid", "--fork", "--kill-child"]);
-        command.args(["sh", "-ec", INIT, "sh"]).arg(self.machine.root()).arg(BINARY);
+        command.args(["sh", "-ec", INIT, "sh"]).arg(self.machine.root()).arg(binary());
         command.env("container", "nodepulse-test").env("SYSTEMD_UNIT_PATH", "/units");
         command.env("SYSTEMD_GENERATOR_PATH", "/none").env("SYSTEMD_ENVIRONMENT_GENERATOR_PATH", "/none");
         self.process = Some(Process::start(&mut command));

@@ -116,7 +116,7 @@ pub fn import_entries(machine: &Machine, path: &str, compact: bool, entries: &[S
 /// A real journald, in namespaces where /run and /var/log are the machine's and the real kernel log is out of reach.
 pub struct Journald<'a> {
     machine: &'a Machine,
-    process: Process,
+    _process: Process,
 }
 
 impl<'a> Journald<'a> {
@@ -140,7 +140,7 @@ impl<'a> Journald<'a> {
             .args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"))
             .args(["--mount", "--net", "sh"]);
         command.args(["-ec", script, "sh"]).arg(machine.root()).arg(JOURNALD).env("SYSTEMD_LOG_TARGET", "console");
-        let journald = Self { machine, process: Process::start(&mut command) };
+        let journald = Self { machine, _process: Process::start(&mut command) };
         wait_until(|| UnixDatagram::unbound().unwrap().connect(machine.path("/run/systemd/journal/socket")).is_ok());
         journald.ask("Synchronize");
         Some(journald)

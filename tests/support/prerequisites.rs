@@ -17,7 +17,9 @@ pub fn skip(need: &str) {
 
 pub fn skip_named(test: &str, need: &str) {
     assert!(std::env::var_os("CI").is_none(), "a test may not be skipped in CI, and this one needs {need}");
-    let name = format!("{}::{test}", env!("CARGO_CRATE_NAME"));
+    // Cargo names a suite's program SUITE-HASH.
+    let program = std::env::current_exe().unwrap();
+    let name = format!("{}::{test}", program.file_name().unwrap().to_str().unwrap().split('-').next().unwrap());
     // Unlike eprintln, this gets past the capture of a passing test's output.
     std::io::stderr().write_all(format!("SKIPPED {name} for lack of {need}\n").as_bytes()).unwrap();
     if let Some(list) = std::env::var_os("NODEPULSE_SKIPPED") {

@@ -46,7 +46,7 @@ pub fn steps_run(machine: &Machine) -> Vec<String> {
 }
 
 /// The policy `p`: its condition `C` is True while the file `/C` exists, and its action `fix` then makes these steps. No
-/// brake is in the way. `action` and `spec` are put in.
+/// budget check is in the way. `action` and `spec` are put in.
 pub fn repairing_policy(steps: &[Value], action: Value, spec: Value) -> Value {
     let when = json!({"anyOf": [{"type": "C", "status": "True"}]});
     let action = merged(json!({"name": "fix", "when": when, "repair": {"steps": steps, "verifySeconds": 1}}), action);

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::measure::report;
-use crate::support::process::Process;
+use support::process::Process;
 
 const METRIC: &str = "nodepulse_backlog_seconds";
 const SCRAPE_PERIOD: Duration = Duration::from_millis(500);

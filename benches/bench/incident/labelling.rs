@@ -12,9 +12,9 @@ use super::testbed::{LABEL, Testbed, WORK_LIMIT, on_every_node, wait_until_idle}
 use crate::controller::OURS;
 use crate::fleet::METADATA_ONLY;
 use crate::measure::{SAMPLES, cpu_millis, report};
-use crate::support::cluster::{NODES, RUNTIME};
-use crate::support::policy;
-use crate::support::process::Process;
+use support::cluster::{NODES, RUNTIME};
+use support::policy;
+use support::process::Process;
 
 /// What it took to label a fleet.
 pub struct Cost {

@@ -9,8 +9,8 @@ use super::testbed::Testbed;
 use crate::controller::is_tainted;
 use crate::fleet::name;
 use crate::measure::{Lookout, millis, percentile};
-use crate::support::cluster::{Cluster, NODES};
-use crate::support::version_of;
+use support::cluster::{Cluster, NODES};
+use support::version_of;
 
 /// How long a sample is waited for.
 const LIMIT: Duration = Duration::from_secs(30);

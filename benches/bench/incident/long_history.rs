@@ -11,8 +11,8 @@ use super::testbed::{Testbed, WORK_LIMIT, holds_within, on_every_node, wait_unti
 use crate::controller::OURS;
 use crate::fleet::name;
 use crate::measure::{mebibytes, observe, report};
-use crate::support::cluster::REPAIRS;
-use crate::support::{merged, policy};
+use support::cluster::REPAIRS;
+use support::{merged, policy};
 
 /// As many as the controller keeps for each node.
 const HISTORY: usize = 20;

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::testbed::{Testbed, on_every_node};
 use crate::fleet::name;
 use crate::measure::{mebibytes, report};
-use crate::support::cluster::PODS;
-use crate::support::pods::{is_evicted, owned_by};
-use crate::support::{merged, policy};
+use support::cluster::PODS;
+use support::pods::{is_evicted, owned_by};
+use support::{merged, policy};
 
 const PODS_ON_A_NODE: usize = 100;
 const CONDITION: &str = "Leaving";

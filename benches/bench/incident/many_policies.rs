@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::testbed::{Testbed, WORK_LIMIT, holds_within, is_idle, on_every_node, tainting_action};
 use crate::measure::{cpu_millis, report};
-use crate::support::cluster::POLICIES;
-use crate::support::{flag_policy, merged};
+use support::cluster::POLICIES;
+use support::{flag_policy, merged};
 
 const POLICY_COUNT: usize = 100;
 

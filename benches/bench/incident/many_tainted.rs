@@ -7,8 +7,8 @@ use serde_json::json;
 use super::testbed::{BASE_POLICY, Testbed, WORK_LIMIT, holds_within, wait_until_idle};
 use crate::controller::{self, CHANGES};
 use crate::measure::report;
-use crate::support::process::Process;
-use crate::support::{merged, policy};
+use support::process::Process;
+use support::{merged, policy};
 
 /// A second trigger of the same action. Other scenarios ignore it, so it need not be cleared afterwards.
 const CONDITION: &str = "LongSick";

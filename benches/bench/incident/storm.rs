@@ -9,7 +9,7 @@ use super::latency::{Latency, Samples, TaintTimer};
 use super::testbed::{Testbed, on_every_node, tainting_action, wait_until_idle};
 use crate::controller::{self, OURS, THEIRS};
 use crate::measure::report;
-use crate::support::{merged, policy};
+use support::{merged, policy};
 
 const CONDITION: &str = "Storm";
 const LENGTH: Duration = Duration::from_secs(60);

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use crate::fleet::Fleet;
 use crate::measure::observe;
-use crate::support::cluster::{Cluster, POLICIES};
-use crate::support::policy;
-use crate::support::process::Process;
 use crate::{Options, controller};
+use support::cluster::{Cluster, POLICIES};
+use support::policy;
+use support::process::Process;
 
 /// The policy that taints a node for the condition [`controller::OURS`]. Every scenario starts with it alone.
 pub const BASE_POLICY: &str = "base";

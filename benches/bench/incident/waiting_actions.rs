@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::testbed::{Testbed, WORK_LIMIT, holds_within, on_every_node, tainting_action, wait_until_idle};
 use crate::measure::{mebibytes, observe, report};
-use crate::support::{items, policy};
+use support::{items, policy};
 
 const ACTIONS: usize = 16;
 

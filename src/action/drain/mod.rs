@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::node_plan::{AfterDrain, DrainOrder};
+use super::node::{AfterDrain, DrainOrder};
 use crate::api::DrainSpec;
 use crate::policy::selector;
 use crate::snapshot::{DrainProgress, DrainState, NodeSnapshot};
@@ -241,5 +241,6 @@ impl RemainingPods {
     }
 }
 
+pub mod evictions;
 #[cfg(test)]
 mod tests;

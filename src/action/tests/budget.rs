@@ -3,8 +3,8 @@
 use super::*;
 use crate::api::ConditionStatus::{False, True, Unknown};
 
-fn fleet(nodes: usize, effect: Value, budget: Value) -> Sim {
-    Sim::new(nodes, acting("p", &[action(effect)], Value::from_iter([("budget", budget)])))
+fn fleet(nodes: usize, effect: Value, budget: Value) -> TestController {
+    TestController::new(nodes, acting("p", &[action(effect)], Value::from_iter([("budget", budget)])))
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn evictions_are_spaced_also_across_a_failover() {
 }
 
 #[test]
-fn an_edit_that_makes_an_action_disruptive_passes_the_brakes() {
+fn an_edit_that_makes_an_action_disruptive_passes_the_budget_checks() {
     let mut sim = fleet(10, json!({"labels": {"l": "1"}}), json!({}));
     sim.set_all(0..10, True);
     sim.set_policies([acting("p", &[action(json!({"labels": {"l": "1"}, "cordon": true}))], json!({"budget": {}}))]);
@@ -152,7 +152,8 @@ fn an_unconfirmed_write_loses_its_place_to_a_taint_that_a_restore_brings_back() 
 
 #[test]
 fn observe_says_what_would_happen_and_writes_nothing() {
-    let mut sim = Sim::new(3, acting("p", &[action(taint("NoSchedule"))], json!({"mode": "Observe", "budget": {}})));
+    let mut sim =
+        TestController::new(3, acting("p", &[action(taint("NoSchedule"))], json!({"mode": "Observe", "budget": {}})));
     sim.set_all(0..3, True);
     assert!(sim.disrupted().is_empty());
     let expected = "mode is Observe: would act [n00]; mode is Observe: would wait, since budget.maxDisrupted allows 1 node [n01, n02]";

@@ -8,22 +8,22 @@ fn on(type_: &str, fields: Value) -> Value {
     action(merged(json!({"when": {"anyOf": [{"type": type_, "status": "True"}]}}), fields))
 }
 
-fn with_tainting(nodes: usize, others: impl IntoIterator<Item = Policy>) -> Sim {
+fn with_tainting(nodes: usize, others: impl IntoIterator<Item = Policy>) -> TestController {
     let tainting = || acting("p", &[action(taint("NoSchedule"))], json!({}));
-    let mut sim = Sim::new(nodes, tainting());
+    let mut sim = TestController::new(nodes, tainting());
     sim.set_policies(others.into_iter().chain([tainting()]));
     sim
 }
 
-/// Unlike `Sim::set`, it does not wait for a policy that is in backoff.
-fn set_now(sim: &mut Sim, index: usize, status: ConditionStatus) {
+/// Unlike `TestController::set`, it does not wait for a policy that is in backoff.
+fn set_now(sim: &mut TestController, index: usize, status: ConditionStatus) {
     let mut node = sim.node(index).clone();
     set_status(&mut node, "C", status);
     sim.see(node);
     sim.write_all();
 }
 
-fn not_ready(sim: &Sim, policy: &str) -> String {
+fn not_ready(sim: &TestController, policy: &str) -> String {
     sim.summaries[policy].not_ready.as_ref().map(|(reason, message)| format!("{reason}: {message}")).unwrap_or_default()
 }
 
@@ -104,8 +104,8 @@ fn a_flood_of_labels_or_taints_leaves_room_for_another_policys_taint() {
 
 #[test]
 fn a_start_up_taint_that_karpenter_puts_back_is_removed_again_and_a_later_one_is_not() {
-    let mut sim = Sim::single(json!({"removeTaint": {"key": "gate"}}));
-    let keys = |sim: &Sim| sim.node(0).taints.iter().map(|taint| taint.key.clone()).collect::<Vec<_>>();
+    let mut sim = TestController::single(json!({"removeTaint": {"key": "gate"}}));
+    let keys = |sim: &TestController| sim.node(0).taints.iter().map(|taint| taint.key.clone()).collect::<Vec<_>>();
     sim.edit(0, |node| node.taints = vec![foreign_taint("gate"), foreign_taint("karpenter.sh/unregistered")]);
     sim.set(True);
     assert_eq!(keys(&sim), ["karpenter.sh/unregistered"]);
@@ -121,7 +121,7 @@ fn a_start_up_taint_that_karpenter_puts_back_is_removed_again_and_a_later_one_is
 
 #[test]
 fn a_cordon_that_a_person_asks_to_keep_outlives_this_action_and_the_next() {
-    let mut sim = Sim::single(json!({"cordon": true}));
+    let mut sim = TestController::single(json!({"cordon": true}));
     sim.set(True);
     sim.annotate(KEEP_CORDON, "true");
     for status in [False, True, False] {
@@ -147,7 +147,7 @@ fn a_flapping_condition_is_no_loop_although_another_policy_selects_by_its_label(
     let flapping = || acting("p", &[action(json!({"labels": {"sick": "1"}}))], json!({}));
     let conditions = json!([{"type": "Other", "trueWhen": "Failing", "probes": ["a"]}]);
     let reader = json!({"nodeSelector": {"matchLabels": {"sick": "1"}}, "conditions": conditions});
-    let mut sim = Sim::new(1, flapping());
+    let mut sim = TestController::new(1, flapping());
     sim.set_policies([flapping(), crate::testing::policy("reader", reader)]);
     for status in [True, False].repeat(10) {
         set_now(&mut sim, 0, status);

@@ -19,7 +19,7 @@ fn held_for(hold: u32, fields: Value) -> Value {
 
 #[test]
 fn every_effect_is_applied_and_released_without_a_trace() {
-    let mut sim = Sim::single(everything());
+    let mut sim = TestController::single(everything());
     sim.set(True);
     let node = sim.node(0);
     assert_eq!((node.label("l"), node.annotation("a"), node.resource("x.io/r")), (Some("1"), Some("1"), Some("1000")));
@@ -31,7 +31,7 @@ fn every_effect_is_applied_and_released_without_a_trace() {
 
 #[test]
 fn a_resource_goes_before_the_record_that_names_it() {
-    let mut sim = Sim::single(everything());
+    let mut sim = TestController::single(everything());
     sim.set(True);
     let first = release_all(sim.node(0)).unwrap();
     assert!(first.resources.is_empty() && first.action_annotation == sim.node(0).action_annotation);
@@ -41,7 +41,7 @@ fn a_resource_goes_before_the_record_that_names_it() {
 
 #[test]
 fn holds_are_timed_by_what_the_controller_saw() {
-    let mut sim = Sim::single(held_for(120, json!({"releaseAfterSeconds": 300})));
+    let mut sim = TestController::single(held_for(120, json!({"releaseAfterSeconds": 300})));
     sim.set(True);
     sim.wait(119);
     assert_eq!((sim.is_disrupted(), sim.status().waiting), (false, 1), "though its transition time is long past");
@@ -71,7 +71,7 @@ fn terms_combine_with_three_values() {
     ] {
         let when = json!({"when": {combinator: [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]}});
         let outcome_from = |before| {
-            let mut sim = Sim::single(merged(taint("NoSchedule"), when.clone()));
+            let mut sim = TestController::single(merged(taint("NoSchedule"), when.clone()));
             for (c, d) in [(before, before), (c, d)] {
                 sim.edit(0, |node| {
                     set_status(node, "C", c);
@@ -89,7 +89,7 @@ fn terms_combine_with_three_values() {
 
 #[test]
 fn a_missing_condition_counts_as_false_after_the_grace() {
-    let mut sim = Sim::single(taint("NoSchedule"));
+    let mut sim = TestController::single(taint("NoSchedule"));
     sim.set(True);
     sim.wait(500);
     sim.edit(0, |node| node.conditions.truncate(1));
@@ -103,7 +103,7 @@ fn a_missing_condition_counts_as_false_after_the_grace() {
 fn a_deleted_policy_keeps_its_actions_for_the_grace_and_a_successor_inherits_them() {
     let successor = Policy { uid: "new".into(), ..acting("p", &[action(taint("NoSchedule"))], json!({})) };
     for (successor, disrupted) in [(None, false), (Some(successor), true)] {
-        let mut sim = Sim::single(taint("NoSchedule"));
+        let mut sim = TestController::single(taint("NoSchedule"));
         sim.set(True);
         sim.wait(500);
         sim.set_policies([]);
@@ -119,7 +119,7 @@ fn a_deleted_policy_keeps_its_actions_for_the_grace_and_a_successor_inherits_the
 #[test]
 fn manual_release_needs_both_health_and_a_new_ack() {
     for steps in [["False", "ack"], ["ack", "False"]] {
-        let mut sim = Sim::single(held_for(0, json!({"release": "Manual"})));
+        let mut sim = TestController::single(held_for(0, json!({"release": "Manual"})));
         sim.annotate(ACK, "old");
         sim.set(True);
         for step in steps {
@@ -153,7 +153,7 @@ fn what_an_edit_of_the_policy_does_to_an_applied_action() {
             &["u"],
         ),
     ] {
-        let mut sim = Sim::new(1, with(json!({})));
+        let mut sim = TestController::new(1, with(json!({})));
         sim.set(True);
         sim.set_policies([edited]);
         sim.wait(9999);
@@ -163,7 +163,7 @@ fn what_an_edit_of_the_policy_does_to_an_applied_action() {
 
 #[test]
 fn a_paused_policy_neither_starts_nor_releases() {
-    let mut sim = Sim::new(2, acting("p", &[action(taint("NoSchedule"))], json!({})));
+    let mut sim = TestController::new(2, acting("p", &[action(taint("NoSchedule"))], json!({})));
     sim.set(True);
     sim.set_policies([Policy { paused: true, ..acting("p", &[action(taint("NoSchedule"))], json!({})) }]);
     sim.set(False);
@@ -174,7 +174,7 @@ fn a_paused_policy_neither_starts_nor_releases() {
 #[test]
 fn an_exempt_node_is_released() {
     for (value, disrupted) in [("true", false), ("other, p", false), ("other,pp", true), ("false", true)] {
-        let mut sim = Sim::single(held_for(0, json!({"release": "Manual"})));
+        let mut sim = TestController::single(held_for(0, json!({"release": "Manual"})));
         sim.set(True);
         sim.annotate(EXEMPT, value);
         assert_eq!((sim.is_disrupted(), sim.status().withheld), (disrupted, u32::from(!disrupted)), "{value}");
@@ -188,7 +188,7 @@ fn what_a_person_takes_off_stays_off_until_the_trigger_has_cleared() {
         [(taint("NoSchedule"), |node| node.taints.clear()), (json!({"drain": {}}), |node| node.cordoned_by = None)];
     for (effect, lift) in edits {
         for release_after in [0, 9999] {
-            let mut sim = Sim::single(merged(effect.clone(), json!({"releaseAfterSeconds": release_after})));
+            let mut sim = TestController::single(merged(effect.clone(), json!({"releaseAfterSeconds": release_after})));
             sim.set(True);
             let plan = sim.edit(0, lift);
             sim.fail_over(sim.nodes());
@@ -215,7 +215,7 @@ fn what_someone_else_set_is_reported_and_outlives_the_action() {
     let mut expected = healthy_node(0);
     theirs(&mut expected);
     for before_us in [true, false] {
-        let mut sim = Sim::single(everything());
+        let mut sim = TestController::single(everything());
         if !before_us {
             sim.set(True);
         }
@@ -230,7 +230,7 @@ fn what_someone_else_set_is_reported_and_outlives_the_action() {
 #[test]
 fn a_shared_effect_goes_with_the_last_action_that_wants_it() {
     let on_d = action(merged(everything(), json!({"when": {"anyOf": [{"type": "D", "status": "True"}]}})));
-    let mut sim = Sim::single(everything());
+    let mut sim = TestController::single(everything());
     sim.set_policies([acting("p", &[action(everything())], json!({})), acting("q", &[on_d], json!({}))]);
     sim.set(True);
     let applied = sim.node(0).clone();
@@ -251,7 +251,7 @@ fn a_label_a_zeroed_resource_and_a_damaged_record_are_restored() {
         |node| node.action_annotation = Stored::Absent,
     ];
     for edit in edits {
-        let mut sim = Sim::single(everything());
+        let mut sim = TestController::single(everything());
         sim.set(True);
         let applied = sim.node(0).clone();
         sim.edit(0, edit);
@@ -261,7 +261,7 @@ fn a_label_a_zeroed_resource_and_a_damaged_record_are_restored() {
 
 #[test]
 fn a_copied_node_inherits_no_action() {
-    let mut sim = Sim::single(held_for(100, json!({"release": "Manual"})));
+    let mut sim = TestController::single(held_for(100, json!({"release": "Manual"})));
     sim.set(True);
     sim.wait(100);
     sim.edit(0, |node| node.uid = "copy".into());
@@ -271,7 +271,7 @@ fn a_copied_node_inherits_no_action() {
 #[test]
 fn a_start_up_taint_is_lifted_once_per_boot_on_a_verdict_from_that_boot() {
     let gate = action(json!({"removeTaint": {"key": "gate"}}));
-    let mut sim = Sim::new(1, Policy { paused: true, ..acting("p", &[gate], json!({})) });
+    let mut sim = TestController::new(1, Policy { paused: true, ..acting("p", &[gate], json!({})) });
     let register = |node: &mut NodeSnapshot| node.taints = vec![foreign_taint("gate"), foreign_taint("other")];
     sim.annotate(EXEMPT, "true");
     sim.edit(0, register);
@@ -289,7 +289,7 @@ fn a_start_up_taint_is_lifted_once_per_boot_on_a_verdict_from_that_boot() {
 
 #[test]
 fn a_drain_runs_after_the_cordon_while_it_is_called_for() {
-    let mut sim = Sim::single(json!({"drain": {}, "releaseAfterSeconds": 100}));
+    let mut sim = TestController::single(json!({"drain": {}, "releaseAfterSeconds": 100}));
     let mut unhealthy = sim.node(0).clone();
     set_status(&mut unhealthy, "C", True);
     sim.see(unhealthy);
@@ -307,8 +307,8 @@ fn a_drain_runs_after_the_cordon_while_it_is_called_for() {
 
 #[test]
 fn the_explanation_says_what_would_release_it() {
-    let mut sim = Sim::single(held_for(5, json!({"release": "Manual", "releaseAfterSeconds": 300})));
-    let explained = |sim: &Sim| explain(&sim.policies, sim.node(0), None, at(0)).remove(0);
+    let mut sim = TestController::single(held_for(5, json!({"release": "Manual", "releaseAfterSeconds": 300})));
+    let explained = |sim: &TestController| explain(&sim.policies, sim.node(0), None, at(0)).remove(0);
     assert_eq!(explained(&sim).state, ActionState::Idle);
     sim.set(True);
     assert_eq!(explained(&sim).state, ActionState::Triggered);
@@ -326,7 +326,7 @@ fn the_explanation_says_what_would_release_it() {
 fn the_explanation_leaves_out_what_a_release_no_longer_needs() {
     let terms = json!([{"type": "C", "status": "Unknown"}, {"type": "C", "status": "True"}]);
     let fields = merged(taint("NoSchedule"), json!({"when": {"anyOf": terms}, "release": "Manual"}));
-    let mut sim = Sim::single(fields.clone());
+    let mut sim = TestController::single(fields.clone());
     sim.set(True);
     let policy = || acting("p", &[action(fields.clone())], json!({}));
     let paused = || Policy { paused: true, ..policy() };

@@ -15,14 +15,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::oracle::{Replan, replan};
-use super::repairs::RepairCache;
+use super::repair::RepairCache;
 use super::*;
 use crate::api::annotations::{ACK, EXEMPT};
 use crate::api::{Amount, ConditionStatus};
 use crate::cluster::CallError;
 use crate::policy::{Policies, Policy};
-use crate::snapshot::NodeEdit;
-use crate::snapshot::{Author, Condition, DrainProgress, NodeSnapshot, Taint};
+use crate::snapshot::{Author, Condition, DrainProgress, NodeEdit, NodeSnapshot, Taint};
 use crate::testing::{at, condition, merged, node, policies, policy};
 use crate::text::Text;
 use crate::time::seconds;
@@ -38,7 +37,7 @@ fn taint(effect: &str) -> Value {
     json!({"taint": {"key": "t", "effect": effect}})
 }
 
-/// A policy with these actions alone and no brake in the way, with `fields` of the spec replaced.
+/// A policy with these actions alone and no budget check in the way, with `fields` of the spec replaced.
 fn acting(name: &str, actions: &[Value], fields: Value) -> Policy {
     let budget = json!({"maxDisrupted": "100%", "haltAbove": "100%", "minIntervalSeconds": 0});
     let spec =
@@ -70,7 +69,7 @@ struct Known {
 }
 
 /// What a controller knows.
-struct Knowledge {
+struct ControllerView {
     policies: Policies,
     known: BTreeMap<Text, Known>,
     history: PolicyHistory,
@@ -81,7 +80,7 @@ struct Knowledge {
     now: Duration,
 }
 
-impl Nodes for Knowledge {
+impl Nodes for ControllerView {
     fn state(&self, name: &str) -> Option<NodeState<'_>> {
         self.known.get(name).map(|known| NodeState { node: &known.view, history: &known.observed })
     }
@@ -99,7 +98,7 @@ impl Nodes for Knowledge {
     }
 }
 
-impl WriteSlots for Knowledge {
+impl WriteSlots for ControllerView {
     fn is_busy(&self, _: &str) -> bool {
         false
     }
@@ -109,7 +108,7 @@ impl WriteSlots for Knowledge {
     }
 }
 
-impl Knowledge {
+impl ControllerView {
     fn input(&self) -> PlanInput<'_> {
         PlanInput {
             policies: &self.policies,
@@ -126,8 +125,8 @@ impl Knowledge {
 }
 
 /// A controller, with its own view of the nodes.
-struct Sim {
-    knowledge: Knowledge,
+struct TestController {
+    knowledge: ControllerView,
     planner: Planner,
     dispatcher: Dispatcher,
     /// What every drain reports.
@@ -139,23 +138,23 @@ struct Sim {
     writes: usize,
 }
 
-impl std::ops::Deref for Sim {
-    type Target = Knowledge;
+impl std::ops::Deref for TestController {
+    type Target = ControllerView;
 
-    fn deref(&self) -> &Knowledge {
+    fn deref(&self) -> &ControllerView {
         &self.knowledge
     }
 }
 
-impl std::ops::DerefMut for Sim {
-    fn deref_mut(&mut self) -> &mut Knowledge {
+impl std::ops::DerefMut for TestController {
+    fn deref_mut(&mut self) -> &mut ControllerView {
         &mut self.knowledge
     }
 }
 
-impl Sim {
+impl TestController {
     fn new(nodes: usize, policy: Policy) -> Self {
-        let knowledge = Knowledge {
+        let knowledge = ControllerView {
             policies: Policies::new(),
             known: BTreeMap::new(),
             history: PolicyHistory::default(),
@@ -182,7 +181,7 @@ impl Sim {
     }
 
     fn replace_policies(&mut self, new: Policies) {
-        let Knowledge { policies, known, history, now, .. } = &mut self.knowledge;
+        let ControllerView { policies, known, history, now, .. } = &mut self.knowledge;
         let is_changed = |name: &&String| policies.get(*name).map(Arc::as_ptr) != new.get(*name).map(Arc::as_ptr);
         let changed: BTreeSet<_> = policies.keys().chain(new.keys()).filter(is_changed).cloned().collect();
         history.observe_policies(policies, &new, *now);
@@ -195,7 +194,7 @@ impl Sim {
     }
 
     fn see(&mut self, view: NodeSnapshot) {
-        let Knowledge { policies, known, history, now, .. } = &mut self.knowledge;
+        let ControllerView { policies, known, history, now, .. } = &mut self.knowledge;
         let before = known.get(&view.name).map(|known| known.view.clone());
         let known = known.entry(Text::clone(&view.name)).or_default();
         known.observed.observe(before.as_ref(), &view, *now);

@@ -4,14 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::action::apply::apply_record;
-use crate::action::budget::Demand;
-use crate::action::desired::{Candidate, desired_actions};
-use crate::action::eligibility::Eligibility;
-use crate::action::remark::remarks;
+use crate::action::budget::Impact;
+use crate::action::budget::usage::{PendingWrite, is_control_plane};
+use crate::action::node::apply::apply_record;
+use crate::action::node::desired::{Candidate, desired_actions};
+use crate::action::node::eligibility::Eligibility;
+use crate::action::report::details::details;
 use crate::action::trigger::Trigger;
-use crate::action::usage::{PendingWrite, is_control_plane};
-use crate::action::withheld::{Brake, DrainHold, HeldState, WithheldReason};
+use crate::action::withheld::{BudgetCheck, DrainHold, HeldState, WithheldReason};
 use crate::action::{ActionSummary, NodeState, PlanInput};
 use crate::api::{ActionSpec, ActionStatus, Amount, Mode, STATUS_LIST_LIMIT};
 use crate::policy::Policy;
@@ -41,18 +41,18 @@ struct Recount<'a> {
 }
 
 impl<'a> Recount<'a> {
-    fn take(&mut self, policy: &'a str, node: &'a NodeSnapshot, demand: Demand, now: Duration) {
-        if demand.disrupts {
+    fn take(&mut self, policy: &'a str, node: &'a NodeSnapshot, impact: Impact, now: Duration) {
+        if impact.disrupts {
             self.disrupted.insert(&node.name);
             self.by_policy.entry(policy).or_default().insert(&node.name);
             self.control_plane.extend(is_control_plane(node).then_some(&*node.name));
         }
-        self.starting.extend(demand.evicts.then_some((policy, &*node.name, now)));
+        self.starting.extend(impact.evicts.then_some((policy, &*node.name, now)));
     }
 
-    fn brake(&self, input: &PlanInput, policy: &Policy, node: &NodeSnapshot, demand: Demand) -> Option<Brake> {
+    fn check(&self, input: &PlanInput, policy: &Policy, node: &NodeSnapshot, impact: Impact) -> Option<BudgetCheck> {
         let is_full = |taken: &BTreeSet<&str>, limit: u32| {
-            demand.disrupts && !taken.contains(&*node.name) && taken.len() >= limit as usize
+            impact.disrupts && !taken.contains(&*node.name) && taken.len() >= limit as usize
         };
         let own = policy.budget.max_disrupted.unwrap_or(Amount::Percent(10)).of(input.nodes.matched(&policy.name));
         let cluster = input.limits.max_disrupted.of(input.nodes.total());
@@ -75,26 +75,26 @@ impl<'a> Recount<'a> {
         };
         let (per_domain, counts_unavailable) = (budget.max_disrupted_per_domain.unwrap_or(1), budget.count_unavailable);
         if is_full(&counted.iter().map(|other| &*other.name).collect(), own) {
-            Some(Brake::MaxDisrupted { limit: own, counts_unavailable })
+            Some(BudgetCheck::MaxDisrupted { limit: own, counts_unavailable })
         } else if budget.topology_key.as_ref().is_some_and(|key| is_full(&in_its_domain(key), per_domain)) {
-            Some(Brake::MaxDisruptedPerDomain { limit: per_domain, counts_unavailable })
+            Some(BudgetCheck::MaxDisruptedPerDomain { limit: per_domain, counts_unavailable })
         } else if is_full(&self.disrupted, cluster) {
-            Some(Brake::ClusterMaxDisrupted { limit: cluster })
+            Some(BudgetCheck::ClusterMaxDisrupted { limit: cluster })
         } else if is_control_plane(node) && is_full(&self.control_plane, 1) {
-            Some(Brake::ControlPlane)
+            Some(BudgetCheck::ControlPlane)
         } else if is_control_plane(node)
             && node.is_ready()
             && input.nodes.created_since(0).any(|it| is_control_plane(it.node) && !it.node.is_ready())
         {
-            Some(Brake::ControlPlaneNotReady)
+            Some(BudgetCheck::ControlPlaneNotReady)
         } else {
             let too_soon = last.is_some_and(|last| input.now.saturating_sub(last) < seconds(interval));
-            (demand.evicts && too_soon).then_some(Brake::MinInterval { seconds: interval })
+            (impact.evicts && too_soon).then_some(BudgetCheck::MinInterval { seconds: interval })
         }
     }
 }
 
-fn halt(input: &PlanInput, nodes: &[(NodeState, &[PendingWrite])], policy: &Policy) -> Option<Brake> {
+fn halt(input: &PlanInput, nodes: &[(NodeState, &[PendingWrite])], policy: &Policy) -> Option<BudgetCheck> {
     let is_affected = |state: &NodeState| {
         let mut disruptive =
             policy.actions.iter().filter(|action| action.taint.is_some() || action.cordon || action.drain.is_some());
@@ -111,7 +111,7 @@ fn halt(input: &PlanInput, nodes: &[(NodeState, &[PendingWrite])], policy: &Poli
         Amount::Percent(percent) => affected * 100 > matched * percent,
     };
     let halted = policy.budget.halt_above.map_or(above(Amount::Percent(33)) && above(Amount::Nodes(3)), above);
-    halted.then_some(Brake::HaltAbove { affected, matched })
+    halted.then_some(BudgetCheck::HaltAbove { affected, matched })
 }
 
 /// `progress` is what every drain has last reported.
@@ -123,7 +123,7 @@ pub fn replan(input: &PlanInput, nodes: &[(NodeState, &[PendingWrite])], progres
                 recount.take(
                     policy,
                     state.node,
-                    Demand { disrupts: applied.disrupts(), ..Demand::default() },
+                    Impact { disrupts: applied.disrupts(), ..Impact::default() },
                     input.now,
                 );
             }
@@ -151,22 +151,22 @@ pub fn replan(input: &PlanInput, nodes: &[(NodeState, &[PendingWrite])], progres
             Eligibility::NotYet => None,
             Eligibility::Withheld(reason) => Some(reason),
             Eligibility::Due { .. } if node.action_annotation == Stored::Newer => Some(WithheldReason::NewerRecord),
-            Eligibility::Due { applied, demand, .. } => {
+            Eligibility::Due { applied, impact, .. } => {
                 let observing = policy.mode == Mode::Observe;
                 let recount = if observing {
                     pretended.entry(&policy.name).or_insert_with(|| recount.clone())
                 } else {
                     &mut recount
                 };
-                let halt = halt(input, nodes, policy).filter(|_| demand.evicts);
-                let brake = halt.or(recount.brake(input, policy, node, demand)).filter(|_| !action.ignore_budget);
-                if brake.is_none() {
-                    recount.take(&policy.name, node, demand, input.now);
+                let halt = halt(input, nodes, policy).filter(|_| impact.evicts);
+                let check = halt.or(recount.check(input, policy, node, impact)).filter(|_| !action.ignore_budget);
+                if check.is_none() {
+                    recount.take(&policy.name, node, impact, input.now);
                 }
-                if brake.is_none() && !observing {
+                if check.is_none() && !observing {
                     desired[index].record.applied.insert(&policy.name, &action.name, *applied);
                 }
-                if observing { Some(WithheldReason::Observe(brake)) } else { brake.map(WithheldReason::Brake) }
+                if observing { Some(WithheldReason::Observe(check)) } else { check.map(WithheldReason::BudgetCheck) }
             }
         };
         plan.held.insert(name(policy, action, node), withheld.map_or(HeldState::Waiting, HeldState::Withheld));
@@ -205,14 +205,14 @@ impl Replan {
         state: &NodeState,
         policy: &Policy,
         action: &ActionSpec,
-        halt: Option<Brake>,
+        halt: Option<BudgetCheck>,
     ) {
         let hold = match input.trigger(state, policy, action) {
             _ if policy.is_frozen() => Some(DrainHold::PolicyFrozen),
             Trigger::Clear { .. } => Some(DrainHold::TriggerCleared),
             Trigger::Undecided => Some(DrainHold::TriggerUnknown),
             Trigger::Holds { due } if due > input.now => Some(DrainHold::TriggerNotDue),
-            Trigger::Holds { .. } => halt.filter(|_| !action.ignore_budget).map(DrainHold::Brake),
+            Trigger::Holds { .. } => halt.filter(|_| !action.ignore_budget).map(DrainHold::BudgetCheck),
         };
         match hold {
             // An action that also waits to add an effect is reported for that.
@@ -249,7 +249,7 @@ impl Replan {
                     Some(HeldState::DrainHeld(why)) => Some(format!("the drain is on hold, since {why}")),
                     _ => None,
                 };
-                for note in applied.into_iter().flat_map(remarks).map(|remark| remark.to_string()).chain(why) {
+                for note in applied.into_iter().flat_map(details).map(|detail| detail.to_string()).chain(why) {
                     notes.entry(note).or_default().push(&node.name);
                 }
             }

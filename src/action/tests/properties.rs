@@ -4,6 +4,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::action::node::effect;
 use crate::api::ConditionStatus::{False, True, Unknown};
 use crate::testing::seeded;
 
@@ -25,7 +26,7 @@ struct Spec {
 
 /// What both policies ask of the condition `C`, besides that it is True.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Asks {
+enum TriggerKind {
     Nothing,
     Reason,
     Transitions,
@@ -34,14 +35,19 @@ enum Asks {
 /// What both policies have in common.
 #[derive(Clone, Copy, Debug)]
 struct Shared {
-    asks: Asks,
+    asks: TriggerKind,
     /// `None` for a budget without a `topologyKey`.
     per_zone: Option<usize>,
     counts_unavailable: bool,
 }
 
 fn shared() -> impl Strategy<Value = Shared> {
-    let asks = prop::sample::select(vec![Asks::Nothing, Asks::Nothing, Asks::Reason, Asks::Transitions]);
+    let asks = prop::sample::select(vec![
+        TriggerKind::Nothing,
+        TriggerKind::Nothing,
+        TriggerKind::Reason,
+        TriggerKind::Transitions,
+    ]);
     (asks, prop::option::weighted(0.4, 1..3_usize), prop::bool::weighted(0.3))
         .prop_map(|(asks, per_zone, counts_unavailable)| Shared { asks, per_zone, counts_unavailable })
 }
@@ -100,7 +106,7 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 struct Cluster {
-    sim: Sim,
+    sim: TestController,
     server: Vec<NodeSnapshot>,
     /// The Nodes as they would be with no nodepulse.
     without_us: Vec<NodeSnapshot>,
@@ -116,9 +122,9 @@ struct Cluster {
 impl Cluster {
     fn policy(&self, name: &str, spec: &Spec) -> Policy {
         let asked = match self.shared.asks {
-            Asks::Nothing => json!({"forSeconds": spec.hold}),
-            Asks::Reason => json!({"forSeconds": spec.hold, "reasons": ["R"]}),
-            Asks::Transitions => json!({"minTransitions": 2, "withinSeconds": 200}),
+            TriggerKind::Nothing => json!({"forSeconds": spec.hold}),
+            TriggerKind::Reason => json!({"forSeconds": spec.hold, "reasons": ["R"]}),
+            TriggerKind::Transitions => json!({"minTransitions": 2, "withinSeconds": 200}),
         };
         let action = action(json!({
             "when": {"anyOf": [merged(json!({"type": "C", "status": "True"}), asked)]},
@@ -205,10 +211,11 @@ impl Cluster {
         let asks = self.shared.asks;
         let is_sick = |node: &NodeSnapshot| {
             let Condition { status, reason, .. } = &node.conditions[1];
-            *status == True && (asks == Asks::Nothing || (asks == Asks::Reason && **reason == *"R"))
+            *status == True && (asks == TriggerKind::Nothing || (asks == TriggerKind::Reason && **reason == *"R"))
         };
-        let may_be_sick =
-            |node: &NodeSnapshot| is_sick(node) || (asks == Asks::Transitions && node.conditions[1].status != Unknown);
+        let may_be_sick = |node: &NodeSnapshot| {
+            is_sick(node) || (asks == TriggerKind::Transitions && node.conditions[1].status != Unknown)
+        };
         let affected = self.sim.nodes().iter().filter(|node| !node.is_ready() || is_sick(node)).count();
         let edits = self.sim.send();
         for drain in self.sim.drains.iter().filter(|drain| drain.hold.is_none()) {
@@ -285,7 +292,7 @@ impl Cluster {
 proptest! {
     #![proptest_config(seeded())]
     #[test]
-    fn no_brake_is_exceeded_nothing_foreign_changes_and_health_undoes_all(
+    fn no_budget_is_exceeded_nothing_foreign_changes_and_health_undoes_all(
         (nodes, budget, cluster_budget, halt_above) in (3..9_usize, 0..4_usize, 1..5_u32, 2..9_usize),
         specs in [spec(), spec()],
         shared in shared(),
@@ -298,7 +305,7 @@ proptest! {
         for (node, zone) in server.iter_mut().zip(ZONES.iter().cycle()) {
             node.labels.extend(zone.map(|zone| ("zone".into(), zone.into())));
         }
-        let mut sim = Sim::single(taint("NoSchedule"));
+        let mut sim = TestController::single(taint("NoSchedule"));
         sim.max_disrupted = Amount::Nodes(cluster_budget);
         let (without_us, in_flight, last_eviction) = (server.clone(), Vec::new(), BTreeMap::new());
         let mut cluster = Cluster { sim, server, without_us, in_flight, unanswered: Vec::new(), budget, halt_above, shared, last_eviction };

@@ -4,13 +4,15 @@ use super::*;
 use crate::api::ConditionStatus::{False, True, Unknown};
 use crate::snapshot::Stored;
 
-fn cordoning(term: Value) -> Sim {
-    Sim::single(json!({"cordon": true, "when": {"anyOf": [merged(json!({"type": "C", "status": "True"}), term)]}}))
+fn cordoning(term: Value) -> TestController {
+    TestController::single(
+        json!({"cordon": true, "when": {"anyOf": [merged(json!({"type": "C", "status": "True"}), term)]}}),
+    )
 }
 
 /// Takes a script of words. `T`, `F` and `U` give `C` that status, and any further letter is its reason. `flip` moves
 /// only its transition time, a number waits that many seconds, and `failover` brings a new leader.
-fn play(sim: &mut Sim, script: &str) {
+fn play(sim: &mut TestController, script: &str) {
     for word in script.split(' ') {
         match (word, word.parse()) {
             (_, Ok(seconds)) => _ = sim.wait(seconds),
@@ -80,8 +82,10 @@ fn min_transitions_counts_entries_into_the_status() {
 fn a_window_that_opens_starts_the_action_and_one_that_closes_releases_nothing() {
     // The wall clock begins at 08:16:40.
     let windows = json!([{"start": "08:20", "end": "08:22"}]);
-    let mut sim =
-        Sim::new(2, acting("p", &[action(json!({"cordon": true, "maintenanceWindows": windows}))], json!({})));
+    let mut sim = TestController::new(
+        2,
+        acting("p", &[action(json!({"cordon": true, "maintenanceWindows": windows}))], json!({})),
+    );
     sim.set(True);
     sim.wait(199);
     assert!(!sim.is_disrupted() && sim.status().message.contains("maintenanceWindows"), "{:?}", sim.status());
@@ -103,7 +107,7 @@ fn notices_do_not_count_towards_halt_above_but_nodes_that_are_not_ready_do() {
             "actions": [action(taint("NoExecute"))],
             "budget": {"maxDisrupted": "100%", "haltAbove": 2, "minIntervalSeconds": 0},
         });
-        let mut sim = Sim::new(8, policy("p", spec));
+        let mut sim = TestController::new(8, policy("p", spec));
         let policies = json!({"p": {"uid": "p", "generation": 1, "types": ["C"]}});
         let record = json!({"version": 1, "nodeUID": "uid", "bootID": "boot", "policies": policies}).to_string();
         for (index, mut node) in sim.nodes().into_iter().enumerate() {

@@ -130,10 +130,10 @@ impl ImportSources {
         for (key, base64) in field("binaryData") {
             let decoded = input::decode(&ByteString::deserialize(base64).unwrap_or_default().0);
             // Any other entry may be a compiled plugin, which counts as a script with no #! line.
-            if let (Err(error), true) = (&decoded, is_json(key)) {
-                diagnostics.error(&format!("{origin}/{key}"), None, error.to_string());
+            if let (Err(cause), true) = (&decoded, is_json(key)) {
+                diagnostics.error(&format!("{origin}/{key}"), None, *cause);
             }
-            files.insert(key.clone(), decoded.map(|decoded| decoded.text).unwrap_or_default());
+            files.insert(key.clone(), decoded.map(|(text, _)| text).unwrap_or_default());
         }
         self.config_maps.push(ConfigMapFiles { name, namespace, origin, folder: place.folder.clone(), files });
     }

@@ -87,8 +87,7 @@ pub fn read(path: &Path, diagnostics: &mut Diagnostics) -> Option<InputFile> {
         _ => (path.display().to_string(), File::open(path).and_then(read_up_to_limit)),
     };
     let bytes = bytes.map_err(|error| diagnostics.error(&name, None, format!("cannot be read: {error}"))).ok()?;
-    let DecodedText { text, has_replacements } =
-        decode(&bytes).map_err(|error| diagnostics.error(&name, None, error.to_string())).ok()?;
+    let (text, has_replacements) = decode(&bytes).map_err(|cause| diagnostics.error(&name, None, cause)).ok()?;
     // This is only a warning because kubectl replaces such bytes too, and most of them are in comments.
     if has_replacements {
         let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).map(|index| index + 1);
@@ -105,25 +104,17 @@ fn read_up_to_limit(reader: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// What [`decode`] makes of a file's bytes.
-pub struct DecodedText {
-    pub text: String,
-    /// Whether malformed bytes were replaced with U+FFFD.
-    pub has_replacements: bool,
-}
-
-/// The decoded text holds NUL, which YAML and JSON forbid. Archives and UTF-16 without a byte-order mark both do.
-#[derive(Debug, thiserror::Error)]
-#[error("is neither UTF-8 nor UTF-16 with a byte-order mark: save it as UTF-8, or unpack it if it is an archive")]
-pub struct NotTextError;
-
-/// Decodes as kubectl does: in the encoding that a byte-order mark names, and as UTF-8 if there is none.
-pub fn decode(bytes: &[u8]) -> Result<DecodedText, NotTextError> {
+/// Decodes as kubectl does: in the encoding that a byte-order mark names, and as UTF-8 if there is none. Also returns
+/// whether any bytes were replaced.
+pub fn decode(bytes: &[u8]) -> Result<(String, bool), &'static str> {
     let (text, _, has_replacements) = encoding_rs::UTF_8.decode(bytes);
+    // No YAML, JSON or command line can hold NUL, so such a file must not be parsed in part, or imported as a script.
     if text.contains('\0') {
-        return Err(NotTextError);
+        return Err(
+            "is neither UTF-8 nor UTF-16 with a byte-order mark: save it as UTF-8, or unpack it if it is an archive",
+        );
     }
-    Ok(DecodedText { text: normalize_text(&text), has_replacements })
+    Ok((normalize_text(&text), has_replacements))
 }
 
 /// Gives text Unix line ends, which an imported script needs, and removes the byte-order mark from the start of each

@@ -1,8 +1,8 @@
 //! What waits for a person, each with the command to type.
 
+use super::context::ReportContext;
 use super::report::NodeReport;
-use super::surroundings::Surroundings;
-use crate::action::repairs::history::with_failed_finally;
+use crate::action::repair::history::with_failed_finally;
 use crate::action::{ActionStage, Explanation, WithheldReason, is_acknowledged};
 use crate::api::annotations::PAUSED;
 use crate::api::{Release, Repair};
@@ -35,7 +35,7 @@ pub fn of_node(
     node: &NodeSnapshot,
     report: &NodeReport,
     policies: &Policies,
-    surroundings: &Surroundings,
+    context: &ReportContext,
 ) -> Vec<AttentionItem> {
     let name = &report.name;
     let item = |(text, command): (String, &str)| AttentionItem {
@@ -53,7 +53,7 @@ pub fn of_node(
         return hold.overdue.then_some(overdue).map(item).into_iter().collect();
     }
     let of_actions = report.actions.iter().filter_map(|action| of_action(node, action, policies));
-    let of_finally = with_failed_finally(surroundings.repairs_of(node), Some(node)).into_iter().map(|repair| {
+    let of_finally = with_failed_finally(context.repairs_of(node), Some(node)).into_iter().map(|repair| {
         let command = "nodepulse ack {all}    # once you have done its work";
         (format!("a finally step of {} has failed", action_of(repair)), command)
     });

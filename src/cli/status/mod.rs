@@ -1,13 +1,13 @@
 //! `nodepulse status`: prints how the nodes stand, once or as that changes.
 //!
-//! `surroundings` reads what the Nodes alone do not tell, and `report` builds each node's report. `summary` sums those up,
+//! `context` reads what the Nodes alone do not tell, and `report` builds each node's report. `summary` sums those up,
 //! with the `attention` that they need first. `text` formats them as tables, and `story` the report of one node.
 
 mod attention;
+mod context;
 mod report;
 mod story;
 mod summary;
-mod surroundings;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,9 +26,9 @@ use crate::runtime;
 use crate::snapshot::NodeSnapshot;
 use crate::text::{Text, some_of};
 use crate::time::Timestamp;
+use context::{NodeFilter, ReportContext};
 use report::NodeReport;
 use summary::{FleetSummary, SummaryLine};
-use surroundings::{Shown, Surroundings};
 use text::Printer;
 
 /// Under `--watch`, a look at the cluster is followed by a pause of so many times its length.
@@ -171,11 +171,11 @@ struct StatusOutput<'a> {
 }
 
 impl StatusOptions {
-    fn shown(&self) -> Shown {
+    fn shown(&self) -> NodeFilter {
         match self {
-            Self { node: Some(_), .. } => Shown::OneNode,
-            Self { selector: Some(_), .. } => Shown::SomeNodes,
-            _ => Shown::AllNodes,
+            Self { node: Some(_), .. } => NodeFilter::OneNode,
+            Self { selector: Some(_), .. } => NodeFilter::SomeNodes,
+            _ => NodeFilter::AllNodes,
         }
     }
 
@@ -193,23 +193,23 @@ impl StatusOutput<'_> {
         nodes: &[NodeSnapshot],
     ) -> (Vec<SummaryLine>, Vec<NodeReport>) {
         let (options, now) = (self.options, Utc::now());
-        let mut surroundings = Surroundings::of(client, policies, nodes, options.shown(), now).await;
+        let mut context = ReportContext::of(client, policies, nodes, options.shown(), now).await;
         let report =
-            |node| (node, report::of(node, policies, &surroundings, options.policy.as_deref(), options.shown(), now));
+            |node| (node, report::of(node, policies, &context, options.policy.as_deref(), options.shown(), now));
         let mut reports: Vec<_> = nodes.iter().map(report).collect();
         reports.sort_by(|(a, _), (b, _)| alphanumeric_sort::compare_str(&*a.name, &*b.name));
         let is_selected =
             |report: &NodeReport| !report.policies.is_empty() || options.policy.is_none() || options.node.is_some();
         let selected = reports.iter().filter(|(_, it)| is_selected(it)).map(|(node, report)| (*node, report)).collect();
-        let mut summary = self.summarize(selected, policies, &mut surroundings, now).await;
-        if let Some(cause) = &surroundings.failure {
-            if self.failure != surroundings.failure {
+        let mut summary = self.summarize(selected, policies, &mut context, now).await;
+        if let Some(cause) = &context.failure {
+            if self.failure != context.failure {
                 output::warning(cause);
             }
             // Without the repairs, a rollout would seem to be over.
             summary = self.summary.clone().unwrap_or(summary);
         }
-        self.failure = surroundings.failure;
+        self.failure = context.failure;
 
         let mut changed = Vec::new();
         for (node, report) in reports {
@@ -226,7 +226,7 @@ impl StatusOutput<'_> {
         &self,
         nodes: Vec<(&NodeSnapshot, &NodeReport)>,
         policies: &Policies,
-        surroundings: &mut Surroundings,
+        context: &mut ReportContext,
         now: Timestamp,
     ) -> Vec<SummaryLine> {
         let (options, mut summary) = (self.options, FleetSummary::default());
@@ -234,23 +234,23 @@ impl StatusOutput<'_> {
             return Vec::new();
         }
         for node in &nodes {
-            summary.add_node(*node, policies, surroundings, now);
+            summary.add_node(*node, policies, context, now);
         }
         let applies = |policy: &str| nodes.iter().any(|(_, report)| report.policies.iter().any(|it| it.name == policy));
-        let is_all = options.shown() == Shown::AllNodes;
+        let is_all = options.shown() == NodeFilter::AllNodes;
         for policy in policies.values().filter(|it| options.includes(&it.name) && (is_all || applies(&it.name))) {
             summary.add_policy(policy, policies);
         }
-        if let Some((history, start)) = surroundings.history.as_mut().zip(summary.start_of_rollouts())
+        if let Some((history, start)) = context.history.as_mut().zip(summary.start_of_rollouts())
             && let Err(error) = history.add_ended_since(start).await
         {
-            surroundings.failure = Some(remote::cannot_list_repairs(&error));
+            context.failure = Some(remote::cannot_list_repairs(&error));
         }
         let uids: BTreeSet<&str> = nodes.iter().map(|(node, _)| &*node.uid).collect();
         let is_shown = |repair: &&Repair| {
             options.includes(&repair.spec.policy_name) && (is_all || uids.contains(repair.spec.node_uid.as_str()))
         };
-        let repairs: Vec<_> = surroundings.repairs().iter().filter(is_shown).collect();
+        let repairs: Vec<_> = context.repairs().iter().filter(is_shown).collect();
         for repair in repairs.iter().filter(|repair| repair.status.node_deletion_time.is_some()) {
             summary.add_repair_without_node(repair);
         }

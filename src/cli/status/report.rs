@@ -4,8 +4,8 @@
 use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 
-use super::surroundings::{Shown, Surroundings};
-use crate::action::{ActiveRepair, Explanation, HeldState, explain, remarks, set_by_others};
+use super::context::{NodeFilter, ReportContext};
+use crate::action::{ActiveRepair, Explanation, HeldState, details, explain, set_by_others};
 use crate::api::{ConditionSpec, ConditionStatus, Phase, Repair, RepairStep, reason};
 use crate::condition::assess::Health;
 use crate::condition::message::{FailingProbe, failing_probes};
@@ -146,9 +146,9 @@ pub struct ConditionReport {
 pub fn of(
     node: &NodeSnapshot,
     policies: &Policies,
-    surroundings: &Surroundings,
+    context: &ReportContext,
     only: Option<&str>,
-    shown: Shown,
+    shown: NodeFilter,
     now: Timestamp,
 ) -> NodeReport {
     // The controller may not have removed them yet.
@@ -172,13 +172,14 @@ pub fn of(
             conditions: policy.conditions.iter().map(|spec| condition(policy, spec, node, &owners, now)).collect(),
         })
     });
-    let mut actions = explain(policies, node, surroundings.held_on(&node.name), now);
+    let mut actions = explain(policies, node, context.held_on(&node.name), now);
     actions.retain(|action| only.is_none_or(|name| action.policy == name));
     for action in &mut actions {
-        let mut own = surroundings.repairs_of(node).filter(|repair| repair.is_of(&action.policy, &action.action));
+        let mut own = context.repairs_of(node).filter(|repair| repair.is_of(&action.policy, &action.action));
         action.repair = own.find(|repair| repair.status.is_active()).map(ActiveRepair::of);
     }
-    let is_told = |repair: &&Repair| shown == Shown::OneNode && only.is_none_or(|name| repair.spec.policy_name == name);
+    let is_told =
+        |repair: &&Repair| shown == NodeFilter::OneNode && only.is_none_or(|name| repair.spec.policy_name == name);
     let policies: Vec<_> = reports.collect();
     let conditions = policies.iter().flat_map(|policy| &policy.conditions);
     NodeReport {
@@ -192,12 +193,12 @@ pub fn of(
             .owned_effects()
             .any(|it| matches!(it, Effect::Taint { .. } | Effect::Cordon)),
         silences: silences.iter().map(|it| silence_report(it, now)).collect(),
-        hold: hold_report(node, surroundings, now),
+        hold: hold_report(node, context, now),
         warnings,
-        events: events(&surroundings.events),
+        events: events(&context.events),
         actions,
         set_by_others: set_by_others(node),
-        repairs: surroundings.repairs_of(node).filter(is_told).map(repair).collect(),
+        repairs: context.repairs_of(node).filter(is_told).map(repair).collect(),
         heartbeat_age_seconds: conditions.filter_map(|condition| condition.heartbeat_age_seconds).max(),
         policies,
     }
@@ -216,11 +217,11 @@ fn warnings(node: &NodeSnapshot, policies: &Policies, silences: &[Silence]) -> V
     exempt_mistake(policies, node).into_iter().chain(unreadable).chain(useless).collect()
 }
 
-fn hold_report(node: &NodeSnapshot, surroundings: &Surroundings, now: Timestamp) -> Option<HoldReport> {
+fn hold_report(node: &NodeSnapshot, context: &ReportContext, now: Timestamp) -> Option<HoldReport> {
     let hold = node.hold()?;
-    let withheld = surroundings.held_on(&node.name).into_iter().flatten().find(|held| held.policy == HOLD_POLICY);
+    let withheld = context.held_on(&node.name).into_iter().flatten().find(|held| held.policy == HOLD_POLICY);
     let drain = match (hold_drain(node), withheld.map(|held| held.state)) {
-        (Some(applied), _) => remarks(applied).iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+        (Some(applied), _) => details(applied).iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
         (None, Some(HeldState::Withheld(reason))) => format!("not drained yet, since {reason}"),
         (None, _) => "not drained yet".into(),
     };

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::TimeDelta;
 
 use super::attention::{self, AttentionItem};
+use super::context::ReportContext;
 use super::report::NodeReport;
-use super::surroundings::Surroundings;
 use crate::action::{ActionStage, Explanation, cause_of};
 use crate::api::{ActionSpec, Phase, Repair};
 use crate::condition::assess::Health;
@@ -81,11 +81,11 @@ impl<'a> FleetSummary<'a> {
         &mut self,
         (node, report): (&NodeSnapshot, &'a NodeReport),
         policies: &'a Policies,
-        surroundings: &Surroundings,
+        context: &ReportContext,
         now: Timestamp,
     ) {
         *self.states.entry(report.state_in_a_word().0).or_default() += 1;
-        self.attention.extend(attention::of_node(node, report, policies, surroundings));
+        self.attention.extend(attention::of_node(node, report, policies, context));
         if report.hold.is_some() {
             return;
         }
@@ -111,7 +111,7 @@ impl<'a> FleetSummary<'a> {
             let Some((stage, policy)) = explained.stage().zip(policies.get(&explained.policy)) else { continue };
             let Some(action) = policy.action(&explained.action) else { continue };
             let repair =
-                surroundings.repairs_of(node).find(|it| it.is_of(&policy.name, &action.name) && it.status.is_active());
+                context.repairs_of(node).find(|it| it.is_of(&policy.name, &action.name) && it.status.is_active());
             let cause = cause_of(policies, node, policy, action, repair);
             if let Some(since) =
                 cause.planned_since.filter(|_| action.repair.is_some() && stage != ActionStage::Applied)

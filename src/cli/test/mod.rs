@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use super::input::{self, Diagnostic, Diagnostics, FilenameOptions, LocatedValue};
 use super::output;
 use crate::policy::Problem;
-use crate::policy_test::{self, TestFile, TestedPolicies};
+use crate::simulation::policy_test::{self, TestFile, TestedPolicies};
 use crate::text::{count, one_line};
 
 #[derive(Debug, clap::Args)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::cli::input::LocatedValue;
-use crate::policy_test::FailedStep;
+use crate::simulation::policy_test::FailedStep;
 use crate::text::{MESSAGE_LIMIT, one_line};
 
 pub fn failure(file: &str, document: &LocatedValue, failed: &FailedStep) -> String {

@@ -12,7 +12,7 @@ use super::latched::was_evaluated_in_this_boot;
 use super::ownership::owners;
 use crate::api::{ConditionSpec, ConditionStatus, reason};
 use crate::policy::{Policies, Policy};
-use crate::probe::outcome::Outcome;
+use crate::probe::verdict::outcome::Outcome;
 use crate::snapshot::{Author, Condition, ConditionRecord, NodeSnapshot, PolicyRecord, Stored, short_uid};
 use crate::text::{MESSAGE_LIMIT, Text, one_line, same_but_for_numbers};
 use crate::time::Timestamp;
@@ -140,14 +140,7 @@ pub fn plan_update(inputs: &UpdateInput) -> ConditionUpdate {
             let earlier = node.condition_record().policies.get(policy.name.as_str()).filter(|entry| entry.uid == uid);
             let generation =
                 if is_up_to_date { policy.generation } else { earlier.map_or(0, |entry| entry.generation) };
-            // Latches are first listed when a condition changes, so that an upgrade from release 0.1 alone edits no
-            // Node.
-            let says = |node: &NodeSnapshot, type_: &str| {
-                node.condition(type_).map(|found| (found.status, Text::clone(&found.message)))
-            };
-            let lists_latches = types.iter().any(|type_| says(node, type_) != says(&plan.node, type_))
-                || earlier.is_some_and(|entry| !entry.latched.is_empty());
-            let latched = if lists_latches { inputs.latched(policy, earlier) } else { Vec::new() };
+            let latched = inputs.latched(policy, earlier);
             record
                 .entries_mut()
                 .insert(policy.name.as_str().into(), PolicyRecord { uid, generation, types, latched, refused: None });

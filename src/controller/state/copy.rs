@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::interface::Moment;
 use super::machine::ControllerState;
-use super::nodes::Arrival;
+use super::nodes::NodeSource;
 use crate::action::{HeldAction, Limits, NodeHistory, PlanInput, PolicyHistory};
 use crate::api::Repair;
 use crate::cluster::PolicyCache;
@@ -43,7 +43,7 @@ impl ControllerState {
                 history.evicted(policy, applied.since.parse().map(since_epoch).unwrap_or_default());
             }
             let name = Text::clone(&node.name);
-            this.take_node(node, Arrival::List, now);
+            this.take_node(node, NodeSource::List, now);
             this.cluster.nodes.set_history(&name, |node| NodeHistory::from_timestamps(policies, node, time));
         }
         this.cluster.nodes.end_list();

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::action::DrainOrder;
-use crate::api::{Repair, RepairStatus};
-use crate::repair::StepTask;
+use crate::repair::controller::RepairCall;
 use crate::snapshot::NodeEdit;
 use crate::telemetry::events::NodeEvent;
 use crate::text::Text;
@@ -30,10 +29,8 @@ pub enum ControllerCommand {
     Write(Box<NodeEdit>),
     /// These are all unfinished drains now. Their progress goes to `drain_progressed`.
     Drain(Vec<DrainOrder>),
-    /// Its result goes to `repair_written`.
-    WriteRepair(Box<RepairWrite>),
-    /// Its report goes to `task_finished`.
-    RunTask(Box<StepTask>),
+    /// Its result goes to `repair_written` or `task_finished`.
+    Repair(RepairCall),
     /// Start to watch repairs, unless that has begun. A cluster that uses none needs no right to them, and no CRD.
     WatchRepairs,
     /// Minor Events are the first to be dropped when there are too many.
@@ -52,26 +49,6 @@ pub enum ControllerCommand {
     StartedLeading,
     /// Drop all writes in flight.
     StoppedLeading,
-}
-
-#[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "it travels in a box")]
-pub enum RepairWrite {
-    Create(Repair),
-    /// Stores the status of `after`, provided that the repair still has its resourceVersion.
-    Update {
-        before: RepairStatus,
-        after: Repair,
-    },
-    Delete(Repair),
-}
-
-impl RepairWrite {
-    pub fn repair(&self) -> &Repair {
-        match self {
-            Self::Create(repair) | Self::Update { after: repair, .. } | Self::Delete(repair) => repair,
-        }
-    }
 }
 
 pub struct Gauges {

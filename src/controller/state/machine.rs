@@ -8,15 +8,14 @@ use std::time::Duration;
 
 use super::counts::FleetCounts;
 use super::gate::{GateAt, WriteGate, WritePurpose};
-use super::interface::{ControllerCommand, Moment, RepairWrite};
+use super::interface::{ControllerCommand, Moment};
 use super::lag::Lag;
-use super::nodes::{Arrival, CachedNode, NodeCache};
+use super::nodes::{CachedNode, NodeCache, NodeSource};
 use super::overrides::{self, SilenceEnds};
-use super::repairs::RepairRunner;
 use super::sweeps::Sweeps;
-use super::view::{ClusterView, affected_types};
+use super::view::{ClusterView, ViewAt, affected_types};
 use crate::action::drain::DrainReport;
-use crate::action::repairs::RepairCache;
+use crate::action::repair::RepairCache;
 use crate::action::{
     self, ActionSummary, Dispatcher, DrainOrder, Limits, Planner, PolicyHistory, WriteEnd, WriteSlots,
 };
@@ -30,6 +29,7 @@ use crate::controller::leader::election::{LeaseResult, LeaseTiming};
 use crate::node::Attempt;
 use crate::policy::Policies;
 use crate::policy::hold::with_hold_policy;
+use crate::repair::controller::{RepairCall, RepairRunner, RepairWrite};
 use crate::repair::{self, StepReport, StepTask};
 use crate::snapshot::{Guard, NodeEdit, NodeSnapshot, is_older};
 use crate::text::Text;
@@ -134,7 +134,7 @@ impl ControllerState {
         if self.leads_until.take().is_some() {
             self.gate.abandon();
             self.dispatcher.abandon();
-            self.repairs.stop(&mut self.cluster, &mut self.planner);
+            self.repairs.stop(&mut self.cluster.repairs, &mut self.planner);
             self.lag = Lag::default();
             self.commands.push(ControllerCommand::StoppedLeading);
         }
@@ -175,7 +175,7 @@ impl ControllerState {
     pub fn nodes_changed(&mut self, step: WatchStep<NodeSnapshot>, now: &Moment) {
         match step {
             WatchStep::ListBegan => self.cluster.nodes.begin_list(),
-            WatchStep::Listed(node) => self.take_node(node, Arrival::List, now),
+            WatchStep::Listed(node) => self.take_node(node, NodeSource::List, now),
             WatchStep::ListEnded => {
                 self.cluster.nodes.end_list().iter().for_each(|name| self.remove_node(name));
                 if self.cluster.nodes.take_restore() {
@@ -186,7 +186,7 @@ impl ControllerState {
             }
             WatchStep::Applied(node) => {
                 self.lag.watched(&node.resource_version);
-                self.take_node(node, Arrival::Watch, now);
+                self.take_node(node, NodeSource::Watch, now);
             }
             WatchStep::Deleted(node) => {
                 self.lag.watched(&node.resource_version);
@@ -226,7 +226,7 @@ impl ControllerState {
             }
             Ok(made) => {
                 let mut events = condition::events::transitions(self.cluster.policies.or_none(), &before, &after);
-                events.extend(action::events::of_write(&before, &after));
+                events.extend(action::report::events::of_write(&before, &after));
                 self.commands.push(ControllerCommand::Publish {
                     node: Text::clone(&before.name),
                     events,
@@ -240,7 +240,7 @@ impl ControllerState {
                 node
             }
         };
-        self.take_node(node, Arrival::Write(&before.resource_version), now);
+        self.take_node(node, NodeSource::Write(&before.resource_version), now);
     }
 
     pub fn policies_listed(&mut self, listed: &Result<Vec<UncheckedPolicy>, CallError>) {
@@ -264,9 +264,10 @@ impl ControllerState {
             self.repair_watch_failure = failure.map(str::to_owned);
             self.cluster.counts.mark_all_changed();
         }
-        let left_behind = self.repairs.watched(&mut self.cluster, &mut self.planner, change, now);
+        let left_behind = self.repairs.watched(&mut ViewAt(&mut self.cluster, now), &mut self.planner, change);
         if self.may_act(now) {
-            self.commands.extend(left_behind.into_iter().map(|task| ControllerCommand::RunTask(Box::new(task))));
+            self.commands
+                .extend(left_behind.into_iter().map(Box::new).map(RepairCall::Task).map(ControllerCommand::Repair));
         }
     }
 
@@ -277,17 +278,17 @@ impl ControllerState {
             (RepairWrite::Update { before, after }, Ok(_)) => repair::events::of_write(Some(before), after),
             _ => Vec::new(),
         };
-        if self.repairs.write_finished(&mut self.cluster, &mut self.planner, write, result, now) {
+        if self.repairs.write_finished(&mut ViewAt(&mut self.cluster, now), &mut self.planner, write, result) {
             let node = write.repair().spec.node_name.as_str().into();
             self.commands.push(ControllerCommand::Publish { node, events, is_minor: false });
         }
     }
 
     pub fn task_finished(&mut self, task: &StepTask, report: StepReport, now: &Moment) {
-        self.repairs.task_finished(task, report, now);
+        self.repairs.task_finished(task, report, now.monotonic);
     }
 
-    pub(super) fn take_node(&mut self, node: NodeSnapshot, arrival: Arrival, now: &Moment) {
+    pub(super) fn take_node(&mut self, node: NodeSnapshot, arrival: NodeSource, now: &Moment) {
         let ClusterView { policies, history, nodes, repairs, counts, clock, .. } = &mut self.cluster;
         if !nodes.accepts(&node, arrival) {
             return;
@@ -315,7 +316,7 @@ impl ControllerState {
         }
         let only_heartbeat = before.is_some_and(|before| before.differs_only_by_heartbeat(node));
         // The watch repeats the version that a write has already returned, which settles no later write.
-        if matches!(arrival, Arrival::Write(_)) || before != Some(node) {
+        if matches!(arrival, NodeSource::Write(_)) || before != Some(node) {
             self.planner.node_changed(&node.name, only_heartbeat, now.monotonic);
         }
         if !repairs.has_listed() && node.action_record().applied.values().any(|applied| applied.repair.is_some()) {
@@ -360,7 +361,8 @@ impl ControllerState {
         self.sweeps.work_off_backlog(self.cluster.policies.or_none(), &self.cluster.nodes, now.monotonic);
         self.planner.plan(&self.cluster.plan_input(now));
         if self.may_act(now) && now.repairs_are_current {
-            self.commands.extend(self.repairs.work(&mut self.cluster, &mut self.planner, now));
+            let calls = self.repairs.work(&mut ViewAt(&mut self.cluster, now), &mut self.planner);
+            self.commands.extend(calls.into_iter().map(ControllerCommand::Repair));
         } else {
             self.repairs.suspend();
         }

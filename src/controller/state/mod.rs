@@ -2,8 +2,8 @@
 //!
 //! `machine` holds the parts and passes each event to those that it concerns. Each part has state of its own: the policies,
 //! the Nodes and their sums (`view`, `nodes`, `counts`), stale and orphaned conditions (`sweeps`), the writes in flight (`gate`),
-//! `repairs` with their `repair_queue`, silences (`overrides`), and how far behind the controller is (`lag`). Actions are
-//! the business of `action::Planner`. `reports` turns the state into statuses and gauges.
+//! silences (`overrides`), and how far behind the controller is (`lag`). Actions are the business of `action::Planner`,
+//! and repairs of `repair::controller`. `reports` turns the state into statuses and gauges.
 //!
 //! `ControllerState` takes events and returns commands: write this Node, run these drains, list again. The work for a
 //! change depends on the nodes that it concerns, not on the size of the cluster.
@@ -18,12 +18,6 @@
 //!
 //! When a policy is created, edited or deleted, the nodes that it may concern are planned in batches of 50. That policy
 //! writes nothing until all are done; the others continue.
-//!
-//! A repair that passes those checks is created as a `NodeRepair` first, and takes its budget slot when that request is
-//! sent. The Node's effects and record follow the `NodeRepair`, never the other way round. A repair is decided on again
-//! only when something that it depends on changes, or its deadline comes, and in batches between which the watches are
-//! read. The controller watches repairs only once a policy has one, or the cluster holds one. While that watch is down,
-//! policies with repairs write nothing.
 
 mod copy;
 mod counts;
@@ -33,11 +27,9 @@ mod lag;
 mod machine;
 mod nodes;
 mod overrides;
-mod repair_queue;
-mod repairs;
 mod reports;
 mod sweeps;
 mod view;
 
-pub use interface::{ControllerCommand, Gauges, Moment, RepairWrite};
+pub use interface::{ControllerCommand, Gauges, Moment};
 pub use machine::ControllerState;

@@ -32,7 +32,7 @@ pub struct CachedNode {
 
 /// Where a version of a Node comes from.
 #[derive(Clone, Copy)]
-pub enum Arrival<'a> {
+pub enum NodeSource<'a> {
     List,
     Watch,
     /// The answer to a write that was made from this resourceVersion.
@@ -86,21 +86,21 @@ impl NodeCache {
     }
 
     /// Whether `node` is to replace the cached version.
-    pub fn accepts(&mut self, node: &NodeSnapshot, arrival: Arrival) -> bool {
+    pub fn accepts(&mut self, node: &NodeSnapshot, arrival: NodeSource) -> bool {
         let Some(cached) = self.nodes.get_mut(&node.name) else {
             // The watch has seen the Node deleted while the write was under way.
-            return !matches!(arrival, Arrival::Write(_));
+            return !matches!(arrival, NodeSource::Write(_));
         };
         let is_later = !is_older(&node.resource_version, &cached.node.resource_version);
         match arrival {
             // A list is believed even if it is older, since etcd may have been restored from a snapshot.
-            Arrival::List => {
+            NodeSource::List => {
                 cached.unlisted = false;
                 self.has_gone_back |= !is_later && !cached.written_since_list;
                 (is_later || !cached.written_since_list) && cached.node != *node
             }
-            Arrival::Watch => is_later,
-            Arrival::Write(base) => {
+            NodeSource::Watch => is_later,
+            NodeSource::Write(base) => {
                 let accepted = is_later || cached.node.resource_version == base;
                 cached.written_since_list |= accepted;
                 accepted

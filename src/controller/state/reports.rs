@@ -32,7 +32,7 @@ impl ControllerState {
             Some(starts_as_planned(&input, &state, policy, action))
         };
         for held in held {
-            let events = action::events::of_held(&held, is_planned(&held) == Some(true)).into_iter().collect();
+            let events = action::report::events::of_held(&held, is_planned(&held) == Some(true)).into_iter().collect();
             self.commands.push(ControllerCommand::Publish { node: held.node, events, is_minor: true });
         }
         changed
@@ -50,7 +50,8 @@ impl ControllerState {
         }
         let mut repaired_nodes = Vec::new();
         let is_held = |repair: &Repair| self.holds.contains_key(repair.spec.node_name.as_str());
-        for Repair { spec, status, .. } in self.repairs.active(&self.cluster).filter(|repair| !is_held(repair)) {
+        for Repair { spec, status, .. } in self.repairs.active(&self.cluster.repairs).filter(|repair| !is_held(repair))
+        {
             let names = [&spec.policy_name, &spec.action_name, &spec.node_name].map(String::clone);
             if status.held_by.as_deref() == Some(WithheldReason::CordonedByOthers.name()) {
                 cordoned.push(names.clone());

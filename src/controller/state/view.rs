@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use super::counts::FleetCounts;
 use super::interface::Moment;
 use super::nodes::{CachedNode, NodeCache};
-use crate::action::repairs::RepairCache;
+use crate::action::repair::RepairCache;
 use crate::action::{Limits, NodeState, Nodes, PlanInput, PolicyHistory};
 use crate::cluster::PolicyCache;
 use crate::controller::clock::ObservedClock;
 use crate::policy::Policies;
+use crate::repair::controller::Caches;
+use crate::snapshot::NodeSnapshot;
 
 pub struct ClusterView {
     pub policies: PolicyCache,
@@ -54,6 +56,23 @@ impl ClusterView {
             monotonic: now.monotonic,
             wall_clock: now.wall_clock,
         }
+    }
+}
+
+/// The view as repairs read and edit it.
+pub struct ViewAt<'a>(pub &'a mut ClusterView, pub &'a Moment);
+
+impl Caches for ViewAt<'_> {
+    fn input(&self) -> PlanInput<'_> {
+        self.0.plan_input(self.1)
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &NodeSnapshot> {
+        self.0.nodes.iter().map(|cached| &cached.node)
+    }
+
+    fn repairs_mut(&mut self) -> &mut RepairCache {
+        &mut self.0.repairs
     }
 }
 

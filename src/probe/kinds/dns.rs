@@ -12,10 +12,10 @@ use crate::api::probe::dns::{
     BAD_DNS_NAME, BAD_DNS_SERVER, DNS_PORT, DnsObservation, DnsProbe, DnsRecordType, host_and_port, query_name,
 };
 use crate::probe::content::CONTENT_LIMIT;
-use crate::probe::endpoint::resolve;
 use crate::probe::error::ProbeError;
+use crate::probe::host::root::HostRoot;
+use crate::probe::net::endpoint::resolve;
 use crate::probe::observation::Observation;
-use crate::probe::root::HostRoot;
 use crate::probe::run::RunContext;
 
 /// Compressed names make a decoded record far larger than its bytes.

@@ -7,11 +7,10 @@ use regex::Regex;
 
 use crate::api::probe::exec::{EnvVar, ExecObservation, ExecProbe, ExitCodes, RunIn};
 use crate::policy::Probe;
-use crate::probe::command::{CommandOutput, CommandRunner};
 use crate::probe::error::ProbeError;
+use crate::probe::host::command::{CommandLine, CommandOutput, CommandRunner};
 use crate::probe::observation::Observation;
 use crate::probe::run::RunContext;
-use crate::probe::spawn::CommandLine;
 
 const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Shorter values, such as "true" or "100", turn up in any output and are no secret.

@@ -6,12 +6,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use crate::api::probe::file::{FileObservation, FileProbe};
-use crate::probe::certificate;
 use crate::probe::content::Content;
 use crate::probe::error::ProbeError;
+use crate::probe::host::root::{HostRoot, is_absent};
 use crate::probe::memory::RunMemory;
-use crate::probe::observation::{Absences, Observation, Target};
-use crate::probe::root::{HostRoot, is_absent};
+use crate::probe::net::certificate;
+use crate::probe::observation::{MissingFields, Observation, Target};
 use crate::probe::run::RunContext;
 use crate::probe::targets::calls::{self, CallResult};
 use crate::probe::targets::glob;
@@ -84,7 +84,7 @@ impl FileReader {
 }
 
 /// Fills in the fields that come from the content, and returns why each could be absent.
-fn interpret(name: &str, content: &Content, fields: &mut FileObservation) -> Absences {
+fn interpret(name: &str, content: &Content, fields: &mut FileObservation) -> MissingFields {
     let absent = vec![
         ("number".into(), format!("{name} does not hold just one number")),
         ("certificateExpiresInSeconds".into(), format!("{name} holds no certificate")),

@@ -2,9 +2,9 @@
 
 use crate::api::probe::http_get::{HttpGetObservation, HttpGetProbe};
 use crate::probe::content::Content;
-use crate::probe::credentials::{self, BearerToken};
 use crate::probe::error::ProbeError;
-use crate::probe::http::get;
+use crate::probe::net::credentials::{self, BearerToken};
+use crate::probe::net::http::get;
 use crate::probe::observation::Observation;
 use crate::probe::run::RunContext;
 

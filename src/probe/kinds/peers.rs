@@ -17,8 +17,8 @@ use crate::peers::ping::{PINGS, PingResult};
 use crate::peers::responder::{SOCKET_IN_POD_FOLDER, order_pings};
 use crate::peers::witness::{LatestRound, Witness, ask};
 use crate::probe::error::ProbeError;
+use crate::probe::host::peer_rounds::{PeerRounds, RoundResult};
 use crate::probe::observation::Observation;
-use crate::probe::peer_rounds::{PeerRounds, RoundResult};
 use crate::probe::run::RunContext;
 use crate::snapshot::{PEERS_ANNOTATION, Peer, PeerRecord, Stored};
 use crate::telemetry::metrics::{METRICS, labels};
@@ -74,7 +74,7 @@ async fn make_round(settings: &PeersProbe, run: &RunContext, rounds: &mut PeerRo
     let witness = rounds.witness.insert(witness);
 
     let pairs = address_pairs(&record);
-    let testimonies = join_all(pairs.iter().map(|(from, to, peer)| ask(peer.host_ip, *from, *to))).await;
+    let peer_reports = join_all(pairs.iter().map(|(from, to, peer)| ask(peer.host_ip, *from, *to))).await;
     let (began, addresses) = (Instant::now(), pairs.iter().map(|(_, to, _)| *to).collect::<Vec<_>>());
     let report = order_pings(responder, &addresses).await.map_err(|error| no_responder(&error))?;
     // A new sandbox keeps its Pod's socket. Until the controller has told them, the peers ping the old address in vain.
@@ -89,8 +89,8 @@ async fn make_round(settings: &PeersProbe, run: &RunContext, rounds: &mut PeerRo
     count_packets(own, pairs.iter().map(|(.., peer)| *peer).zip(&report.results));
 
     let mut families = BTreeMap::<IpAddr, Vec<_>>::new();
-    for (((from, _, peer), testimony), result) in pairs.iter().zip(testimonies).zip(&report.results) {
-        families.entry(*from).or_default().push(PeerView { peer, reach: result.reach, testimony });
+    for (((from, _, peer), peer_report), result) in pairs.iter().zip(peer_reports).zip(&report.results) {
+        families.entry(*from).or_default().push(PeerView { peer, reach: result.reach, peer_report });
     }
     let (now, is_flooded) = (began - *rounds.started.get_or_insert(began), report.is_flooded);
     let judge = |(address, views): (IpAddr, _)| {
@@ -181,7 +181,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::peers::blame::Reach;
+    use crate::peers::blame::Reachability;
     use crate::telemetry::metrics::Role;
 
     #[test]
@@ -189,7 +189,7 @@ mod tests {
         let peer =
             |zone: &str| Peer { node: "n".into(), zone: zone.into(), host_ip: [0; 4].into(), pod_ips: Vec::new() };
         let result = PingResult {
-            reach: Reach::FullPackets,
+            reach: Reachability::FullPackets,
             answered: 2,
             round_trip: Some(Duration::from_millis(250)),
             source: None,

@@ -1,8 +1,8 @@
 //! Opens a connection and closes it.
 
 use crate::api::probe::tcp_socket::{TcpSocketObservation, TcpSocketProbe};
-use crate::probe::endpoint;
 use crate::probe::error::ProbeError;
+use crate::probe::net::endpoint;
 use crate::probe::observation::Observation;
 use crate::probe::run::RunContext;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::cursor::millis;
-use super::store::CheckpointStore;
+use super::source::cursor::millis;
+use super::state::store::CheckpointStore;
 use crate::probe::host::Host;
 
 /// The state that all log readers and subscriptions of one node share.

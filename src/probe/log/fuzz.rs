@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::batch::{Batch, LINE_LIMIT};
-use super::cursor::StartPosition;
-use super::journal_file::JournalFile;
-use super::kernel::KernelCursor;
-use super::lines::text_to_split;
-use crate::probe::root::HostRoot;
+use super::source::batch::{Batch, LINE_LIMIT};
+use super::source::cursor::StartPosition;
+use super::source::journal_file::JournalFile;
+use super::source::kernel::KernelCursor;
+use super::source::lines::text_to_split;
+use crate::probe::host::root::HostRoot;
 
 /// Checks that the result does not depend on how the input is split into reads, and that unescaping adds no text.
 pub fn kernel(input: &[u8]) -> bool {

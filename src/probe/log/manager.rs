@@ -9,14 +9,14 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::admission::refusals;
-use super::checkpoint::{self, source_key};
 use super::context::LogContext;
-use super::cursor::millis;
 use super::lookback::lookback;
 use super::reader::ReaderThread;
-use super::share::TimeShare;
+use super::reader::share::TimeShare;
+use super::source::cursor::millis;
+use super::state::checkpoint::{self, source_key};
+use super::state::targets::TargetMemory;
 use super::subscription::LogSubscription;
-use super::targets::TargetMemory;
 use crate::api::ProbeKind;
 use crate::api::probe::log::LogSource;
 use crate::policy::{Policies, Policy, Probe};
@@ -38,7 +38,7 @@ impl LogManager {
         Self::with_context(Arc::new(LogContext::new(host, boot_id, uptime, on_loss)))
     }
 
-    pub(super) fn with_context(context: Arc<LogContext>) -> Self {
+    pub fn with_context(context: Arc<LogContext>) -> Self {
         Self { context, readers: BTreeMap::new(), subscriptions: Vec::new(), measuring: JoinSet::new() }
     }
 

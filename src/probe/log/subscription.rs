@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::checkpoint;
 use super::context::LogContext;
-use super::latch::{Retention, Sample};
-use super::mutex::lock;
+use super::state::checkpoint;
+use super::state::latch::{Retention, Sample};
+use super::state::mutex::lock;
 use crate::api::probe::log::{LogObservation, LogProbe};
 use crate::policy::log_rules;
 use crate::probe::error::ProbeError;
@@ -35,18 +35,18 @@ pub type SourceStatus = Result<(), String>;
 /// One probe's link to the reader of its source. The reader writes to it, and the probe's task waits on it.
 pub struct LogSubscription {
     context: Arc<LogContext>,
-    pub(super) policy_uid: String,
+    pub policy_uid: String,
     /// The probe's key in the checkpoint.
-    pub(super) key: String,
-    pub(super) settings: LogProbe,
+    pub key: String,
+    pub settings: LogProbe,
     /// The most bytes that its patterns can come to take. Empty until costly ones have been parsed.
-    pub(super) pattern_memory: OnceLock<usize>,
+    pub pattern_memory: OnceLock<usize>,
     /// Whether its patterns take so long to parse that no thread which other policies need may do it.
-    pub(super) is_costly: bool,
-    pub(super) lookback: Duration,
+    pub is_costly: bool,
+    pub lookback: Duration,
     retention: Retention,
     /// True if no condition references the probe, so that its matches become Events.
-    pub(super) raises_events: bool,
+    pub raises_events: bool,
     pending: Mutex<PendingUpdate>,
     changed: Notify,
 }
@@ -78,7 +78,7 @@ pub struct LogUpdate {
 }
 
 impl LogSubscription {
-    pub(super) fn new(
+    pub fn new(
         context: Arc<LogContext>,
         (policy_uid, probe_name): (&str, &str),
         (settings, pattern_memory): (LogProbe, Option<usize>),
@@ -112,7 +112,7 @@ impl LogSubscription {
     }
 
     /// The most bytes that its patterns can come to take. It blocks while costly ones are parsed.
-    pub(super) fn measure_patterns(&self) -> usize {
+    pub fn measure_patterns(&self) -> usize {
         *self.pattern_memory.get_or_init(|| log_rules::check(&self.settings, false).memory)
     }
 
@@ -138,14 +138,14 @@ impl LogSubscription {
     }
 
     /// How long until so many matches have expired that the probe passes. `None` if waiting changes nothing.
-    pub(super) fn until_window_ends(&self) -> Option<Duration> {
+    pub fn until_window_ends(&self) -> Option<Duration> {
         let checkpoint = self.context.store.checkpoint();
         let passes_at = checkpoint.probes.get(&self.key)?.matches.passes_at(self.retention, self.min_matches())?;
         Some(Duration::from_millis(passes_at.saturating_sub(self.context.now())))
     }
 
     /// `None` until the reader has caught up.
-    pub(super) fn take_update(&self) -> Option<LogUpdate> {
+    pub fn take_update(&self) -> Option<LogUpdate> {
         let result = self.observe()?;
         let mut pending = lock(&self.pending);
         let event = |sample: Sample| to_cel_input(observation(1, &sample, false, sample.line.clone()));
@@ -165,7 +165,7 @@ impl LogSubscription {
     /// Decides the probe's result: it fails while at least `minMatches` matches still count.
     ///
     /// Returns `None` until the reader has caught up, since the lines still to come may fail the probe or clear it.
-    pub(super) fn observe(&self) -> Option<Result<Observation<LogObservation>, ProbeError>> {
+    pub fn observe(&self) -> Option<Result<Observation<LogObservation>, ProbeError>> {
         let pending = lock(&self.pending);
         // Until the reader has caught up, a line that clears the matches so far may still be ahead.
         if pending.is_behind && pending.refusal.is_none() && self.settings.clear_pattern.is_some() {
@@ -202,26 +202,26 @@ impl LogSubscription {
         self.settings.min_matches.unwrap_or(1)
     }
 
-    pub(super) fn notify(&self) {
+    pub fn notify(&self) {
         self.changed.notify_one();
     }
 
     /// Records whether the source is readable. Each call also counts as a heartbeat of the reader.
-    pub(super) fn set_status(&self, status: Option<SourceStatus>) {
+    pub fn set_status(&self, status: Option<SourceStatus>) {
         let mut pending = lock(&self.pending);
         (pending.status, pending.last_heartbeat) = (status, Instant::now());
         self.notify();
     }
 
     /// This too counts as a heartbeat of the reader.
-    pub(super) fn set_behind(&self, is_behind: bool) {
+    pub fn set_behind(&self, is_behind: bool) {
         let mut pending = lock(&self.pending);
         (pending.is_behind, pending.last_heartbeat) = (is_behind, Instant::now());
         self.notify();
     }
 
     /// With a cause, takes the probe from its reader and makes it an Error. With none, lets a reader claim it again.
-    pub(super) fn set_refusal(&self, refusal: Option<String>) {
+    pub fn set_refusal(&self, refusal: Option<String>) {
         let mut pending = lock(&self.pending);
         if pending.refusal != refusal {
             (pending.refusal, pending.status, pending.is_behind) = (refusal, None, false);
@@ -230,7 +230,7 @@ impl LogSubscription {
         }
     }
 
-    pub(super) fn add(&self, matched: u64, samples: Vec<Sample>) {
+    pub fn add(&self, matched: u64, samples: Vec<Sample>) {
         let mut pending = lock(&self.pending);
         pending.matched += matched;
         let room = SAMPLES_KEPT - pending.samples.len();
@@ -238,30 +238,30 @@ impl LogSubscription {
         self.notify();
     }
 
-    pub(super) fn cancel(&self) {
+    pub fn cancel(&self) {
         lock(&self.pending).is_cancelled = true;
     }
 
     /// Takes the probe from any reader that has it. Returns `None` if no reader may have it.
-    pub(super) fn claim(&self) -> Option<Claim> {
+    pub fn claim(&self) -> Option<Claim> {
         let mut pending = lock(&self.pending);
         pending.latest_claim.0 += 1;
         (!pending.is_cancelled && pending.refusal.is_none()).then_some(pending.latest_claim)
     }
 
     /// Takes the probe from its reader, for another one to claim. That one has until a heartbeat is due to report.
-    pub(super) fn release(&self) {
+    pub fn release(&self) {
         let mut pending = lock(&self.pending);
         (pending.latest_claim.0, pending.last_heartbeat) = (pending.latest_claim.0 + 1, Instant::now());
         self.notify();
     }
 
-    pub(super) fn is_held_by(&self, claim: Claim) -> bool {
+    pub fn is_held_by(&self, claim: Claim) -> bool {
         let pending = lock(&self.pending);
         !pending.is_cancelled && pending.latest_claim == claim
     }
 
-    pub(super) fn is_among(self: &Arc<Self>, subscriptions: &[Arc<Self>]) -> bool {
+    pub fn is_among(self: &Arc<Self>, subscriptions: &[Arc<Self>]) -> bool {
         subscriptions.iter().any(|other| Arc::ptr_eq(self, other))
     }
 }

@@ -12,9 +12,9 @@ use tokio::sync::Notify;
 use crate::api::MAX_TARGETS;
 use crate::probe::error::ProbeError;
 use crate::probe::host::Host;
+use crate::probe::host::root::HostRoot;
 use crate::probe::memory::RunMemory;
 use crate::probe::observation::{Observation, Target};
-use crate::probe::root::HostRoot;
 use crate::probe::run::RunContext;
 
 /// How long the queue may stand still before more threads take it over.
@@ -24,7 +24,7 @@ const STUCK_LIMIT: usize = 64;
 /// The most calls in one run. Some list a folder, and some find that a path does not exist.
 pub const CALL_LIMIT: usize = 16 * MAX_TARGETS;
 
-pub type Work = Box<dyn FnOnce(&HostRoot) -> Result<CallResult, ProbeError> + Send>;
+pub type BlockingFn = Box<dyn FnOnce(&HostRoot) -> Result<CallResult, ProbeError> + Send>;
 
 /// Looks at one target, or lists what one folder holds.
 pub struct BlockingCall {
@@ -33,7 +33,7 @@ pub struct BlockingCall {
     /// Equal for calls that do the same to the same target, and so would hang together.
     pub key: String,
     pub is_listing: bool,
-    pub work: Work,
+    pub work: BlockingFn,
 }
 
 pub enum CallResult {

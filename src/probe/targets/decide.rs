@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::api::MAX_TARGETS;
-use crate::cel::Allowance;
+use crate::cel::CostBudget;
 use crate::policy::Probe;
 use crate::probe::error::ProbeError;
 use crate::probe::observation::{Findings, Observation, Target};
-use crate::probe::outcome::{Outcome, evaluate, expectation, explain, failure_message, of_error, passes};
+use crate::probe::verdict::outcome::{Outcome, evaluate, expectation, explain, failure_message, of_error, passes};
 use crate::text::{DETAIL_LIMIT, one_line, some_of};
 
 /// The cost units that the expressions of one run may take for all its targets together. Without this, a probe could
@@ -18,14 +18,14 @@ const UNITS_PER_RUN: usize = 5_000_000;
 /// A message tells what was read of as many targets as fit in this many bytes, and only names the next ones.
 const DETAILS_BYTES: usize = 240;
 
-pub struct Judgement {
+pub struct TargetsOutcome {
     pub outcome: Outcome,
     /// For a person: the outcome's message or, if the run passed, what it saw.
     pub message: String,
 }
 
-pub fn judge(probe: &Probe, findings: &Findings, allowance: &mut Allowance) -> Judgement {
-    judge_with_memory(probe, findings, &BTreeSet::new(), allowance).0
+pub fn judge(probe: &Probe, findings: &Findings, budget: &mut CostBudget) -> TargetsOutcome {
+    judge_with_memory(probe, findings, &BTreeSet::new(), budget).0
 }
 
 /// Each of the `remembered` targets fails if it is gone, or if `where` leaves it out. Also returns the targets to
@@ -34,16 +34,16 @@ pub fn judge_with_memory<'a>(
     probe: &Probe,
     findings: &'a Findings,
     remembered: &BTreeSet<String>,
-    allowance: &mut Allowance,
-) -> (Judgement, Vec<&'a str>) {
+    budget: &mut CostBudget,
+) -> (TargetsOutcome, Vec<&'a str>) {
     let mut judged = Vec::new();
     let (outcome, summary) = match findings {
         Findings::Single(result) => {
-            (evaluate(probe, result, allowance), result.as_ref().map(|seen| seen.summary.clone()).unwrap_or_default())
+            (evaluate(probe, result, budget), result.as_ref().map(|seen| seen.summary.clone()).unwrap_or_default())
         }
         Findings::Many(targets) => {
-            let units = allowance.0.min(UNITS_PER_RUN);
-            let mut left = Allowance(units);
+            let units = budget.0.min(UNITS_PER_RUN);
+            let mut left = CostBudget(units);
             let found = TargetTally::of(probe, targets, &mut left);
             let failing = found.failing.iter().filter(|target| !target.is_unlisted);
             judged.extend(found.passing.iter().chain(failing).map(|target| target.name.as_str()));
@@ -56,7 +56,7 @@ pub fn judge_with_memory<'a>(
             } else {
                 tally.outcome(probe, &mut left)
             };
-            allowance.0 -= units - left.0;
+            budget.0 -= units - left.0;
             (outcome, tally.summary())
         }
     };
@@ -64,7 +64,7 @@ pub fn judge_with_memory<'a>(
         Outcome::Pass => one_line(&summary, DETAIL_LIMIT),
         Outcome::Fail(message) | Outcome::Error(message) => message.clone(),
     };
-    (Judgement { outcome, message }, judged)
+    (TargetsOutcome { outcome, message }, judged)
 }
 
 /// The remembered targets that no longer count, each with what has become of it.
@@ -103,11 +103,11 @@ struct TargetTally<'a> {
 }
 
 impl<'a> TargetTally<'a> {
-    fn of(probe: &Probe, targets: &'a [Target], allowance: &mut Allowance) -> Self {
+    fn of(probe: &Probe, targets: &'a [Target], budget: &mut CostBudget) -> Self {
         let mut tally = Self::default();
         for target in targets {
-            match is_selected(probe, target, allowance) {
-                Ok(true) => tally.add(probe, target, allowance),
+            match is_selected(probe, target, budget) {
+                Ok(true) => tally.add(probe, target, budget),
                 Ok(false) => tally.left_out.push(target),
                 Err(cause) => {
                     tally.unknown.push((target, cause));
@@ -118,9 +118,9 @@ impl<'a> TargetTally<'a> {
         tally
     }
 
-    fn add(&mut self, probe: &Probe, target: &'a Target, allowance: &mut Allowance) {
+    fn add(&mut self, probe: &Probe, target: &'a Target, budget: &mut CostBudget) {
         let passed = match &target.result {
-            Ok(observation) => passes(probe, observation, allowance),
+            Ok(observation) => passes(probe, observation, budget),
             Err(error) => match of_error(probe, error) {
                 Outcome::Error(cause) => Err(cause),
                 Outcome::Pass | Outcome::Fail(_) => Ok(false),
@@ -137,7 +137,7 @@ impl<'a> TargetTally<'a> {
     }
 
     /// A target that is unknown makes an Error only if it could change the result.
-    fn outcome(&self, probe: &Probe, allowance: &mut Allowance) -> Outcome {
+    fn outcome(&self, probe: &Probe, budget: &mut CostBudget) -> Outcome {
         let (tolerated, needed) = (probe.spec.max_failing_targets.unwrap_or(0), probe.spec.min_targets);
         let hides_targets = self.failing.iter().chain(self.unknown.iter().map(|(it, _)| it)).any(|it| it.is_unlisted);
         let hidden = if hides_targets { MAX_TARGETS } else { 0 };
@@ -147,7 +147,7 @@ impl<'a> TargetTally<'a> {
         let too_few = needed.filter(|needed| most < *needed);
         if self.failing.len() > tolerated {
             let short = too_few.map(|needed| format!(", and there should be {needed}")).unwrap_or_default();
-            Outcome::Fail(line(self.failures(probe, &short, allowance)))
+            Outcome::Fail(line(self.failures(probe, &short, budget)))
         } else if let Some(needed) = too_few {
             Outcome::Fail(line(format!("found {}, but minTargets is {needed}{}", counted(most), self.names())))
         } else if self.total() == 0 && needed.is_none() {
@@ -159,7 +159,7 @@ impl<'a> TargetTally<'a> {
         } else if self.failing.len() + self.unknown.len() + hidden > tolerated
             || least < needed.unwrap_or(usize::from(self.lost == 0))
         {
-            Outcome::Error(line(self.doubts(probe, allowance)))
+            Outcome::Error(line(self.doubts(probe, budget)))
         } else {
             Outcome::Pass
         }
@@ -169,9 +169,9 @@ impl<'a> TargetTally<'a> {
         self.passing.len() + self.failing.len() + self.unknown.len()
     }
 
-    fn failures(&self, probe: &Probe, note: &str, allowance: &mut Allowance) -> String {
+    fn failures(&self, probe: &Probe, note: &str, budget: &mut CostBudget) -> String {
         let details = describe(&self.failing, |index| match &self.failing[index].result {
-            Ok(observation) => failure_message(probe, observation, "", allowance),
+            Ok(observation) => failure_message(probe, observation, "", budget),
             Err(error) => error.to_string(),
         });
         let quotes_expect = probe.message.is_none() && self.failing.iter().any(|target| target.result.is_ok());
@@ -180,9 +180,9 @@ impl<'a> TargetTally<'a> {
         format!("{} of {} {verb}{note}: {details}{expectation}", self.failing.len(), counted(self.total()))
     }
 
-    fn doubts(&self, probe: &Probe, allowance: &mut Allowance) -> String {
+    fn doubts(&self, probe: &Probe, budget: &mut CostBudget) -> String {
         if self.unknown.is_empty() {
-            return self.failures(probe, ", and may hide others", allowance);
+            return self.failures(probe, ", and may hide others", budget);
         }
         let targets: Vec<_> = self.unknown.iter().map(|(target, _)| *target).collect();
         let details = describe(&targets, |index| self.unknown[index].1.clone());
@@ -208,14 +208,14 @@ impl<'a> TargetTally<'a> {
 }
 
 /// Whether `where` lets the target count. Of one that was not observed, `where` sees only the name.
-fn is_selected(probe: &Probe, target: &Target, allowance: &mut Allowance) -> Result<bool, String> {
+fn is_selected(probe: &Probe, target: &Target, budget: &mut CostBudget) -> Result<bool, String> {
     let Some(filter) = &probe.filter else { return Ok(true) };
     let cannot =
         |failure, observation: &Observation| format!("cannot evaluate where: {}", explain(failure, observation));
     match &target.result {
-        Ok(observation) => filter.holds(&observation.fields, allowance).map_err(|failure| cannot(failure, observation)),
+        Ok(observation) => filter.holds(&observation.fields, budget).map_err(|failure| cannot(failure, observation)),
         Err(error) if target.is_unlisted => Err(error.to_string()),
-        Err(error) => filter.holds(&json!({"target": target.name}), allowance).map_err(|_| error.to_string()),
+        Err(error) => filter.holds(&json!({"target": target.name}), budget).map_err(|_| error.to_string()),
     }
 }
 
@@ -249,11 +249,11 @@ mod tests {
     /// A letter for each target: it Passes, Fails, is eXcluded by `where`, gives an Error in `expect` or in `Where`, has
     /// Timed out, or stands for a folder that could not be Listed.
     fn judged(letters: &str, fields: Value) -> (Outcome, String) {
-        let Judgement { outcome, message } = judged_after(&[], letters, fields).0;
+        let TargetsOutcome { outcome, message } = judged_after(&[], letters, fields).0;
         (outcome, message)
     }
 
-    fn judged_after(remembered: &[&str], letters: &str, fields: Value) -> (Judgement, Vec<String>) {
+    fn judged_after(remembered: &[&str], letters: &str, fields: Value) -> (TargetsOutcome, Vec<String>) {
         let target = |(index, letter): (usize, char)| {
             let name = format!("/t{index}");
             let fields = match letter {
@@ -273,7 +273,7 @@ mod tests {
         let findings = Findings::Many(letters.chars().enumerate().map(target).collect());
         let remembered = remembered.iter().map(ToString::to_string).collect();
         let (judgement, passing) =
-            judge_with_memory(&policy.probes[0], &findings, &remembered, &mut Allowance::unlimited());
+            judge_with_memory(&policy.probes[0], &findings, &remembered, &mut CostBudget::unlimited());
         (judgement, passing.into_iter().map(str::to_owned).collect())
     }
 

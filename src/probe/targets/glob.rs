@@ -9,13 +9,13 @@ use std::{fs, io};
 use super::calls::{BlockingCall, CALL_LIMIT, CallResult};
 use crate::glob::{Exclusions, GlobPart, PathGlob};
 use crate::probe::error::ProbeError;
-use crate::probe::root::{HostRoot, is_absent};
+use crate::probe::host::root::{HostRoot, is_absent};
 
 /// Looks at one match, given its path on the node.
-pub type Look = Box<dyn Fn(&HostRoot, &Path) -> Result<CallResult, ProbeError> + Send + Sync>;
+pub type MatchReader = Box<dyn Fn(&HostRoot, &Path) -> Result<CallResult, ProbeError> + Send + Sync>;
 
 /// The call that starts the search. `operation` tells `look` from those of other probes that would not hang with it.
-pub fn search(pattern: &str, exclude: &[String], operation: String, look: Look) -> BlockingCall {
+pub fn search(pattern: &str, exclude: &[String], operation: String, look: MatchReader) -> BlockingCall {
     let (source, exclude) = (pattern.to_owned(), exclude.to_vec());
     // Compiling is left to the call, since the agent's main thread serves all policies.
     let work = Box::new(move |_: &HostRoot| {
@@ -34,7 +34,7 @@ struct GlobSearch {
     parts: Vec<GlobPart>,
     exclusions: Exclusions,
     operation: String,
-    look: Look,
+    look: MatchReader,
 }
 
 impl GlobSearch {

@@ -8,4 +8,4 @@ mod decide;
 pub mod glob;
 pub mod pods;
 
-pub use decide::{Judgement, judge, judge_with_memory};
+pub use decide::{TargetsOutcome, judge, judge_with_memory};

@@ -10,8 +10,8 @@ use crate::api::MAX_TARGETS;
 use crate::api::probe::pod::PodProbe;
 use crate::policy::selector;
 use crate::probe::error::ProbeError;
+use crate::probe::host::pods::{PodSnapshot, Pods};
 use crate::probe::observation::{Observation, Target};
-use crate::probe::pods::{PodSnapshot, Pods};
 use crate::probe::run::RunContext;
 
 /// The agent watches Pods for as long as any probe holds one.

@@ -1,11 +1,11 @@
 //! What an agent does about an order.
 
 use super::*;
-use crate::repair::order::{AgentMove, OrderInput, next_move};
+use crate::repair::agent::order::{AgentDecision, OrderInput, decide_order};
 
 /// What the agent knows besides the objects.
 #[derive(Clone, Copy)]
-enum Knows {
+enum LocalState {
     Nothing,
     ItsClaim,
     /// Its state folder has the attempt, with this result.
@@ -17,7 +17,7 @@ enum Knows {
 
 #[test]
 fn the_agents_moves() {
-    use Knows::*;
+    use LocalState::*;
     // The controller has not seen what the script does, so the repair still has its order.
     for (case, letters, script, knows, expected) in [
         ("an order that stands", "u", "", Nothing, "TakeUp"),
@@ -40,24 +40,24 @@ fn the_agents_moves() {
         ("outside the window", "u", "close", Nothing, "Wait"),
         ("the policy is deleted", "u", "", NoPolicy, "Wait"),
     ] {
-        let mut bench = Bench::after(letters, if letters == "db" { "drain=Drained" } else { "" });
-        script.split_whitespace().for_each(|event| bench.take(event));
-        let claim = bench.agents_answer(None);
-        let noted = if let Note(result) = knows { vec![bench.agents_answer(result)] } else { Vec::new() };
-        let found = next_move(&OrderInput {
-            repair: bench.repair(),
-            policy: (!matches!(knows, NoPolicy)).then(|| &*bench.policies["p"]),
-            node: &bench.node,
+        let mut fixture = Fixture::after(letters, if letters == "db" { "drain=Drained" } else { "" });
+        script.split_whitespace().for_each(|event| fixture.take(event));
+        let claim = fixture.agents_answer(None);
+        let noted = if let Note(result) = knows { vec![fixture.agents_answer(result)] } else { Vec::new() };
+        let found = decide_order(&OrderInput {
+            repair: fixture.repair(),
+            policy: (!matches!(knows, NoPolicy)).then(|| &*fixture.policies["p"]),
+            node: &fixture.node,
             boot_id: if matches!(knows, AnotherBoot) { "boot+" } else { "boot" },
             allowed: if matches!(knows, NoRights) { &[] } else { &[RepairRight::RestartUnit, RepairRight::Reboot] },
             known_scripts: &[],
             noted: &noted,
             claimed: matches!(knows, ItsClaim | Note(_)).then_some(&claim),
-            now: at(0) + bench.now,
+            now: at(0) + fixture.now,
         });
         let found = match found {
-            AgentMove::TakeUp(answer) if answer == claim => "TakeUp".into(),
-            AgentMove::Answer(AgentAnswer { result: Some(result), .. }) => format!("{result:?}"),
+            AgentDecision::TakeUp(answer) if answer == claim => "TakeUp".into(),
+            AgentDecision::Answer(AgentAnswer { result: Some(result), .. }) => format!("{result:?}"),
             other => format!("{other:?}"),
         };
         assert_eq!(found, expected, "{case}");

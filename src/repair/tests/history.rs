@@ -1,7 +1,7 @@
 //! What earlier repairs mean for a new one, and when they are deleted.
 
 use super::*;
-use crate::action::repairs::history::{ActionHistory, has_expired};
+use crate::action::repair::history::{ActionHistory, has_expired};
 use crate::api::RepairReason;
 
 /// The step works, and then the fault returns.
@@ -36,8 +36,8 @@ fn a_fault_that_returns_resumes_and_stops_at_the_limit() {
 
 #[test]
 fn a_node_at_its_limit_is_cordoned_if_the_steps_drain() {
-    let bench = Bench::after("db", &format!("{RETURNS_AFTER_REBOOT} {RETURNS_AFTER_REBOOT}"));
-    assert_eq!((bench.summary().as_str(), bench.node.cordoned_by), ("LimitReached!", Some(Author::Nodepulse)));
+    let fixture = Fixture::after("db", &format!("{RETURNS_AFTER_REBOOT} {RETURNS_AFTER_REBOOT}"));
+    assert_eq!((fixture.summary().as_str(), fixture.node.cordoned_by), ("LimitReached!", Some(Author::Nodepulse)));
 }
 
 #[test]
@@ -49,18 +49,18 @@ fn deletions_count_over_the_whole_action() {
         ("dx", 2, 0, "LimitReached!"),
         ("dbx", 2, 0, "StepRunning 1:open"),
     ] {
-        let (mut bench, earlier) =
-            (Bench::new(steps, json!({})), Bench::after("x", "task=Done gone exempt mode=Observe"));
+        let (mut fixture, earlier) =
+            (Fixture::new(steps, json!({})), Fixture::after("x", "task=Done gone exempt mode=Observe"));
         for other in 0..others {
             let mut repair = earlier.repair().clone();
             (repair.name, repair.spec.node_name) = (format!("other{other}"), format!("other{other}"));
-            bench.repairs.store(repair, RepairArrival::Watch, bench.now);
+            fixture.repairs.store(repair, RepairSource::Watch, fixture.now);
         }
-        bench.play(&format!("{age} C=True+beat start"));
-        assert_eq!(bench.summary(), expected, "{steps}, {others} others, {age} seconds ago");
+        fixture.play(&format!("{age} C=True+beat start"));
+        assert_eq!(fixture.summary(), expected, "{steps}, {others} others, {age} seconds ago");
         if expected == "LimitReached!" {
-            bench.play("86401 beat");
-            assert_eq!(bench.summary(), "LimitReached", "it makes way for a new repair once the limit has room");
+            fixture.play("86401 beat");
+            assert_eq!(fixture.summary(), "LimitReached", "it makes way for a new repair once the limit has room");
         }
     }
 }
@@ -78,14 +78,14 @@ fn when_a_repair_expires() {
         ("not before its remediation is deleted", "m", "exempt 86400".into(), 20, false),
         ("but after", "m", "exempt task=Done 86400".into(), 20, true),
     ] {
-        let mut bench = Bench::after(letters, &script);
-        let repair = bench.repair().clone();
+        let mut fixture = Fixture::after(letters, &script);
+        let repair = fixture.repair().clone();
         for number in 1..=later {
             let later =
                 Repair { name: number.to_string(), created: repair.created + seconds(number), ..repair.clone() };
-            bench.repairs.store(later, RepairArrival::Watch, bench.now);
+            fixture.repairs.store(later, RepairSource::Watch, fixture.now);
         }
-        assert_eq!(has_expired(&bench.repairs, &bench.policies, &repair, at(0) + bench.now), expired, "{case}");
+        assert_eq!(has_expired(&fixture.repairs, &fixture.policies, &repair, at(0) + fixture.now), expired, "{case}");
     }
 }
 
@@ -93,12 +93,12 @@ fn when_a_repair_expires() {
 fn the_limit_on_deletions_is_not_mixed_up_with_that_of_one_node() {
     // The action has deleted as many Nodes as it may, and then the repair of `n` has failed, after a restart.
     let after_failure = |reason, is_acknowledged: bool, fault_began| {
-        let mut bench = Bench::after("ux", "answer=Failed 1 beat task=Done");
-        let (deleting, now) = (bench.repair().clone(), at(0) + bench.now);
+        let mut fixture = Fixture::after("ux", "answer=Failed 1 beat task=Done");
+        let (deleting, now) = (fixture.repair().clone(), at(0) + fixture.now);
         for name in ["a", "b"] {
             let mut other = Repair { name: name.into(), ..deleting.clone() };
             other.spec.node_name = name.into();
-            bench.repairs.store(other, RepairArrival::Watch, bench.now);
+            fixture.repairs.store(other, RepairSource::Watch, fixture.now);
         }
         let mut failed = deleting;
         failed.status.attempts.truncate(1);
@@ -106,11 +106,14 @@ fn the_limit_on_deletions_is_not_mixed_up_with_that_of_one_node() {
         failed.status.completion_time = Some(now);
         failed.status.at_deletion_limit = reason == RepairReason::LimitReached;
         failed.status.acknowledged_time = is_acknowledged.then(|| now + seconds(1));
-        bench.repairs.store(failed, RepairArrival::Watch, bench.now);
-        let (action, once) = (&bench.policies["p"].actions[0], serde_json::from_value(json!({"count": 1})).unwrap());
-        let history =
-            ActionHistory::of(&bench.repairs, &bench.node, "p", "act").before_this_fault(now + seconds(fault_began));
-        (bench.repairs.deletion_limit("p", action, now).is_some(), history.at_limit_until(&once, false, now).is_some())
+        fixture.repairs.store(failed, RepairSource::Watch, fixture.now);
+        let (action, once) = (&fixture.policies["p"].actions[0], serde_json::from_value(json!({"count": 1})).unwrap());
+        let history = ActionHistory::of(&fixture.repairs, &fixture.node, "p", "act")
+            .before_this_fault(now + seconds(fault_began));
+        (
+            fixture.repairs.deletion_limit("p", action, now).is_some(),
+            history.at_limit_until(&once, false, now).is_some(),
+        )
     };
     assert_eq!(after_failure(RepairReason::LimitReached, false, 0), (true, false), "it can start again later");
     assert_eq!(after_failure(RepairReason::LimitReached, false, 9), (true, true), "for a new fault it counts");

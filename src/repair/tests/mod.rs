@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::action::drain::{DrainObstacle, DrainReport};
-use crate::action::repairs::{RepairArrival, RepairCache};
+use crate::action::repair::{RepairCache, RepairSource};
 use crate::action::{Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory};
 use crate::api::annotations::{ACK, EXEMPT};
 use crate::api::{Amount, AttemptResult, AwaitedReport, ConditionStatus, Repair};
@@ -48,7 +48,7 @@ fn steps(letters: &str) -> Value {
 }
 
 /// One node with the conditions `C` and `D`, and an action that repairs it while `C` is True. It verifies for 30 seconds.
-struct Bench {
+struct Fixture {
     /// The action and the rest of the spec, as they were last applied.
     action: Value,
     spec: Value,
@@ -67,7 +67,7 @@ struct Bench {
     now: Duration,
 }
 
-impl Nodes for Bench {
+impl Nodes for Fixture {
     fn state(&self, _: &str) -> Option<NodeState<'_>> {
         self.observed.as_ref().map(|history| NodeState { node: &self.node, history })
     }
@@ -85,7 +85,7 @@ impl Nodes for Bench {
     }
 }
 
-impl Bench {
+impl Fixture {
     /// `term` is added to the trigger's term.
     fn new(letters: &str, term: Value) -> Self {
         let when = json!({"anyOf": [merged(json!({"type": "C", "status": "True"}), term)]});
@@ -95,7 +95,7 @@ impl Bench {
         node.conditions.extend(["C", "D"].map(healthy));
         node.conditions.iter_mut().for_each(|found| found.heartbeat = Some(at(999)));
         node.finalizers = vec!["karpenter.sh/termination".into()];
-        let mut bench = Self {
+        let mut fixture = Self {
             action: json!({"name": "act", "when": when, "repair": {"steps": steps(letters), "verifySeconds": 30}}),
             spec: json!({"nodeSelector": {"matchLabels": {"pool": "gpu"}}, "conditions": conditions, "budget": {"minIntervalSeconds": 0}}),
             policies: Policies::new(),
@@ -113,19 +113,19 @@ impl Bench {
             },
             now: seconds(1000),
         };
-        bench.repairs.replace(Vec::new(), bench.now);
-        bench.apply_policy(false);
-        bench.answer(None);
-        bench.record_boot();
-        bench
+        fixture.repairs.replace(Vec::new(), fixture.now);
+        fixture.apply_policy(false);
+        fixture.answer(None);
+        fixture.record_boot();
+        fixture
     }
 
     /// A repair with these steps has started, and then `script` is played.
     fn after(letters: &str, script: &str) -> Self {
-        let mut bench = Self::new(letters, json!({}));
-        bench.play("C=True start");
-        bench.play(script);
-        bench
+        let mut fixture = Self::new(letters, json!({}));
+        fixture.play("C=True start");
+        fixture.play(script);
+        fixture
     }
 
     fn input(&self) -> PlanInput<'_> {
@@ -285,7 +285,7 @@ impl Bench {
     fn start(&mut self) {
         let (policy, uid) = (&self.policies["p"], self.repairs.of_node("n").count().to_string());
         let new = new_repair(&self.input(), &self.state("n").unwrap(), policy, &policy.actions[0], &uid);
-        self.repairs.store(Repair { uid, ..new }, RepairArrival::Watch, self.now);
+        self.repairs.store(Repair { uid, ..new }, RepairSource::Watch, self.now);
         self.forget();
     }
 
@@ -322,7 +322,7 @@ impl Bench {
             let changed = (status != repair.status).then(|| Repair { status, ..repair.clone() });
             (self.timers, self.task) = (timers, task);
             match (changed, edit) {
-                (Some(repair), _) => self.repairs.store(repair, RepairArrival::Watch, self.now),
+                (Some(repair), _) => self.repairs.store(repair, RepairSource::Watch, self.now),
                 (None, Some(edit)) => self.edit(|node| *node = edit.after),
                 (None, None) => return,
             }
@@ -331,7 +331,7 @@ impl Bench {
     }
 }
 
-impl crate::action::WriteSlots for Bench {
+impl crate::action::WriteSlots for Fixture {
     fn is_busy(&self, _: &str) -> bool {
         false
     }
@@ -343,7 +343,7 @@ impl crate::action::WriteSlots for Bench {
 
 /// Each row has a name, the steps, a script, and the summary after it.
 fn assert_all(rows: &[(&str, &str, &str, &str)]) {
-    let found = rows.iter().map(|row| (row, Bench::after(row.1, row.2).summary()));
+    let found = rows.iter().map(|row| (row, Fixture::after(row.1, row.2).summary()));
     let wrong: Vec<_> = found.filter(|(row, found)| row.3 != found).collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }

@@ -98,16 +98,16 @@ fn a_held_repair_names_the_cause() {
         ("answer=Completed C=Unknown", Some("NoEvidence")),
         ("close open", None),
     ] {
-        assert_eq!(Bench::after("ub", events).repair().status.held_by.as_deref(), cause, "{events}");
+        assert_eq!(Fixture::after("ub", events).repair().status.held_by.as_deref(), cause, "{events}");
     }
 }
 
 #[test]
 fn no_verification_waits_for_a_periodic_heartbeat() {
     let awaited = |steps, script: &str| {
-        let bench = Bench::after(steps, script);
-        let on_the_node = bench.state("n").unwrap().record().awaited_report();
-        assert_eq!(on_the_node, bench.repair().status.awaits);
+        let fixture = Fixture::after(steps, script);
+        let on_the_node = fixture.state("n").unwrap().record().awaited_report();
+        assert_eq!(on_the_node, fixture.repair().status.awaits);
         on_the_node
     };
     for (state, steps, script) in [
@@ -180,18 +180,18 @@ fn verification_of_narrow_triggers() {
         ("later ones do", &flaps, "C=False 1 C=True C=False 1 C=True C=False", "NotCured! 1:Completed"),
         ("a condition that is stuck is not cured", &flaps, "30 beat 70", "NotCured! 1:Completed"),
     ] {
-        let mut bench = Bench::new("u", term.clone());
-        bench.play("C=True C=False C=True start answer=Completed");
-        bench.play(script);
-        assert_eq!(bench.summary(), expected, "{case}");
+        let mut fixture = Fixture::new("u", term.clone());
+        fixture.play("C=True C=False C=True start answer=Completed");
+        fixture.play(script);
+        assert_eq!(fixture.summary(), expected, "{case}");
     }
 }
 
 #[test]
 fn a_problem_from_before_the_repair_does_not_fail_it() {
-    let mut bench = Bench::new("u", json!({}));
-    bench.play("D=True C=True start answer=Completed C=False 30 beat");
-    assert_eq!(bench.summary(), "Verified 1:Completed");
+    let mut fixture = Fixture::new("u", json!({}));
+    fixture.play("D=True C=True start answer=Completed C=False 30 beat");
+    assert_eq!(fixture.summary(), "Verified 1:Completed");
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn a_cancelled_reboot_keeps_its_slot_until_the_node_is_back() {
         ("it is back", "taken exempt Ready=False boot Ready=True", 0),
         ("a person gives it up", "taken exempt Ready=False ack", 0),
     ] {
-        assert_eq!(Bench::after("b", script).planner().disrupted(), slots, "{case}");
+        assert_eq!(Fixture::after("b", script).planner().disrupted(), slots, "{case}");
     }
 }
 
@@ -220,10 +220,10 @@ fn a_cancel_does_not_make_a_flapping_trigger_clear() {
             true,
         ),
     ] {
-        let mut bench = Bench::new("uu", json!({"minTransitions": 2, "withinSeconds": 600}));
-        bench.play("C=True C=False C=True start");
-        bench.play(script);
-        let link = bench.node.action_record().applied.values().find_map(|applied| applied.repair.as_ref());
+        let mut fixture = Fixture::new("uu", json!({"minTransitions": 2, "withinSeconds": 600}));
+        fixture.play("C=True C=False C=True start");
+        fixture.play(script);
+        let link = fixture.node.action_record().applied.values().find_map(|applied| applied.repair.as_ref());
         assert_eq!(link.is_some_and(|link| link.state == RepairLinkState::Cancelled), is_remembered, "{case}");
     }
 }

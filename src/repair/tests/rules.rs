@@ -1,14 +1,14 @@
 //! The six rules of `docs/repair.md`, and what is owed to provisioners and remediators, each by example.
 
 use super::*;
-use crate::action::repairs::history::ActionHistory;
+use crate::action::repair::history::ActionHistory;
 
 /// Makes the trigger a notice before the repair starts, and then plays `script`.
-fn planned(letters: &str, script: &str) -> Bench {
-    let mut bench = Bench::new(letters, json!({}));
-    bench.play("severity=Notice C=True start");
-    bench.play(script);
-    bench
+fn planned(letters: &str, script: &str) -> Fixture {
+    let mut fixture = Fixture::new(letters, json!({}));
+    fixture.play("severity=Notice C=True start");
+    fixture.play(script);
+    fixture
 }
 
 /// As `assert_all`, for repairs that are planned.
@@ -97,10 +97,10 @@ fn rule_1_destroy_only_on_evidence() {
 #[test]
 fn rule_1_only_a_fault_that_has_cleared_in_a_drain_before_is_taken_to_hide_in_one() {
     let second_repair = |list: &str, first: &str, second: &str| {
-        let mut bench = Bench::new("dx", json!({}));
-        bench.action["when"] = json!({list: [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
-        bench.play(&format!("resume {first} drain=Drained 30 beat {second} drain=Drained 30 beat"));
-        bench.summary()
+        let mut fixture = Fixture::new("dx", json!({}));
+        fixture.action["when"] = json!({list: [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
+        fixture.play(&format!("resume {first} drain=Drained 30 beat {second} drain=Drained 30 beat"));
+        fixture.summary()
     };
     assert_eq!(
         second_repair("anyOf", "C=True start C=False", "C=True start C=False"),
@@ -130,16 +130,16 @@ fn rule_2_our_own_error_is_no_result() {
     ]);
     assert_all_planned(&[("a healthy one does not", "bx", "obstacle=bus 100 beat", "StepNotPossible 1:Skipped")]);
     for (script, expected) in [("", "Held"), ("100+beat", "StepNotPossible!")] {
-        let mut bench = Bench::new("db", json!({}));
-        bench.play(&format!("nobus C=True start {script}"));
-        assert_eq!(bench.summary(), expected, "no drain for a reboot that the agent cannot reach");
+        let mut fixture = Fixture::new("db", json!({}));
+        fixture.play(&format!("nobus C=True start {script}"));
+        assert_eq!(fixture.summary(), expected, "no drain for a reboot that the agent cannot reach");
     }
 }
 
 #[test]
 fn rule_3_a_reboot_waits_for_inhibitors_and_nothing_harsher_follows() {
-    let bench = Bench::after("bx", "obstacle=inhibitor 99");
-    assert_eq!(bench.repair().status.message, "the reboot waits, since inhibitor");
+    let fixture = Fixture::after("bx", "obstacle=inhibitor 99");
+    assert_eq!(fixture.repair().status.message, "the reboot waits, since inhibitor");
     assert_all(&[
         ("the lock stays", "bx", "obstacle=inhibitor 100 beat", "StepNotPossible! 1:Refused"),
         ("the wait takes nothing from the reboot's time", "b", "obstacle=inhibitor 99 taken 99", "StepRunning 1:open"),
@@ -177,8 +177,8 @@ fn rule_4_no_healthy_node_stays_out() {
             true,
         ),
     ] {
-        let bench = planned("db", &format!("{script} 1"));
-        let found = (bench.summary(), bench.node.cordoned_by.is_none(), bench.planner().disrupted() == 0);
+        let fixture = planned("db", &format!("{script} 1"));
+        let found = (fixture.summary(), fixture.node.cordoned_by.is_none(), fixture.planner().disrupted() == 0);
         assert_eq!(found, (expected.into(), is_given_back, is_given_back), "{case}");
     }
     assert_all_planned(&[(
@@ -201,12 +201,12 @@ fn rule_4_maintenance_stops_where_it_loses_a_node() {
 
 #[test]
 fn rule_4_a_postponed_repair_waits_longer_each_time() {
-    let mut bench = planned("db", "");
+    let mut fixture = planned("db", "");
     for minutes in [15, 30, 60, 120, 240, 240] {
-        bench.play("drain=TimedOut");
-        let history = ActionHistory::of(&bench.repairs, &bench.node, "p", "act");
-        assert_eq!(history.retry_time(), Some(at(0) + bench.now + seconds(minutes * 60)));
-        bench.play(&format!("{} beat start", minutes * 60));
+        fixture.play("drain=TimedOut");
+        let history = ActionHistory::of(&fixture.repairs, &fixture.node, "p", "act");
+        assert_eq!(history.retry_time(), Some(at(0) + fixture.now + seconds(minutes * 60)));
+        fixture.play(&format!("{} beat start", minutes * 60));
     }
 }
 
@@ -215,10 +215,11 @@ fn rule_5_a_precondition_that_stops_holding_cures_nothing() {
     for (script, expected) in
         [("Ready=False 30 beat 70", "NotCured! 1:Completed"), ("C=False 30 beat", "Verified 1:Completed")]
     {
-        let mut bench = Bench::new("u", json!({}));
-        bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": "Ready", "status": "True"}]});
-        bench.play(&format!("resume C=True start answer=Completed {script}"));
-        assert_eq!(bench.summary(), expected, "{script}");
+        let mut fixture = Fixture::new("u", json!({}));
+        fixture.action["when"] =
+            json!({"allOf": [{"type": "C", "status": "True"}, {"type": "Ready", "status": "True"}]});
+        fixture.play(&format!("resume C=True start answer=Completed {script}"));
+        assert_eq!(fixture.summary(), expected, "{script}");
     }
 }
 
@@ -229,30 +230,30 @@ fn rule_5_a_node_that_is_not_ready_is_not_cured() {
         ("20 Ready=True 29 beat", "Verifying 1:Completed"),
         ("Ready=True 30 beat", "Verified 1:Completed"),
     ] {
-        let mut bench = Bench::new("u", json!({}));
-        bench.play(&format!("Ready=False C=True start answer=Completed C=False {script}"));
-        assert_eq!(bench.summary(), expected, "{script}");
+        let mut fixture = Fixture::new("u", json!({}));
+        fixture.play(&format!("Ready=False C=True start answer=Completed C=False {script}"));
+        assert_eq!(fixture.summary(), expected, "{script}");
     }
 }
 
 #[test]
 fn rule_5_of_two_faults_under_all_of_both_must_go() {
     for (script, expected) in [("D=False", "Verified"), ("", "PartlyCleared"), ("D=Unknown", "PartlyCleared")] {
-        let mut bench = Bench::new("ux", json!({}));
-        bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
-        bench.play(&format!("resume D=True C=True start answer=Completed C=False {script} 30 beat"));
-        assert_eq!(bench.summary(), format!("{expected} 1:Completed"), "{script}");
+        let mut fixture = Fixture::new("ux", json!({}));
+        fixture.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": "D", "status": "True"}]});
+        fixture.play(&format!("resume D=True C=True start answer=Completed C=False {script} 30 beat"));
+        assert_eq!(fixture.summary(), format!("{expected} 1:Completed"), "{script}");
     }
 }
 
 #[test]
 fn rule_5_only_the_worst_terms_of_all_of_are_the_fault() {
     let with = |other: &str, script: &str| {
-        let mut bench = Bench::new("ux", json!({}));
-        bench.node.conditions.push(condition("Voter", Author::Other));
-        bench.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": other, "status": "True"}]});
-        bench.play(&format!("severity=Notice D=True C=True start {script}"));
-        bench.summary()
+        let mut fixture = Fixture::new("ux", json!({}));
+        fixture.node.conditions.push(condition("Voter", Author::Other));
+        fixture.action["when"] = json!({"allOf": [{"type": "C", "status": "True"}, {"type": other, "status": "True"}]});
+        fixture.play(&format!("severity=Notice D=True C=True start {script}"));
+        fixture.summary()
     };
     assert_eq!(with("Voter", "answer=Failed 1 beat"), "NotCured 1:Failed", "another tool's True is no sickness");
     assert_eq!(with("D", "answer=Completed C=False 30 beat"), "Verifying 1:Completed", "the notice alone has gone");
@@ -261,12 +262,12 @@ fn rule_5_only_the_worst_terms_of_all_of_are_the_fault() {
 #[test]
 fn rule_5_among_other_tools_conditions_any_may_be_the_fault() {
     let play = |second: &str, script: &str| {
-        let mut bench = Bench::new("udx", json!({}));
+        let mut fixture = Fixture::new("udx", json!({}));
         let other = |type_, status| Condition { status, ..condition(type_, Author::Other) };
-        bench.node.conditions.extend([other("X", ConditionStatus::True), other("Y", parsed(second))]);
-        bench.action["when"] = json!({"allOf": [{"type": "X", "status": "True"}, {"type": "Y", "status": second}]});
-        bench.play(&format!("resume 1 beat start answer=Completed {script}"));
-        bench.summary()
+        fixture.node.conditions.extend([other("X", ConditionStatus::True), other("Y", parsed(second))]);
+        fixture.action["when"] = json!({"allOf": [{"type": "X", "status": "True"}, {"type": "Y", "status": second}]});
+        fixture.play(&format!("resume 1 beat start answer=Completed {script}"));
+        fixture.summary()
     };
     assert_eq!(play("False", "X=False Y=True 30 beat"), "Verified 1:Completed");
     assert_eq!(play("True", "X=False Y=False 30 beat"), "Verified 1:Completed");
@@ -281,12 +282,12 @@ fn rule_5_among_other_tools_conditions_any_may_be_the_fault() {
 #[test]
 fn rule_5_only_a_mark_tells_another_tools_fault_from_a_precondition() {
     let play = |severity: &str, marked: &str, script: &str| {
-        let mut bench = Bench::new("ux", json!({}));
-        bench.node.conditions.push(condition("X", Author::Other));
+        let mut fixture = Fixture::new("ux", json!({}));
+        fixture.node.conditions.push(condition("X", Author::Other));
         let term = |type_: &str| json!({"type": type_, "status": "True", "precondition": type_ == marked});
-        bench.action["when"] = json!({"allOf": [term("C"), term("X")]});
-        bench.play(&format!("severity={severity} C=True 1 beat start answer=Completed {script}"));
-        bench.summary()
+        fixture.action["when"] = json!({"allOf": [term("C"), term("X")]});
+        fixture.play(&format!("severity={severity} C=True 1 beat start answer=Completed {script}"));
+        fixture.summary()
     };
     for severity in ["Notice", "Problem"] {
         for (marked, script, expected) in [
@@ -305,13 +306,17 @@ fn rule_5_only_a_mark_tells_another_tools_fault_from_a_precondition() {
 #[test]
 fn rule_6_only_a_fault_that_outlived_cures_keeps_its_healthy_node() {
     let at_limit =
-        |each: &str| Bench::after("db", &format!("{} C=False 30 beat", format!("{each} C=True start ").repeat(2)));
+        |each: &str| Fixture::after("db", &format!("{} C=False 30 beat", format!("{each} C=True start ").repeat(2)));
     assert_eq!(at_limit("drain=Drained answer=Failed C=False 30 beat").summary(), "LimitReached");
-    let mut bench = at_limit("drain=Drained taken boot report+C=False 30 beat");
-    bench.play("86000 beat 30 beat");
-    assert_eq!(bench.summary(), "LimitReached!");
-    bench.play("400 beat 30 beat");
-    assert_eq!((bench.summary(), bench.node.cordoned_by), ("LimitReached".into(), None), "the limit has room again");
+    let mut fixture = at_limit("drain=Drained taken boot report+C=False 30 beat");
+    fixture.play("86000 beat 30 beat");
+    assert_eq!(fixture.summary(), "LimitReached!");
+    fixture.play("400 beat 30 beat");
+    assert_eq!(
+        (fixture.summary(), fixture.node.cordoned_by),
+        ("LimitReached".into(), None),
+        "the limit has room again"
+    );
 }
 
 #[test]
@@ -360,34 +365,34 @@ fn what_is_owed_to_provisioners() {
         ("the finalizer is never removed", "x", "task=Done deleting 100", "NotReplaced! 1:Completed"),
         ("until it is", "x", "task=Done deleting 100 gone", "NotReplaced 1:Completed"),
     ]);
-    let mut bench = Bench::new("dx", json!({}));
-    bench.play("k3s C=True start");
-    assert_eq!(bench.summary(), "StepNotPossible!", "no drain for a deletion that would leave the machine running");
+    let mut fixture = Fixture::new("dx", json!({}));
+    fixture.play("k3s C=True start");
+    assert_eq!(fixture.summary(), "StepNotPossible!", "no drain for a deletion that would leave the machine running");
 }
 
 #[test]
 fn what_is_owed_to_remediators() {
-    let bench = Bench::after("m", "task=Done C=False");
-    assert_eq!(bench.task.map(|task| task.kind), Some(TaskKind::DeleteObject), "its taint stays until then");
+    let fixture = Fixture::after("m", "task=Done C=False");
+    assert_eq!(fixture.task.map(|task| task.kind), Some(TaskKind::DeleteObject), "its taint stays until then");
     assert_all(&[
         ("verification waits for that", "m", "task=Done C=False 30 beat", "Verifying 1:Completed"),
         ("and follows it", "m", "task=Done C=False task=Done 30 beat", "Verified 1:Completed"),
     ]);
     for (script, is_deleted) in [("gone", false), ("Ready=False+namesake", false), ("namesake", true)] {
-        let task = Bench::after("m", &format!("task=Done {script}")).task.map(|task| task.kind);
+        let task = Fixture::after("m", &format!("task=Done {script}")).task.map(|task| task.kind);
         assert_eq!(
             task == Some(TaskKind::DeleteObject),
             is_deleted,
             "it may still have to bring the machine back: {script}"
         );
     }
-    let refused = Bench::after("mx", "task=Done 100 task=Done beat task=Refused C=False D=True");
+    let refused = Fixture::after("mx", "task=Done 100 task=Done beat task=Refused C=False D=True");
     assert_eq!(
         refused.task.map(|task| task.kind),
         Some(TaskKind::DeleteObject),
         "its taint must not get the Node deleted"
     );
-    let late = Bench::after("m", "task=Done 100 task=Done gone");
+    let late = Fixture::after("m", "task=Done 100 task=Done gone");
     assert_eq!((late.summary().as_str(), late.planner().disrupted()), ("NotCured! 1:TimedOut", 1));
     assert!(late.repair().status.node_deletion_time.is_some(), "a deletion counts whenever it comes");
 }

@@ -6,8 +6,8 @@ use super::{
     assert_noted, config_map, custom, first_probe, import, import_files, list, monitor, policies, refused, setting,
     types,
 };
-use crate::support::process::Machine;
-use crate::support::{assert_contains, merged};
+use support::process::Machine;
+use support::{assert_contains, merged};
 
 fn definitions() -> Value {
     json!({"settings": {"custom_monitor_definitions": {"a.json": setting("A"), "b.json": setting("B")}}})

@@ -6,9 +6,9 @@ use super::{
     assert_noted, config_map, daemon_set, first_probe, import, import_files, list, monitor, policies, refused, setting,
     types,
 };
-use crate::support::check::{Finished, nodepulse};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, merged, repository};
+use support::check::{Finished, nodepulse};
+use support::process::Machine;
+use support::{assert_contains, merged, repository};
 
 fn three_monitors() -> Value {
     config_map(json!({"a.json": setting("A"), "b.json": setting("B"), "c.json": setting("C")}))

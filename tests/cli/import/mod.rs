@@ -7,9 +7,9 @@ mod scripts;
 
 use serde_json::{Value, json};
 
-use crate::support::check::{Finished, nodepulse};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, items, merged};
+use support::check::{Finished, nodepulse};
+use support::process::Machine;
+use support::{assert_contains, items, merged};
 
 fn import(input: impl std::fmt::Display) -> Finished {
     nodepulse(&["import", "npd", "-"], format!("{input}"))

@@ -6,10 +6,10 @@ use super::{
     assert_noted, conditions, config_map, custom, first_probe, import, monitor, policies, refused, run, setting, types,
 };
 use crate::files::encodings;
-use crate::support::check::nodepulse;
-use crate::support::logs::{crash_reports, kernel_says};
-use crate::support::process::Machine;
-use crate::support::{assert_contains, items, merged};
+use support::check::nodepulse;
+use support::logs::{crash_reports, kernel_says};
+use support::process::Machine;
+use support::{assert_contains, items, merged};
 
 #[test]
 fn a_log_monitor_in_full() {

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{assert_noted, conditions, config_map, custom, daemon_set, first_probe, import, import_files, list, run};
-use crate::support::check::Finished;
-use crate::support::process::Machine;
-use crate::support::{assert_contains, merged};
+use support::check::Finished;
+use support::process::Machine;
+use support::{assert_contains, merged};
 
 /// Imports one rule and the script `/c/a.sh`, in a Pod with a few mounts and with `env`.
 fn in_pod(rule: Value, script: &str, env: Value) -> Finished {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{BLIND, HEALTHY, Scene, log_policy};
-use crate::support::{assert_contains, merged, policy, wait_for};
+use support::{assert_contains, merged, policy, wait_for};
 
 /// Almost every byte of random text takes its automaton to a state that it has not been in.
 const HUNGRY: &str = r"[a-f].{0,40}\d{2}.{20}[A-Z]";

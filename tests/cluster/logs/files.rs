@@ -8,9 +8,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{BLIND, HEALTHY, Scene, log_policy};
-use crate::support::logs::append;
-use crate::support::process::Process;
-use crate::support::{assert_contains, merged, policy, wait_eq, wait_until};
+use support::logs::append;
+use support::process::Process;
+use support::{assert_contains, merged, policy, wait_eq, wait_until};
 
 fn rename(scene: &Scene, to: &str) {
     fs::rename(scene.machine.path("/log"), scene.machine.path(to)).unwrap();
@@ -198,6 +198,6 @@ fn files_that_were_rotated_unseen_are_all_read_and_their_lines_keep_their_age() 
     scene.machine.write("/log.other", "fault in another log\n");
     scene.write(format!("2020-01-01T00:00:00Z fault of long ago\n{} fault of late\n", chrono::Utc::now().to_rfc3339()));
     let _agent = scene.agent();
-    crate::support::wait_until(|| scene.cluster.condition("n", "C")["message"].to_string().contains("of late"));
+    support::wait_until(|| scene.cluster.condition("n", "C")["message"].to_string().contains("of late"));
     scene.counts_next_as(3);
 }

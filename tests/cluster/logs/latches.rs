@@ -5,10 +5,10 @@ use std::fs;
 use serde_json::json;
 
 use super::{FAILED, HEALTHY, Scene, log_policy};
-use crate::support::cluster::{NODES, agent_command};
-use crate::support::logs::{BOOT_ID, append};
-use crate::support::process::Process;
-use crate::support::{assert_contains, wait_until};
+use support::cluster::{NODES, agent_command};
+use support::logs::{BOOT_ID, append};
+use support::process::Process;
+use support::{assert_contains, wait_until};
 
 /// With a lookback, a probe that forgot its place would count old lines again.
 fn scene() -> Scene {
@@ -146,7 +146,7 @@ fn a_probe_that_no_condition_names_raises_an_event_for_each_match_and_never_latc
     scene.write("fault a\nfine\nfault b\n");
     let events = |lines: &[&str]| {
         let expected = lines.iter().map(|line| format!("Warning LogFailed: probe log of policy p: 1 fault {line}"));
-        crate::support::wait_eq(|| scene.cluster.events("n"), expected.collect::<Vec<_>>());
+        support::wait_eq(|| scene.cluster.events("n"), expected.collect::<Vec<_>>());
     };
     let mut agent = scene.agent();
     events(&["a", "b"]);
@@ -166,10 +166,10 @@ fn an_unnamed_probe_raises_no_event_below_its_count() {
     policy["spec"]["conditions"] = json!([]);
     scene.cluster.apply(&policy);
     let agent = scene.agent();
-    crate::support::wait_until(|| agent.metric("probe_runs_total") >= 1.0);
+    support::wait_until(|| agent.metric("probe_runs_total") >= 1.0);
     scene.write("fault one\n");
-    crate::support::wait_until(|| agent.metric("log_matches_total") >= 1.0);
+    support::wait_until(|| agent.metric("log_matches_total") >= 1.0);
     scene.write("fault two\n");
-    let events = crate::support::wait_for(|| scene.cluster.events("n"), |events| !events.is_empty());
+    let events = support::wait_for(|| scene.cluster.events("n"), |events| !events.is_empty());
     assert!(events[0].ends_with("fault two"), "{events:?}");
 }

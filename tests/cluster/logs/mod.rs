@@ -10,10 +10,10 @@ mod sources;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::Cluster;
-use crate::support::logs::append;
-use crate::support::process::{Machine, Process};
-use crate::support::{merged, policy, wait_eq, wait_for};
+use support::cluster::Cluster;
+use support::logs::append;
+use support::process::{Machine, Process};
+use support::{merged, policy, wait_eq, wait_for};
 
 const HEALTHY: &str = "False/ProbesPassing";
 const FAILED: &str = "True/LogFailed";

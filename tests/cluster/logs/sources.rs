@@ -7,11 +7,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{BLIND, HEALTHY, Scene};
-use crate::support::cluster::Cluster;
-use crate::support::logs::{BOOT_ID, Journald, entry, has_journal_remote, import_entries, kernel_says, monotonic};
-use crate::support::prerequisites::can_open;
-use crate::support::process::{Machine, Process};
-use crate::support::{BINARY, assert_contains, items, merged, repository, wait_eq, wait_for};
+use support::cluster::Cluster;
+use support::logs::{BOOT_ID, Journald, entry, has_journal_remote, import_entries, kernel_says, monotonic};
+use support::prerequisites::can_open;
+use support::process::{Machine, Process};
+use support::{assert_contains, binary, items, merged, repository, wait_eq, wait_for};
 
 #[test]
 fn the_real_kernel_log_is_followed_across_a_restart() {
@@ -23,7 +23,7 @@ fn the_real_kernel_log_is_followed_across_a_restart() {
     let marker = format!("nodepulse test marker {}", fastrand::u64(..));
     let scene = Scene::new(json!({"source": "Kernel", "path": null, "pattern": format!("^{marker} é")}));
     let start = || {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command.args(["agent", "--node-name", "n", "--state-dir"]).arg(scene.machine.state_dir());
         Process::start(command.env("KUBECONFIG", scene.cluster.kubeconfig()))
     };
@@ -248,7 +248,7 @@ fn an_imported_monitor_is_accepted_and_takes_over_its_condition() {
         "conditions": [{"type": "Old", "reason": "AllWell", "message": "all is well"}],
         "rules": [{"type": "permanent", "condition": "Old", "reason": "ItBroke", "pattern": "first\\nsecond \\d"}],
     });
-    let imported = crate::support::check::nodepulse(&["import", "npd", "-"], config.to_string()).succeeded();
+    let imported = support::check::nodepulse(&["import", "npd", "-"], config.to_string()).succeeded();
     scene.cluster.kubectl(&["apply", "-f", "-"], imported).succeeded();
     scene.cluster.set_condition("n", "Old", "False");
     let _agent = scene.agent();

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::{RepairedNode, name_of, nodepulse};
 use crate::actions::{is_cordoned, wait_for_message, wait_for_release};
 use crate::drain::{evicted, finish};
-use crate::support::cluster::Cluster;
-use crate::support::pods::add_pod;
-use crate::support::repairs::*;
-use crate::support::{assert_contains, wait_eq, wait_until};
 use crate::triggers::window;
+use support::cluster::Cluster;
+use support::pods::add_pod;
+use support::repairs::*;
+use support::{assert_contains, wait_eq, wait_until};
 
 /// A repair whose drain waits for the Pod `workload` to stop, and whose next step would cure the node.
 fn in_its_drain(cluster: &Cluster) -> (RepairedNode, Vec<Value>) {

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::{name_of, nodepulse};
 use crate::actions::{acting, is_cordoned, permissive, start, wait_for_message, wait_for_release};
 use crate::drain::evicted;
-use crate::support::cluster::{Cluster, NODES, REPAIRS};
-use crate::support::pods::add_pod;
-use crate::support::process::Process;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::repairs::*;
-use crate::support::{assert_contains, merged, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, NODES, REPAIRS};
+use support::pods::add_pod;
+use support::process::Process;
+use support::proxy::{Fault, Proxy};
+use support::repairs::*;
+use support::{assert_contains, merged, wait_eq, wait_for, wait_until};
 
 const FENCING: &str = "/apis/example.com/v1/namespaces/default";
 const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use super::{RepairedNode, name_of, nodepulse};
 use crate::actions::{is_cordoned, permissive, start};
 use crate::drain::{evicted, finish};
-use crate::support::cluster::Cluster;
-use crate::support::pods::add_pod;
-use crate::support::process::Process;
-use crate::support::repairs::*;
-use crate::support::{assert_contains, items, wait_eq, wait_for, wait_until};
+use support::cluster::Cluster;
+use support::pods::add_pod;
+use support::process::Process;
+use support::repairs::*;
+use support::{assert_contains, items, wait_eq, wait_for, wait_until};
 
 const PODS: &str = "/api/v1/namespaces/steps/pods";
 

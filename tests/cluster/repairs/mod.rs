@@ -15,11 +15,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::actions::start;
-use crate::support::BINARY;
-use crate::support::check::{Finished, run};
-use crate::support::cluster::Cluster;
-use crate::support::process::{Machine, Process};
-use crate::support::repairs::{booted_machine, repairing_agent, repairing_policy};
+use support::binary;
+use support::check::{Finished, run};
+use support::cluster::Cluster;
+use support::process::{Machine, Process};
+use support::repairs::{booted_machine, repairing_agent, repairing_policy};
 
 /// The node `n`, with an agent that may run commands, and a controller.
 struct RepairedNode {
@@ -43,7 +43,7 @@ impl RepairedNode {
 }
 
 fn nodepulse(cluster: &Cluster, args: &[&str]) -> Finished {
-    run(Command::new(BINARY).args(args).env("KUBECONFIG", cluster.kubeconfig()), "")
+    run(Command::new(binary()).args(args).env("KUBECONFIG", cluster.kubeconfig()), "")
 }
 
 fn name_of(repair: &Value) -> &str {

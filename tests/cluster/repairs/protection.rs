@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use super::RepairedNode;
 use crate::actions::{is_cordoned, permissive, start, wait_for_release};
 use crate::drain::{evicted, finish};
-use crate::support::cluster::{Cluster, DISRUPTION_BUDGETS};
-use crate::support::mock_node::MockNode;
-use crate::support::pods::{add_disruption_budget, add_pod};
-use crate::support::prerequisites::has_program;
-use crate::support::process::Process;
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::repairs::*;
-use crate::support::{assert_contains, merged, wait_eq, wait_until};
+use support::cluster::{Cluster, DISRUPTION_BUDGETS};
+use support::mock_node::MockNode;
+use support::pods::{add_disruption_budget, add_pod};
+use support::prerequisites::has_program;
+use support::process::Process;
+use support::proxy::{Fault, Proxy};
+use support::repairs::*;
+use support::{assert_contains, merged, wait_eq, wait_until};
 
 /// The node `n` has the fault `C`, and is drained and then deleted for it.
 fn doomed_node(cluster: &Cluster, drain: &Value) {
@@ -157,7 +157,7 @@ fn no_node_is_drained_for_a_reboot_while_its_bus_turns_the_agent_away() {
         let mut reload = Command::new("dbus-send");
         reload.arg(format!("--bus=unix:path={}", node.machine.path("run/dbus/system_bus_socket").display()));
         reload.args(["--print-reply", "--dest=org.freedesktop.DBus", "/", "org.freedesktop.DBus.ReloadConfig"]);
-        crate::support::check::run(&mut reload, "").succeeded();
+        support::check::run(&mut reload, "").succeeded();
     };
     configure(&node, &config.replace("</policy>", r#"<deny send_destination="org.freedesktop.login1"/></policy>"#));
     add_pod(&cluster, "web", "n", json!({}));

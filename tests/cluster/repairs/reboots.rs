@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::nodepulse;
 use crate::actions::{is_cordoned, start, wait_for_release};
-use crate::support::check::run;
-use crate::support::cluster::{Cluster, REPAIRS};
-use crate::support::container::{Container, NO_CAPABILITIES, PRIVILEGED};
-use crate::support::mock_node::MockNode;
-use crate::support::prerequisites::has_program;
-use crate::support::repairs::*;
-use crate::support::{assert_contains, wait_eq, wait_until};
+use support::check::run;
+use support::cluster::{Cluster, REPAIRS};
+use support::container::{Container, NO_CAPABILITIES, PRIVILEGED};
+use support::mock_node::MockNode;
+use support::prerequisites::has_program;
+use support::repairs::*;
+use support::{assert_contains, wait_eq, wait_until};
 
 fn drain_and_reboot() -> [Value; 2] {
     [json!({"drain": {}}), json!({"reboot": {}})]

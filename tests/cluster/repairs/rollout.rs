@@ -7,16 +7,14 @@ use serde_json::{Value, json};
 use super::nodepulse;
 use crate::actions::{is_cordoned, start};
 use crate::drain::{evicted, finish};
-use crate::support::cluster::{Cluster, EVENTS, NODES, PODS, REPAIRS};
-use crate::support::mock_node::MockNode;
-use crate::support::pods::add_pod;
-use crate::support::prerequisites::has_program;
-use crate::support::process::Process;
-use crate::support::repairs::*;
-use crate::support::{
-    assert_contains, condition_of, flag_probe, merged, policy, state_of, wait_eq, wait_for, wait_until,
-};
 use crate::triggers::window;
+use support::cluster::{Cluster, EVENTS, NODES, PODS, REPAIRS};
+use support::mock_node::MockNode;
+use support::pods::add_pod;
+use support::prerequisites::has_program;
+use support::process::Process;
+use support::repairs::*;
+use support::{assert_contains, condition_of, flag_probe, merged, policy, state_of, wait_eq, wait_for, wait_until};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const SENTINEL: &str = "run/reboot-required";

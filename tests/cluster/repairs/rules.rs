@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::{RepairedNode, name_of};
 use crate::actions::{TAINT, acting, action, start, tainting, taints};
-use crate::support::check::nodepulse;
-use crate::support::cluster::{Cluster, POLICIES, REPAIRS};
-use crate::support::repairs::*;
-use crate::support::{assert_contains, merged, wait_until};
+use support::check::nodepulse;
+use support::cluster::{Cluster, POLICIES, REPAIRS};
+use support::repairs::*;
+use support::{assert_contains, merged, wait_until};
 
 #[test]
 fn the_server_and_validate_refuse_the_same_mistakes() {

@@ -5,10 +5,10 @@ use serde_json::json;
 use super::{RepairedNode, name_of, nodepulse};
 use crate::actions::{TAINT, is_cordoned, start, taints, wait_for_release};
 use crate::drain::{evicted, finish};
-use crate::support::cluster::{Cluster, POLICIES};
-use crate::support::pods::{add_disruption_budget, add_pod};
-use crate::support::repairs::*;
-use crate::support::{assert_contains, condition_of, flag_policy, flag_probe, merged, state_of, wait_eq, wait_until};
+use support::cluster::{Cluster, POLICIES};
+use support::pods::{add_disruption_budget, add_pod};
+use support::repairs::*;
+use support::{assert_contains, condition_of, flag_policy, flag_probe, merged, state_of, wait_eq, wait_until};
 
 #[test]
 fn it_escalates_through_a_drain_to_the_step_that_cures_and_then_releases_the_node() {

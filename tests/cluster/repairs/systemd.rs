@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use crate::actions::{is_cordoned, start, wait_for_release};
 use crate::drain::{evicted, finish};
-use crate::support::check::run;
-use crate::support::cluster::Cluster;
-use crate::support::container::{Container, NO_CAPABILITIES};
-use crate::support::pods::add_pod;
-use crate::support::process::Process;
-use crate::support::repairs::*;
-use crate::support::{assert_contains, wait_eq, wait_until};
+use support::check::run;
+use support::cluster::Cluster;
+use support::container::{Container, NO_CAPABILITIES};
+use support::pods::add_pod;
+use support::process::Process;
+use support::repairs::*;
+use support::{assert_contains, wait_eq, wait_until};
 
 /// Boots the container as the node `n`, and returns its agent and a controller.
 fn join(cluster: &Cluster, container: &mut Container, allowed: &str) -> [Process; 2] {
@@ -143,7 +143,7 @@ fn a_fault_that_outlasts_a_restart_is_cured_by_a_reboot_and_verified_in_the_new_
     run(container.command("touch").arg("/run/C"), "").succeeded();
     let steps =
         [json!({"restartUnit": {"unit": "runtime"}, "timeoutSeconds": 4}), json!({"drain": {}}), json!({"reboot": {}})];
-    let probes = json!([crate::support::flag_probe("flag", "run/C")]);
+    let probes = json!([support::flag_probe("flag", "run/C")]);
     let verify = json!({"repair": {"verifySeconds": VERIFY.as_secs()}});
     cluster.apply(&repairing_policy(&steps, verify, json!({"probes": probes})));
     wait_eq(|| evicted(&cluster), ["workload"]);

@@ -7,9 +7,9 @@ use std::process::Command;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::check::run;
-use crate::support::merged;
-use crate::support::tools::tool;
+use support::check::run;
+use support::merged;
+use support::tools::tool;
 
 /// What `chart` makes of the files that are saved in `release`: its default values, every value, and its catalogue.
 pub fn rendered(chart: &Path, release: &Path) -> Value {

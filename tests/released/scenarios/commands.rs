@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::input;
 use super::version::Version;
-use crate::support::check::{Finished, run};
-use crate::support::cluster::Cluster;
-use crate::support::control_plane::kubeconfig;
-use crate::support::http::closed_port;
-use crate::support::process::Machine;
+use support::check::{Finished, run};
+use support::cluster::Cluster;
+use support::control_plane::kubeconfig;
+use support::http::closed_port;
+use support::process::Machine;
 
 /// Prose and measurements. Scripts can rely on the presence and type of these fields, but not on their values.
 pub const MAY_DIFFER: [&str; 6] =
@@ -51,7 +51,7 @@ pub fn offline(version: &Version) -> Value {
 
 /// The same for `status`, on the Nodes of `fleet`.
 pub fn status(version: &Version, cluster: &Cluster) -> Value {
-    let nodes = cluster.list(crate::support::cluster::NODES);
+    let nodes = cluster.list(support::cluster::NODES);
     let each_node = nodes.iter().map(|node| format!("status -o json --node {}", super::name_of(node)));
     let lines = each_node.chain(["status -o yaml gate".to_owned(), "status --node absent".to_owned()]);
     let ask = |line: &str| outcome(line, &version.run_on(cluster, &line.split(' ').collect::<Vec<_>>()));

@@ -43,12 +43,6 @@ pub fn lost(path: &str, released: &Value, head: &Value, may_differ: &[&str]) -> 
         (Value::String(_), Value::String(_)) | (Value::Number(_), Value::Number(_)) if any_value => Vec::new(),
         // A schema's limit means the same whether it is written 1 or 1.0.
         (Value::Number(released), Value::Number(head)) if released.as_f64() == head.as_f64() => Vec::new(),
-        // A CEL rule that has gained an alternative accepts all that it did.
-        (Value::String(released), Value::String(head))
-            if path.rsplit('.').next() == Some("rule") && head.starts_with(&format!("{released} || ")) =>
-        {
-            Vec::new()
-        }
         _ if released == head => Vec::new(),
         _ => vec![format!("{path} was {released} and is {head}")],
     }

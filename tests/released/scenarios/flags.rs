@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::version::Version;
-use crate::support::check::run;
+use support::check::run;
 
 /// By command and then by flag or positional argument: its short form, default, environment variable and values.
 pub fn listed_by(version: &Version) -> Value {

@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 
 use super::version::Version;
 use super::{input, name_of};
-use crate::support::cluster::{Cluster, History, NODES};
-use crate::support::logs::{BOOT_ID, append, kernel_says};
-use crate::support::pods::{add_disruption_budget, add_pod};
-use crate::support::process::{Machine, Process};
-use crate::support::{items, merged, wait_eq, wait_for, wait_until};
+use support::cluster::{Cluster, History, NODES};
+use support::logs::{BOOT_ID, append, kernel_says};
+use support::pods::{add_disruption_budget, add_pod};
+use support::process::{Machine, Process};
+use support::{items, merged, wait_eq, wait_for, wait_until};
 
 pub const CONDITIONS: &str = "nodepulse.io/conditions";
 pub const ACTIONS: &str = "nodepulse.io/actions";
@@ -198,6 +198,15 @@ fn without_times(mut node: Value) -> Value {
     // A list leaves these two out of its items, and a watch does not.
     (node["apiVersion"], node["kind"]) = (Value::Null, Value::Null);
     node["metadata"]["resourceVersion"].take();
+    // The one correction that an upgrade makes: 0.1 lists no latches, so an agent that lost its state file got back only
+    // the first of each condition. `stored.rs` checks the list.
+    if let Some(Value::String(text)) = node["metadata"]["annotations"].get_mut(CONDITIONS) {
+        let mut record: Value = serde_json::from_str(text).unwrap();
+        for entry in record["policies"].as_object_mut().unwrap().values_mut() {
+            entry.as_object_mut().unwrap().remove("latched");
+        }
+        *text = record.to_string();
+    }
     for condition in node["status"]["conditions"].as_array_mut().unwrap() {
         condition["lastHeartbeatTime"].take();
     }

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::fleet::{APP_LOG, Machines, boot_id, new_machine};
 use super::version::Version;
-use crate::support::cluster::Cluster;
-use crate::support::logs::{append, entry, import_entries, kernel_says};
-use crate::support::process::Process;
-use crate::support::{policy, wait_for};
+use support::cluster::Cluster;
+use support::logs::{append, entry, import_entries, kernel_says};
+use support::process::Process;
+use support::{policy, wait_for};
 
 pub const NODE: &str = "worker";
 /// Each is a log source, and the type of the condition that rests on it.

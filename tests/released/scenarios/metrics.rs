@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::fleet::{KERNEL_LOG, new_machine};
 use super::version::Version;
-use crate::support::cluster::Cluster;
-use crate::support::logs::kernel_says;
-use crate::support::pods::add_pod;
-use crate::support::process::{Machine, Process};
-use crate::support::proxy::{Fault, Proxy};
-use crate::support::{policy, wait_until};
+use support::cluster::Cluster;
+use support::logs::kernel_says;
+use support::pods::add_pod;
+use support::process::{Machine, Process};
+use support::proxy::{Fault, Proxy};
+use support::{policy, wait_until};
 
 /// The proxy answers each write to an object named `answer-CODE` with that HTTP status.
 const REFUSED: [&str; 4] = ["answer-403", "answer-404", "answer-409", "answer-500"];

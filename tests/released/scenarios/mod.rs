@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::repository;
+use support::repository;
 
 /// A file that the release wrote.
 pub fn fixture(name: &str) -> PathBuf {

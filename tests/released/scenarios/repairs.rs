@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::fleet::Machines;
 use super::version::Version;
-use crate::support::cluster::Cluster;
-use crate::support::pods::{add_disruption_budget, add_pod};
-use crate::support::process::Process;
-use crate::support::repairs::{booted_machine, wait_for_repair_message};
-use crate::support::{policy, wait_until};
+use support::cluster::Cluster;
+use support::pods::{add_disruption_budget, add_pod};
+use support::process::Process;
+use support::repairs::{booted_machine, wait_for_repair_message};
+use support::{policy, wait_until};
 
 /// The controller, and an agent for each machine.
 pub fn start(version: &Version, cluster: &Cluster, machines: &Machines) -> Vec<Process> {

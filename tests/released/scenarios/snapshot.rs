@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::fleet::{APP_LOG, Machines};
 use super::{files_in, name_of, read_json, write_json};
-use crate::support::cluster::{Cluster, NODES, POLICIES, REPAIRS};
-use crate::support::items;
-use crate::support::process::Machine;
+use support::cluster::{Cluster, NODES, POLICIES, REPAIRS};
+use support::items;
+use support::process::Machine;
 
 pub fn save(cluster: &Cluster, machines: &Machines, folder: &Path) {
     fs::create_dir_all(folder).unwrap();

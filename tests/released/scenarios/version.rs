@@ -5,10 +5,10 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::BINARY;
-use crate::support::check::{Finished, run};
-use crate::support::cluster::{Cluster, agent_command, controller_command};
-use crate::support::process::Machine;
+use support::binary;
+use support::check::{Finished, run};
+use support::cluster::{Cluster, agent_command, controller_command};
+use support::process::Machine;
 
 pub const CRD: &str = "crd/nodeconditionpolicies.nodepulse.io";
 
@@ -16,7 +16,7 @@ pub struct Version(PathBuf);
 
 impl Version {
     pub fn head() -> Self {
-        Self(BINARY.into())
+        Self(binary().into())
     }
 
     pub fn released() -> Self {

@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 use crate::api::probe::cloud_notice::{CloudNotice, NoticeKind};
 use crate::probe::content::Content;
 use crate::probe::error::ProbeError;
-use crate::probe::http::send;
 use crate::probe::memory::RunMemory;
+use crate::probe::net::http::send;
 use crate::text::one_line;
 use crate::time::Timestamp;
 

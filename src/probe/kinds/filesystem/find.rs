@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use crate::api::probe::filesystem::{LOCAL_FS_TYPES, MountSelector};
 use crate::glob::Exclusions;
 use crate::probe::error::{NEEDS_PRIVILEGE, ProbeError};
-use crate::probe::mounts::{self, Mount};
-use crate::probe::node_mounts::{is_pod_volume, without_pods};
-use crate::probe::root::{HostRoot, ResolvedPath};
+use crate::probe::host::mounts::{self, Mount};
+use crate::probe::host::node_mounts::{is_pod_volume, without_pods};
+use crate::probe::host::root::{HostRoot, ResolvedPath};
 
 pub struct MountTable {
     text: String,

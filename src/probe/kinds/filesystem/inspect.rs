@@ -8,10 +8,10 @@ use rustix::fs::StatVfs;
 
 use crate::api::probe::filesystem::FilesystemObservation;
 use crate::probe::error::{NEEDS_PRIVILEGE, ProbeError};
-use crate::probe::filesystem_errors;
-use crate::probe::mounts::Mount;
+use crate::probe::host::filesystem_errors;
+use crate::probe::host::mounts::Mount;
+use crate::probe::host::root::{HostRoot, ResolvedPath};
 use crate::probe::observation::Observation;
-use crate::probe::root::{HostRoot, ResolvedPath};
 
 /// `path` is the name for messages of `resolved`, which is on `mount`.
 pub fn inspect(

@@ -7,11 +7,11 @@ use super::inspect::inspect;
 use crate::api::probe::filesystem::{FilesystemProbe, MountSelector};
 use crate::glob::Exclusions;
 use crate::probe::error::ProbeError;
-use crate::probe::mounts::Mount;
+use crate::probe::host::mounts::Mount;
+use crate::probe::host::root::{HostRoot, ResolvedPath, is_absent};
 use crate::probe::observation::{Observation, Target};
-use crate::probe::root::{HostRoot, ResolvedPath, is_absent};
 use crate::probe::run::RunContext;
-use crate::probe::targets::calls::{self, BlockingCall, CallResult, Work};
+use crate::probe::targets::calls::{self, BlockingCall, BlockingFn, CallResult};
 
 pub async fn observe(settings: &FilesystemProbe, run: &RunContext) -> Result<Observation, ProbeError> {
     let (path, inspection) = (settings.path.clone().unwrap_or_default(), Inspection::new(settings.write_test, run));
@@ -63,7 +63,7 @@ pub async fn hung_pod_volume(run: &RunContext, deadline: tokio::time::Instant) -
     volumes.into_iter().find(hangs).map(|volume| volume.name)
 }
 
-fn listing_of_mounts(work: Work) -> BlockingCall {
+fn listing_of_mounts(work: BlockingFn) -> BlockingCall {
     BlockingCall { name: "the mount table".into(), key: "mounts".into(), is_listing: true, work }
 }
 

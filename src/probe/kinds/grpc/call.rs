@@ -9,8 +9,8 @@ use prost::Message;
 use tokio::task::JoinSet;
 
 use crate::api::probe::endpoint::Endpoint;
-use crate::probe::endpoint;
 use crate::probe::error::ProbeError;
+use crate::probe::net::endpoint;
 use crate::probe::run::RunContext;
 
 const HEADER_LIMIT: u32 = 16 * 1024;

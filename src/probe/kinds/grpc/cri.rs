@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::call::call;
 use crate::api::probe::endpoint::Endpoint;
-use crate::probe::endpoint;
 use crate::probe::error::ProbeError;
-use crate::probe::root::{HostRoot, is_absent};
+use crate::probe::host::root::{HostRoot, is_absent};
+use crate::probe::net::endpoint;
 use crate::probe::run::RunContext;
 
 /// containerd's own socket comes last, since a node with another runtime may have it too, for Docker.

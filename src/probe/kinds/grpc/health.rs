@@ -2,8 +2,8 @@
 
 use super::call::call;
 use crate::api::probe::endpoint::Endpoint;
-use crate::probe::endpoint;
 use crate::probe::error::ProbeError;
+use crate::probe::net::endpoint;
 use crate::probe::run::RunContext;
 
 #[derive(prost::Message)]

@@ -38,7 +38,7 @@ async fn ask(settings: &GrpcProbe, endpoint: &Endpoint, run: &RunContext) -> Res
     };
     let fields = GrpcObservation { status };
     let mut observation = Observation { fields, passes: passes(status), summary, absent: Vec::new() }.into_json()?;
-    observation.fields["target"] = crate::probe::endpoint::name(endpoint, run)?.into();
+    observation.fields["target"] = crate::probe::net::endpoint::name(endpoint, run)?.into();
     Ok(observation)
 }
 

@@ -4,10 +4,10 @@ use super::exposition::SeriesParser;
 use super::histogram::quantile;
 use super::history::MetricHistory;
 use crate::api::probe::metric::{MetricObservation, MetricProbe, Series};
-use crate::probe::credentials::{self, BearerToken};
 use crate::probe::error::ProbeError;
-use crate::probe::http::get;
 use crate::probe::increase::IncreaseWindow;
+use crate::probe::net::credentials::{self, BearerToken};
+use crate::probe::net::http::get;
 use crate::probe::observation::Observation;
 use crate::probe::run::{Baseline, RunContext};
 

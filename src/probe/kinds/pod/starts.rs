@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::api::annotations::ACK;
 use crate::cluster::{CallError, call};
 use crate::probe::error::ProbeError;
-use crate::probe::pods::PodSnapshot;
+use crate::probe::host::pods::PodSnapshot;
+use crate::probe::host::sandboxes::SandboxEvent;
 use crate::probe::run::RunContext;
-use crate::probe::sandboxes::SandboxEvent;
 use crate::time::Timestamp;
 
 /// The kubelet combines similar Events from the tenth on, so a Pod has far fewer.

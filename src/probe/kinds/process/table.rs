@@ -8,10 +8,10 @@ use regex::bytes::Regex;
 
 use crate::api::probe::process::ProcessProbe;
 use crate::pattern::compile_pattern;
-use crate::probe::cgroups::is_in_a_pod;
 use crate::probe::error::ProbeError;
-use crate::probe::node_mounts::is_pod_volume;
-use crate::probe::root::HostRoot;
+use crate::probe::host::cgroups::is_in_a_pod;
+use crate::probe::host::node_mounts::is_pod_volume;
+use crate::probe::host::root::HostRoot;
 
 /// The kernel keeps this many bytes of a program's name.
 const NAME_LIMIT: usize = 15;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::probe::root::{HostRoot, ResolvedPath};
+use crate::probe::host::root::{HostRoot, ResolvedPath};
 
 /// An attribute that is text holds one page at most.
 const ATTRIBUTE_LIMIT: u64 = 4096;

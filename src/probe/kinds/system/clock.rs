@@ -43,7 +43,7 @@ mod tests {
     use super::*;
     use crate::policy::compile;
     use crate::probe::observation::Observation;
-    use crate::probe::outcome::{Outcome, evaluate};
+    use crate::probe::verdict::outcome::{Outcome, evaluate};
 
     /// A test may not set the machine's clock, so the example gets the kernel's error bound from here.
     #[test]
@@ -53,7 +53,7 @@ mod tests {
         for (microseconds, healthy) in [(2_500, true), (1_024_000, true), (15_999_500, true), (16_000_000, false)] {
             let (clock, summary) = describe(microseconds);
             let observed = Observation { fields: json!({"clock": clock}), passes: true, summary, absent: Vec::new() };
-            match evaluate(&policy.probes[0], &Ok(observed), &mut crate::cel::Allowance::unlimited()) {
+            match evaluate(&policy.probes[0], &Ok(observed), &mut crate::cel::CostBudget::unlimited()) {
                 Outcome::Pass => assert!(healthy, "{microseconds}"),
                 Outcome::Fail(message) => assert!(!healthy && message.contains("not synchronised"), "{message}"),
                 Outcome::Error(message) => panic!("{message}"),

@@ -6,8 +6,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::restarts::{Restarts, UnitStart};
 use crate::api::probe::systemd::{SystemdObservation, SystemdProbe};
-use crate::probe::bus::{Properties, connect, explain, full_name, unit_properties};
 use crate::probe::error::ProbeError;
+use crate::probe::host::bus::{Properties, connect, explain, full_name, unit_properties};
 use crate::probe::observation::Observation;
 use crate::probe::run::RunContext;
 use crate::time::seconds;
