@@ -1,5 +1,5 @@
 //! The agent's part in repairs: it says on its Node which steps it can do, and makes each attempt that is ordered at
-//! most once. `repair::order` decides, and this file has the calls around that decision, in their order.
+//! most once. `order` decides, and this file has the calls around that decision, in their order.
 //!
 //! It is the only implementation of that protocol. It runs on a real node, in `nodepulse test` and in the simulation,
 //! with another [`KubeApi`] and another [`RepairHost`].

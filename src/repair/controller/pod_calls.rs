@@ -1,4 +1,4 @@
-//! Runs the Pod of a `pod` step at most once. `repair::step_pod` says what the Pod is, and reads its status.
+//! Runs the Pod of a `pod` step at most once. `step_pod` says what the Pod is, and reads its status.
 //!
 //! The Pod is created with a scheduling gate, which is lifted only after its UID is stored in the attempt. So a Pod that
 //! is not stored has never run and may be made again, and one that is stored is never replaced once it has begun.

@@ -1,4 +1,4 @@
-//! Reads the Events that `probe::sandboxes` asks for.
+//! Reads the Events that `probe::host::sandboxes` asks for.
 
 use std::time::Duration;
 
