@@ -17,7 +17,7 @@ jobs:
       CARGO_INCREMENTAL: "0"
       TOOLS_FROM: releases
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
           # One scenario builds an earlier release from the history.

@@ -18,7 +18,7 @@ jobs:
       CARGO_INCREMENTAL: "0"
       TOOLS_FROM: releases
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: rustup default 1.95 && rustup component add clippy rustfmt
