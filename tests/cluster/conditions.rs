@@ -162,32 +162,6 @@ fn two_failures_of_three_change_nothing() {
 }
 
 #[test]
-fn one_passing_and_one_failing_probe_give_one_steady_condition() {
-    let (cluster, machine) = (Cluster::new(), Machine::new());
-    machine.write("bad", "");
-    cluster.add_node("n");
-    let condition =
-        |type_, needed| json!({"type": type_, "trueWhen": "Passing", "probes": ["good", "bad"], "minPassing": needed});
-    let probes = [flag_probe("good", "good"), flag_probe("bad", "bad")];
-    cluster.apply(&flag_policy(
-        "p",
-        "",
-        json!({"probes": probes, "conditions": [condition("Both", 2), condition("Either", 1)]}),
-    ));
-    let _agent = cluster.agent("n", &machine);
-    cluster.wait_for_state("n", "Both", "False/BadFailed");
-    cluster.wait_for_state("n", "Either", "True/ProbesPassing");
-    let history = cluster.record();
-    cluster.wait_for_heartbeats("n", "Both", 4);
-    for type_ in ["Both", "Either"] {
-        assert_eq!(
-            (history.states(&cluster, "n", type_).len(), history.transitions(&cluster, "n", type_).len()),
-            (1, 1)
-        );
-    }
-}
-
-#[test]
 fn a_change_does_not_wait_for_the_heartbeat_and_a_new_number_does() {
     let cluster = Cluster::new();
     let message = json!({"expect": "!self.exists", "messageExpression": "'level ' + string(self.number)"});

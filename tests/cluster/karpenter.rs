@@ -44,15 +44,7 @@ fn the_gate_opens_again_but_only_once(cluster: &Cluster, node: &str) {
 }
 
 #[test]
-fn a_start_up_taint_that_registration_puts_back_is_removed_again_and_a_later_one_stays() {
-    let cluster = Cluster::new();
-    let _controller = open_gates_early(&cluster, &["n"]);
-    register(&cluster, "n");
-    the_gate_opens_again_but_only_once(&cluster, "n");
-}
-
-#[test]
-fn it_is_also_removed_again_by_a_controller_that_did_not_remove_it_first() {
+fn a_start_up_taint_that_registration_puts_back_is_removed_once_more_even_by_a_new_controller() {
     let cluster = Cluster::new();
     let mut controller = open_gates_early(&cluster, &["unseen", "seen"]);
     assert!(controller.terminate().success());

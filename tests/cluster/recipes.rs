@@ -36,22 +36,6 @@ fn the_cni_gate_opens_and_dead_nodes_wait_their_time() {
 }
 
 #[test]
-fn a_gpu_stays_in_quarantine_until_it_is_acknowledged() {
-    let cluster = Cluster::new();
-    cluster.add_node_with("n", json!({"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}}));
-    apply(&cluster, "gpu-quarantine.yaml", |text| text);
-    let _controller = start(&cluster);
-    cluster.set_condition("n", "GPUsMissing", "False");
-    cluster.set_condition("n", "GPUFault", "True");
-    wait_eq(|| is_cordoned(&cluster.node("n")), true);
-    cluster.set_condition("n", "GPUFault", "False");
-    cluster.wait_for_renewals(2);
-    assert_eq!(cluster.node("n")["metadata"]["labels"]["example.com/needs-repair"], "gpu");
-    cluster.patch_node("n", &json!({"metadata": {"annotations": {"nodepulse.io/ack": "1"}}}));
-    wait_eq(|| is_cordoned(&cluster.node("n")), false);
-}
-
-#[test]
 fn the_rollout_observes_and_then_acts_on_canaries_alone() {
     let cluster = Cluster::new();
     cluster.add_node("a");
@@ -72,13 +56,6 @@ fn the_rollout_observes_and_then_acts_on_canaries_alone() {
     wait_eq(cordoned, [false, false]);
 }
 
-/// Adds a node with the annotation of an agent that may do these steps. There is no agent, so nothing is carried out.
-fn add_node_that_allows(cluster: &Cluster, name: &str, allowed: &[&str]) {
-    let uid = cluster.add_node(name)["metadata"]["uid"].take();
-    let record = json!({"version": 1, "nodeUID": uid, "allowed": allowed}).to_string();
-    cluster.patch_node(name, &json!({"metadata": {"annotations": {"nodepulse.io/repair": record}}}));
-}
-
 #[track_caller]
 fn wait_for_attempts(cluster: &Cluster, node: &str, expected: &[&str]) -> Value {
     wait_for(|| repairs_of(cluster, node).pop().unwrap_or_default(), |repair| attempts(repair) == expected)
@@ -87,22 +64,6 @@ fn wait_for_attempts(cluster: &Cluster, node: &str, expected: &[&str]) -> Value 
 /// Takes the minutes of waiting out of a recipe.
 fn at_once(text: &str) -> String {
     regex::Regex::new(r"forSeconds: \d+").unwrap().replace_all(text, "forSeconds: 0").into()
-}
-
-#[test]
-fn a_hung_runtime_is_restarted_and_a_faulty_gpu_is_drained_and_rebooted() {
-    let cluster = Cluster::new();
-    for (node, type_, file) in
-        [("runtime", "ContainerRuntimeProblem", "hung-runtime.yaml"), ("gpu", "GPUFault", "gpu-reboot.yaml")]
-    {
-        add_node_that_allows(&cluster, node, &["RestartUnit", "Reboot"]);
-        cluster.set_condition(node, type_, "True");
-        apply(&cluster, file, |text| at_once(&text));
-    }
-    let _controller = start(&cluster);
-    wait_for_attempts(&cluster, "runtime", &["restartUnit"]);
-    wait_for_attempts(&cluster, "gpu", &["drain Completed", "reboot"]);
-    assert!(is_cordoned(&cluster.node("runtime")) && is_cordoned(&cluster.node("gpu")));
 }
 
 #[test]

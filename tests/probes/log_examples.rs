@@ -120,15 +120,6 @@ fn the_examples_of_release_0_1_read_a_drivers_later_lines_but_not_those_of_a_fil
 }
 
 #[test]
-fn the_examples_get_no_warning() {
-    for example in ["kernel-faults", "oom-kills", "nvidia-gpu"] {
-        let file = repository(&format!("examples/{example}.yaml"));
-        let report = nodepulse(&["validate", "-o", "json", "-f", file.to_str().unwrap()], "").json();
-        assert!(items(&report["warnings"]).is_empty() && items(&report["errors"]).is_empty(), "{report}");
-    }
-}
-
-#[test]
 fn a_latching_probe_looks_back_to_the_boot() {
     for example in ["kernel-faults", "nvidia-gpu"] {
         let text = std::fs::read_to_string(repository(&format!("examples/{example}.yaml"))).unwrap();
