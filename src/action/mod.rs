@@ -9,7 +9,10 @@
 //! 5. `drain` and `repair`: which Pods does it evict, and when does it start a `NodeRepair`?
 //! 6. `report`: what are people told?
 //!
-//! All of them read the same `input`, and give one of the reasons in `withheld` for an action that does not go ahead.
+//! `controller/state/machine.rs` calls the planner. `crate::node` sends the writes, and `controller/drains.rs` the
+//! evictions.
+//!
+//! All folders read the same `input`, and give one of the reasons in `withheld` for an action that does not go ahead.
 //!
 //! A `Duration` that stands for a point in time is a reading of the controller's `ObservedClock`, unless it is called
 //! monotonic.

@@ -25,13 +25,13 @@ const NOTE_SPACING: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Refusals {
-    refused_policies: BTreeMap<String, RefusedPolicy>,
+    suspects: BTreeMap<String, Suspect>,
     /// While nothing can be written, the cause is more likely the agent's rights than any policy.
     all_suspect: bool,
 }
 
 #[derive(Default)]
-struct RefusedPolicy {
+struct Suspect {
     retry_at: Duration,
     refusals: u32,
     first_refused_at: Duration,
@@ -44,25 +44,24 @@ struct RefusedPolicy {
 impl Refusals {
     /// The suspect to include in the next write, and those to leave out. `policies` are those that have conditions here.
     pub fn select(&mut self, policies: &[&str], node: &NodeSnapshot, now: Duration) -> (Option<String>, Vec<String>) {
-        self.refused_policies.retain(|name, _| policies.contains(&name.as_str()) || name == NOTES);
+        self.suspects.retain(|name, _| policies.contains(&name.as_str()) || name == NOTES);
         if self.unwritten_notes(node, now).next().is_some() {
-            self.refused_policies.entry(NOTES.into()).or_default();
+            self.suspects.entry(NOTES.into()).or_default();
         } else {
-            self.refused_policies.remove(NOTES);
+            self.suspects.remove(NOTES);
         }
-        self.all_suspect = policies.iter().all(|policy| self.refused_policies.contains_key(*policy));
-        let due = self.refused_policies.iter().filter(|(_, refused)| self.all_suspect || refused.retry_at <= now);
+        self.all_suspect = policies.iter().all(|policy| self.suspects.contains_key(*policy));
+        let due = self.suspects.iter().filter(|(_, suspect)| self.all_suspect || suspect.retry_at <= now);
         let on_trial =
-            due.min_by_key(|(_, refused)| (refused.refusals.min(1), refused.retry_at)).map(|(name, _)| name.clone());
-        let left_out = self.refused_policies.keys().filter(|name| Some(*name) != on_trial.as_ref()).cloned().collect();
+            due.min_by_key(|(_, suspect)| (suspect.refusals.min(1), suspect.retry_at)).map(|(name, _)| name.clone());
+        let left_out = self.suspects.keys().filter(|name| Some(*name) != on_trial.as_ref()).cloned().collect();
         (on_trial, left_out)
     }
 
     /// Each refused policy whose note on `node` is missing or outdated, with the note that it should have.
     fn unwritten_notes(&self, node: &NodeSnapshot, now: Duration) -> impl Iterator<Item = (&str, &Text)> {
-        let due =
-            self.refused_policies.iter().filter(move |(name, refused)| *name != ORPHANS && refused.next_note_at <= now);
-        due.filter_map(|(name, refused)| Some((name.as_str(), refused.cause.as_ref()?))).filter(|(name, cause)| {
+        let due = self.suspects.iter().filter(move |(name, suspect)| *name != ORPHANS && suspect.next_note_at <= now);
+        due.filter_map(|(name, suspect)| Some((name.as_str(), suspect.cause.as_ref()?))).filter(|(name, cause)| {
             node.condition_record().policies.get(*name).and_then(|entry| entry.refused.as_ref()) != Some(cause)
         })
     }
@@ -83,20 +82,20 @@ impl Refusals {
     }
 
     pub fn next_retry(&self, now: Duration) -> Option<Duration> {
-        self.refused_policies.values().map(|refused| refused.retry_at).filter(|at| *at > now).min()
+        self.suspects.values().map(|suspect| suspect.retry_at).filter(|at| *at > now).min()
     }
 
     pub fn notes_accepted(&mut self, now: Duration) {
-        self.refused_policies.remove(NOTES);
-        for refused in self.refused_policies.values_mut().filter(|refused| refused.cause.is_some()) {
-            refused.next_note_at = now + NOTE_SPACING;
+        self.suspects.remove(NOTES);
+        for suspect in self.suspects.values_mut().filter(|suspect| suspect.cause.is_some()) {
+            suspect.next_note_at = now + NOTE_SPACING;
         }
     }
 
     pub fn accepted(&mut self, policy: &str) {
-        if self.refused_policies.remove(policy).is_some() && std::mem::take(&mut self.all_suspect) {
-            for refused in self.refused_policies.values_mut() {
-                *refused = RefusedPolicy { has_event: refused.has_event, ..RefusedPolicy::default() };
+        if self.suspects.remove(policy).is_some() && std::mem::take(&mut self.all_suspect) {
+            for suspect in self.suspects.values_mut() {
+                *suspect = Suspect { has_event: suspect.has_event, ..Suspect::default() };
             }
         }
     }
@@ -109,29 +108,27 @@ impl Refusals {
         error: &CallError,
         now: Duration,
     ) -> Option<NodeEvent> {
-        let Some((policy, refused)) =
-            on_trial.and_then(|policy| Some((policy, self.refused_policies.get_mut(policy)?)))
-        else {
-            self.refused_policies.extend(included.iter().map(|policy| (policy.clone(), RefusedPolicy::default())));
+        let Some((policy, suspect)) = on_trial.and_then(|policy| Some((policy, self.suspects.get_mut(policy)?))) else {
+            self.suspects.extend(included.iter().map(|policy| (policy.clone(), Suspect::default())));
             return None;
         };
-        if refused.refusals == 0 {
-            refused.first_refused_at = now;
+        if suspect.refusals == 0 {
+            suspect.first_refused_at = now;
         }
-        refused.refusals += 1;
-        refused.retry_at = now + wait_after_refusals(refused.refusals);
-        if policy == NOTES || now < refused.first_refused_at + REPORT_AFTER {
+        suspect.refusals += 1;
+        suspect.retry_at = now + wait_after_refusals(suspect.refusals);
+        if policy == NOTES || now < suspect.first_refused_at + REPORT_AFTER {
             return None;
         }
         // Without the Node's name, the records of a fleet stay equal, and share their memory in the controller.
         let cause = error.to_string();
         let cause = cause.split_once("\" is forbidden: ").map_or(cause.as_str(), |(_, cause)| cause);
-        refused.cause = Some(one_line(cause, DETAIL_LIMIT).into());
+        suspect.cause = Some(one_line(cause, DETAIL_LIMIT).into());
         let message = match policy {
             ORPHANS => format!("the conditions that no policy wants cannot be removed: {error}"),
             _ => format!("the conditions of policy {policy} cannot be written: {error}"),
         };
-        let is_first = !std::mem::replace(&mut refused.has_event, true);
+        let is_first = !std::mem::replace(&mut suspect.has_event, true);
         is_first.then(|| NodeEvent { warning: true, reason: "ConditionsRefused".into(), message })
     }
 }

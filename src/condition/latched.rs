@@ -136,10 +136,12 @@ mod tests {
     }
 
     #[test]
-    fn the_list_is_added_with_a_change_of_condition_and_not_by_an_upgrade() {
+    fn an_upgrade_adds_the_list_and_changes_nothing_else() {
         let policies = three_probes();
-        let released = as_release_0_1_wrote_it(published(&policies, &node(), "FPP"));
-        assert_eq!(published(&policies, &released, "FPP"), released);
+        let current = published(&policies, &node(), "FPP");
+        let released = as_release_0_1_wrote_it(current.clone());
+        assert_ne!(released, current);
+        assert_eq!(published(&policies, &released, "FPP"), current);
         let both = published(&policies, &released, "FFP");
         assert_eq!(restored(&both, "boot"), ["a=broken", "b=broken"]);
         assert_eq!(published(&policies, &both, "--P").condition_annotation, both.condition_annotation);

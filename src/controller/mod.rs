@@ -1,5 +1,5 @@
-//! The cluster role: marks conditions stale, carries out actions, removes orphaned conditions and writes each policy's
-//! status.
+//! The cluster role: marks conditions stale, carries out actions and repairs, removes orphaned conditions and writes each
+//! policy's status.
 //!
 //! Every decision is made by the state machine in `state`, which does no I/O. The loop in `run` feeds it what the
 //! watches, the Lease and the writes bring, and carries out its commands.

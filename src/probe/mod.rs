@@ -22,7 +22,6 @@ pub mod run;
 mod targets;
 pub mod verdict;
 
-pub use crate::repair::agent::steps::{StepError, StepObstacle};
 pub use error::ProbeError;
 pub use host::Host;
 pub use host::command::Transcript;

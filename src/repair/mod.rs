@@ -2,7 +2,7 @@
 //!
 //! A `NodeRepair` holds all that must outlast a restart: its phase, and each attempt at a step.
 //!
-//! 1. When `crate::action` lets a repair begin, `start` makes the object.
+//! 1. When `crate::action::repair` and the budgets let a repair begin, `start` makes the object.
 //! 2. `decide` is the one decision from then on. It returns the next status, and the drain or task to run.
 //! 3. `controller` stores that status, and carries out the steps that go through the API server.
 //! 4. `agent` carries out the steps on the node, each at most once.

@@ -1,7 +1,7 @@
 //! The nodes of a random run that are repaired: by a command that fails, a drain, and a reboot that cures.
 //!
 //! They share the controllers of the [`Rig`](crate::rig::Rig), and so every fault of those. The rules here hold whatever
-//! the timing. Those that depend on it are the simulation's, in `src/simulation/repairs/checker`.
+//! the timing. Those that depend on it are the simulation's, in `src/simulation/tests/repairs/checker`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;

@@ -83,7 +83,8 @@ fn a_program_is_found_as_a_shell_finds_it() {
 #[test]
 fn a_command_inherits_no_signal_state_and_no_open_file() {
     let signals = json!({"exec": {"command": ["grep", "-cE", "^Sig(Blk|Ign):.*[08]0000000$", "/proc/self/status"]}});
-    probe_with(&["--allow-exec"], signals).is("Pass", "exit code 0: 2");
+    let under_nohup = ["-c", "trap '' HUP QUIT; exec \"$0\" check --allow-exec -o json -f -", binary()];
+    Probed::from(&run(Command::new("sh").args(under_nohup), single(signals))).is("Pass", "exit code 0: 2");
     // Whatever started the tests may have left files open, so the list is compared with that of a shell of our own.
     let script = "cat; cd /proc/self/fd; echo *";
     let expected = run(Command::new("sh").args(["-c", script]), "").succeeded();

@@ -1,5 +1,15 @@
 //! What the tests share: real servers, the real binary, and waiting for a state.
 
+#![allow(clippy::unwrap_used, clippy::panic, clippy::missing_panics_doc, reason = "a failed helper fails its test")]
+#![allow(
+    missing_docs,
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    clippy::return_self_not_must_use,
+    clippy::new_without_default,
+    reason = "it is not a published library"
+)]
+
 pub mod admission;
 pub mod check;
 pub mod cluster;
@@ -33,11 +43,10 @@ pub use json::{condition_of, items, version_of};
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// The path of nodepulse. Cargo builds it beside the folder that holds the running test.
+/// The path of nodepulse, as Cargo gives it to a test that it runs.
 pub fn binary() -> &'static str {
-    static PATH: LazyLock<PathBuf> =
-        LazyLock::new(|| std::env::current_exe().unwrap().parent().unwrap().with_file_name("nodepulse"));
-    PATH.to_str().unwrap()
+    static PATH: LazyLock<String> = LazyLock::new(|| std::env::var("CARGO_BIN_EXE_nodepulse").unwrap());
+    &PATH
 }
 
 /// A path in the repository.

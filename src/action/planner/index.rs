@@ -32,7 +32,7 @@ pub struct PolicyOnNode {
     pub observes: bool,
     /// Whether it stays out of the queues, because it is in backoff or delayed for a loop.
     pub may_not_write: bool,
-    pub trouble: Option<WriteFailure>,
+    pub failure: Option<WriteFailure>,
     pub actions: Vec<ActionOnNode>,
     /// The edit's place in its queue.
     pub ticket: u64,

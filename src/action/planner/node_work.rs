@@ -74,13 +74,13 @@ impl NodeWork {
         });
         for policy in self.damper.looping() {
             let others = self.damper.looping().filter(|other| *other != policy).map(str::to_owned).collect();
-            entries.entry(policy.to_owned()).or_default().trouble = Some(WriteFailure::Looping(others));
+            entries.entry(policy.to_owned()).or_default().failure = Some(WriteFailure::Looping(others));
         }
         for (policy, entry) in &mut entries {
             entry.observes = input.policies.get(policy).is_some_and(|policy| policy.mode == Mode::Observe);
             entry.may_not_write = self.is_waiting(policy, input.monotonic);
             if let Some(retry) = self.retries.get(policy).filter(|retry| retry.has_failed) {
-                entry.trouble = Some(retry.refusal.clone().map_or(WriteFailure::Failed, WriteFailure::Refused));
+                entry.failure = Some(retry.refusal.clone().map_or(WriteFailure::Failed, WriteFailure::Refused));
             }
         }
         entries

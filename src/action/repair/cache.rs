@@ -115,7 +115,7 @@ impl RepairCache {
     }
 
     /// Stores `repair` unless a later version is known, or its deletion.
-    pub fn store(&mut self, mut repair: Repair, arrival: RepairSource, now: Duration) {
+    pub fn store(&mut self, mut repair: Repair, source: RepairSource, now: Duration) {
         if self.deleted.contains_key(&repair.name) {
             return;
         }
@@ -124,7 +124,7 @@ impl RepairCache {
         // A list is believed even if it is older, since etcd may have been restored from a snapshot.
         if known.is_some_and(|known| {
             is_older(&repair.resource_version, &known.repair.resource_version)
-                && (arrival != RepairSource::List || known.is_newer_than_list)
+                && (source != RepairSource::List || known.is_newer_than_list)
         }) {
             return;
         }
@@ -170,7 +170,7 @@ impl RepairCache {
         let list = self.by_node.entry(repair.spec.node_name.as_str().into()).or_default();
         list.retain(|cached| cached.repair.name != repair.name);
         let position = list.partition_point(|cached| cached.repair.order() <= repair.order());
-        let is_newer_than_list = arrival == RepairSource::Write { during_list: true };
+        let is_newer_than_list = source == RepairSource::Write { during_list: true };
         list.reserve_exact(1);
         list.insert(position, CachedRepair { repair, step_ended, is_newer_than_list });
     }

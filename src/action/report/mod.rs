@@ -48,7 +48,7 @@ pub fn summarize(
         |name: &String| (ActionStatus { name: name.clone(), ..ActionStatus::default() }, ActionNotes::default());
     let mut actions: Vec<_> = policy.actions.iter().map(|action| new_status(&action.name)).collect();
     let (mut acted, not_ready) = (0, not_ready(index));
-    for (node, PolicyOnNode { actions: entries, trouble, may_not_write, observes, .. }) in &mut index.nodes {
+    for (node, PolicyOnNode { actions: entries, failure, may_not_write, observes, .. }) in &mut index.nodes {
         // A `removeTaint` that is done leaves nothing on the node.
         acted += u32::from(entries.iter().any(|entry| entry.is_applied));
         for entry in entries {
@@ -69,7 +69,7 @@ pub fn summarize(
                     None => continue,
                 },
                 Some(ActionProgress::Due { request, needs_budget, .. }) => {
-                    let reason = match trouble {
+                    let reason = match failure {
                         _ if *observes => {
                             Some(WithheldReason::Observe(pretended.get(&(Text::clone(node), entry.position)).copied()))
                         }
@@ -149,7 +149,7 @@ fn pretend(index: &PolicyIndex, mut budget: BudgetState) -> HashMap<(Text, usize
 fn not_ready(index: &PolicyIndex) -> Option<(&'static str, String)> {
     let (mut refused, mut looping) = (Vec::new(), Vec::new());
     for (node, entry) in &index.nodes {
-        match &entry.trouble {
+        match &entry.failure {
             Some(WriteFailure::Refused(cause)) => refused.push((node, cause)),
             Some(WriteFailure::Looping(others)) => looping.push((node, others)),
             Some(WriteFailure::Failed) | None => {}

@@ -3,8 +3,8 @@
 mod budget;
 mod isolation;
 mod lifecycle;
-mod meddling;
 mod oracle;
+mod outside_edits;
 mod properties;
 mod triggers;
 
@@ -126,7 +126,7 @@ impl ControllerView {
 
 /// A controller, with its own view of the nodes.
 struct TestController {
-    knowledge: ControllerView,
+    view: ControllerView,
     planner: Planner,
     dispatcher: Dispatcher,
     /// What every drain reports.
@@ -142,19 +142,19 @@ impl std::ops::Deref for TestController {
     type Target = ControllerView;
 
     fn deref(&self) -> &ControllerView {
-        &self.knowledge
+        &self.view
     }
 }
 
 impl std::ops::DerefMut for TestController {
     fn deref_mut(&mut self) -> &mut ControllerView {
-        &mut self.knowledge
+        &mut self.view
     }
 }
 
 impl TestController {
     fn new(nodes: usize, policy: Policy) -> Self {
-        let knowledge = ControllerView {
+        let view = ControllerView {
             policies: Policies::new(),
             known: BTreeMap::new(),
             history: PolicyHistory::default(),
@@ -164,8 +164,7 @@ impl TestController {
             now: seconds(1000),
         };
         let (planner, dispatcher, drains, summaries) = Default::default();
-        let mut sim =
-            Self { knowledge, planner, dispatcher, drain: None, drains, summaries, refuses: |_| false, writes: 0 };
+        let mut sim = Self { view, planner, dispatcher, drain: None, drains, summaries, refuses: |_| false, writes: 0 };
         sim.set_policies([policy]);
         (0..nodes).for_each(|index| sim.see(healthy_node(index)));
         sim
@@ -181,7 +180,7 @@ impl TestController {
     }
 
     fn replace_policies(&mut self, new: Policies) {
-        let ControllerView { policies, known, history, now, .. } = &mut self.knowledge;
+        let ControllerView { policies, known, history, now, .. } = &mut self.view;
         let is_changed = |name: &&String| policies.get(*name).map(Arc::as_ptr) != new.get(*name).map(Arc::as_ptr);
         let changed: BTreeSet<_> = policies.keys().chain(new.keys()).filter(is_changed).cloned().collect();
         history.observe_policies(policies, &new, *now);
@@ -194,7 +193,7 @@ impl TestController {
     }
 
     fn see(&mut self, view: NodeSnapshot) {
-        let ControllerView { policies, known, history, now, .. } = &mut self.knowledge;
+        let ControllerView { policies, known, history, now, .. } = &mut self.view;
         let before = known.get(&view.name).map(|known| known.view.clone());
         let known = known.entry(Text::clone(&view.name)).or_default();
         known.observed.observe(before.as_ref(), &view, *now);
@@ -210,8 +209,8 @@ impl TestController {
 
     /// A new leader, which has listed `nodes` and knows nothing else.
     fn fail_over(&mut self, nodes: Vec<NodeSnapshot>) {
-        (self.knowledge.known, self.knowledge.history, self.planner, self.dispatcher) = Default::default();
-        let policies = std::mem::take(&mut self.knowledge.policies);
+        (self.view.known, self.view.history, self.planner, self.dispatcher) = Default::default();
+        let policies = std::mem::take(&mut self.view.policies);
         self.replace_policies(policies);
         for node in nodes {
             self.see(node);
@@ -227,13 +226,13 @@ impl TestController {
 
     /// The writes that the planner sends now.
     fn send(&mut self) -> Vec<NodeEdit> {
-        let input = self.knowledge.input();
+        let input = self.view.input();
         self.planner.plan(&input);
         while self.planner.has_work() {
             self.planner.plan(&input);
         }
         let edits: Vec<_> =
-            std::iter::from_fn(|| self.dispatcher.next_write(&mut self.planner, &input, &self.knowledge)).collect();
+            std::iter::from_fn(|| self.dispatcher.next_write(&mut self.planner, &input, &self.view)).collect();
         if let Some(drains) = self.planner.take_drains(&input) {
             self.drains = drains;
         }
@@ -243,7 +242,7 @@ impl TestController {
     }
 
     fn end(&mut self, edit: &NodeEdit, end: &WriteEnd) {
-        self.dispatcher.write_ended(&mut self.planner, &self.knowledge.input(), edit, end);
+        self.dispatcher.write_ended(&mut self.planner, &self.view.input(), edit, end);
     }
 
     /// Makes the planner's writes until it has none left.

@@ -1,12 +1,12 @@
 //! `nodepulse status`: prints how the nodes stand, once or as that changes.
 //!
 //! `context` reads what the Nodes alone do not tell, and `report` builds each node's report. `summary` sums those up,
-//! with the `attention` that they need first. `text` formats them as tables, and `story` the report of one node.
+//! with the `attention` that they need first. `text` formats them as tables, and `describe` the report of one node.
 
 mod attention;
 mod context;
+mod describe;
 mod report;
-mod story;
 mod summary;
 mod text;
 
@@ -70,7 +70,7 @@ enum StatusFormat {
 
 /// The repairs of one node, as `--node` tells them.
 pub fn repair_stories(repairs: &[Repair]) -> String {
-    let lines: Vec<_> = repairs.iter().flat_map(|it| story::repair_details(&report::repair(it))).collect();
+    let lines: Vec<_> = repairs.iter().flat_map(|it| describe::repair_details(&report::repair(it))).collect();
     lines.join("\n").trim_start().to_owned() + "\n"
 }
 
@@ -281,8 +281,8 @@ impl StatusOutput<'_> {
             StatusFormat::Text if self.options.node.is_some() => {
                 let gap = if earlier.is_some() { "\n" } else { "" };
                 let is_folded = self.options.policy.is_none();
-                let story = |node| gap.to_owned() + &story::of(node, summary, is_folded, &self.printer);
-                nodes.iter().map(story).collect()
+                let one = |node| gap.to_owned() + &describe::of(node, summary, is_folded, &self.printer);
+                nodes.iter().map(one).collect()
             }
             StatusFormat::Text => match earlier {
                 Some(earlier) => self.printer.nodes(nodes) + &text::summary_changes(&earlier, summary, Utc::now()),

@@ -18,7 +18,7 @@ use crate::status::counts::{ConditionState, NodeContribution, condition_state};
 use crate::text::{MESSAGE_LIMIT, one_line, same_but_for_numbers};
 use crate::time::{Timestamp, rfc3339};
 
-/// A node's story has this many of its latest Events.
+/// A node's report has this many of its latest Events.
 const EVENTS_SHOWN: usize = 15;
 
 #[derive(Clone, Serialize)]

@@ -13,7 +13,7 @@ use super::lag::Lag;
 use super::nodes::{CachedNode, NodeCache, NodeSource};
 use super::overrides::{self, SilenceEnds};
 use super::sweeps::Sweeps;
-use super::view::{ClusterView, ViewAt, affected_types};
+use super::view::{ClusterView, affected_types};
 use crate::action::drain::DrainReport;
 use crate::action::repair::RepairCache;
 use crate::action::{
@@ -264,7 +264,7 @@ impl ControllerState {
             self.repair_watch_failure = failure.map(str::to_owned);
             self.cluster.counts.mark_all_changed();
         }
-        let left_behind = self.repairs.watched(&mut ViewAt(&mut self.cluster, now), &mut self.planner, change);
+        let left_behind = self.repairs.watched(&mut self.cluster.at(now), &mut self.planner, change);
         if self.may_act(now) {
             self.commands
                 .extend(left_behind.into_iter().map(Box::new).map(RepairCall::Task).map(ControllerCommand::Repair));
@@ -278,7 +278,7 @@ impl ControllerState {
             (RepairWrite::Update { before, after }, Ok(_)) => repair::events::of_write(Some(before), after),
             _ => Vec::new(),
         };
-        if self.repairs.write_finished(&mut ViewAt(&mut self.cluster, now), &mut self.planner, write, result) {
+        if self.repairs.write_finished(&mut self.cluster.at(now), &mut self.planner, write, result) {
             let node = write.repair().spec.node_name.as_str().into();
             self.commands.push(ControllerCommand::Publish { node, events, is_minor: false });
         }
@@ -288,9 +288,9 @@ impl ControllerState {
         self.repairs.task_finished(task, report, now.monotonic);
     }
 
-    pub(super) fn take_node(&mut self, node: NodeSnapshot, arrival: NodeSource, now: &Moment) {
+    pub(super) fn take_node(&mut self, node: NodeSnapshot, source: NodeSource, now: &Moment) {
         let ClusterView { policies, history, nodes, repairs, counts, clock, .. } = &mut self.cluster;
-        if !nodes.accepts(&node, arrival) {
+        if !nodes.accepts(&node, source) {
             return;
         }
         let (policies, observed) = (policies.or_none(), clock.stamp(now.monotonic));
@@ -316,7 +316,7 @@ impl ControllerState {
         }
         let only_heartbeat = before.is_some_and(|before| before.differs_only_by_heartbeat(node));
         // The watch repeats the version that a write has already returned, which settles no later write.
-        if matches!(arrival, NodeSource::Write(_)) || before != Some(node) {
+        if matches!(source, NodeSource::Write(_)) || before != Some(node) {
             self.planner.node_changed(&node.name, only_heartbeat, now.monotonic);
         }
         if !repairs.has_listed() && node.action_record().applied.values().any(|applied| applied.repair.is_some()) {
@@ -361,7 +361,7 @@ impl ControllerState {
         self.sweeps.work_off_backlog(self.cluster.policies.or_none(), &self.cluster.nodes, now.monotonic);
         self.planner.plan(&self.cluster.plan_input(now));
         if self.may_act(now) && now.repairs_are_current {
-            let calls = self.repairs.work(&mut ViewAt(&mut self.cluster, now), &mut self.planner);
+            let calls = self.repairs.work(&mut self.cluster.at(now), &mut self.planner);
             self.commands.extend(calls.into_iter().map(ControllerCommand::Repair));
         } else {
             self.repairs.suspend();

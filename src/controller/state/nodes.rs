@@ -86,13 +86,13 @@ impl NodeCache {
     }
 
     /// Whether `node` is to replace the cached version.
-    pub fn accepts(&mut self, node: &NodeSnapshot, arrival: NodeSource) -> bool {
+    pub fn accepts(&mut self, node: &NodeSnapshot, source: NodeSource) -> bool {
         let Some(cached) = self.nodes.get_mut(&node.name) else {
             // The watch has seen the Node deleted while the write was under way.
-            return !matches!(arrival, NodeSource::Write(_));
+            return !matches!(source, NodeSource::Write(_));
         };
         let is_later = !is_older(&node.resource_version, &cached.node.resource_version);
-        match arrival {
+        match source {
             // A list is believed even if it is older, since etcd may have been restored from a snapshot.
             NodeSource::List => {
                 cached.unlisted = false;

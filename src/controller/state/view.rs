@@ -44,6 +44,10 @@ impl Nodes for ClusterView {
 }
 
 impl ClusterView {
+    pub fn at<'a>(&'a mut self, now: &'a Moment) -> ViewAt<'a> {
+        ViewAt { view: self, now }
+    }
+
     pub fn plan_input(&self, now: &Moment) -> PlanInput<'_> {
         PlanInput {
             policies: &self.acting_policies,
@@ -60,19 +64,22 @@ impl ClusterView {
 }
 
 /// The view as repairs read and edit it.
-pub struct ViewAt<'a>(pub &'a mut ClusterView, pub &'a Moment);
+pub struct ViewAt<'a> {
+    view: &'a mut ClusterView,
+    now: &'a Moment,
+}
 
 impl Caches for ViewAt<'_> {
     fn input(&self) -> PlanInput<'_> {
-        self.0.plan_input(self.1)
+        self.view.plan_input(self.now)
     }
 
     fn nodes(&self) -> impl Iterator<Item = &NodeSnapshot> {
-        self.0.nodes.iter().map(|cached| &cached.node)
+        self.view.nodes.iter().map(|cached| &cached.node)
     }
 
     fn repairs_mut(&mut self) -> &mut RepairCache {
-        &mut self.0.repairs
+        &mut self.view.repairs
     }
 }
 

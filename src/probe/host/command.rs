@@ -101,24 +101,27 @@ fn start(command: &CommandLine, root: &HostRoot, on_host: bool) -> Result<ChildP
     })
 }
 
-/// Blocks until the program has loaded.
+/// Forks the agent, and blocks until the program has loaded.
+#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
 fn spawn(line: &CommandLine, root: Option<NewRoot>) -> io::Result<ChildProcess> {
     let (program, arguments) = line.words.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&line.environment).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let enter_root = move || {
+    let prepare = move || {
         if let Some(NewRoot { mount_namespace, path }) = &root {
             let join = |namespace: &File| move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount));
             if mount_namespace.as_ref().is_none_or(|namespace| join(namespace).is_err()) {
                 rustix::process::chroot(path.as_c_str())?;
             }
         }
+        // `exec` would pass on the signals that the agent ignores, as it does under `nohup`.
+        // SAFETY: the child has signal handlers of its own, so the agent's stay as they are.
+        (1..32).for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_DFL) });
         Ok(rustix::process::chdir(c"/")?)
     };
-    #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
     // SAFETY: the closure only makes system calls. It takes no lock and allocates nothing.
-    let mut child = unsafe { command.pre_exec(enter_root) }.spawn()?;
+    let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
     let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
     let (id, pipes) = id.zip(child.stdout.take().zip(child.stderr.take())).ok_or(io::ErrorKind::BrokenPipe)?;
     Ok(ChildProcess { id, child, pipes })

@@ -11,12 +11,12 @@ use super::attempts::AttemptLog;
 use super::order::is_for_an_agent;
 use super::outputs::OutputFolder;
 use super::repairer::{EndedStep, RepairHost, Repairer, RepairerInput};
-use super::steps;
+use super::steps::{self, StepError, StepObstacle};
 use crate::api::{NODE_UID_LABEL, Repair, RepairAttempt, RepairStep, StoredRepair};
 use crate::cluster::{Change, Watch};
 use crate::kube_api::LiveApi;
 use crate::policy::Policies;
-use crate::probe::{Host, StepError, StepObstacle, Transcript};
+use crate::probe::{Host, Transcript};
 use crate::snapshot::{AGENT, AgentAnswer, NodeSnapshot, RepairRight};
 
 /// A value of `--allow-repair`.

@@ -24,12 +24,12 @@ use futures::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 
 use super::order::{AgentDecision, OrderInput, RESTARTED, decide_order, has_steps_for_agent, scripts_for_agent};
+use super::steps::{StepError, StepObstacle};
 use crate::api::{AttemptResult, Repair, RepairAttempt, RepairStep, StepKind};
 use crate::cluster::{Backoff, CallError};
 use crate::kube_api::KubeApi;
 use crate::node::Attempt;
 use crate::policy::{Policies, compile_stored};
-use crate::probe::{StepError, StepObstacle};
 use crate::snapshot::{
     AgentAnswer, AgentObstacle, Guard, NodeEdit, NodeSnapshot, REPAIR_ANNOTATION, RepairLinkState, RepairRecord,
     RepairRight, Stored,

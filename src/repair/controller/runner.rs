@@ -320,13 +320,13 @@ impl RepairRunner {
     fn follow_policies(&mut self, input: &PlanInput, planner: &Planner) {
         let (mut earlier, mut changed) = (std::mem::take(&mut self.decided_under), BTreeSet::new());
         for policy in input.policies.values().filter(|policy| !self.work.is_empty() && policy.has_repairs()) {
-            let now = PolicyState {
+            let current = PolicyState {
                 budget: planner.budget(input, policy).steps,
                 open_windows: policy.actions.iter().map(|it| policy.is_in_window(it, input.wall_clock)).collect(),
                 is_waiting: planner.is_waiting(input, &policy.name),
             };
-            changed.extend((earlier.remove(&policy.name).as_ref() != Some(&now)).then_some(&policy.name));
-            self.decided_under.insert(policy.name.clone(), now);
+            changed.extend((earlier.remove(&policy.name).as_ref() != Some(&current)).then_some(&policy.name));
+            self.decided_under.insert(policy.name.clone(), current);
         }
         if !changed.is_empty() {
             self.have_drains_changed = true;

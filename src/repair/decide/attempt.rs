@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::context::RepairContext;
-use super::gates::{Stage, objection};
+use super::gates::{Stage, blocking_gate};
 use super::memory::{StepReport, TaskKind};
 use super::running::has_begun;
 use super::state::{Transition, not_possible};
@@ -25,8 +25,8 @@ pub fn follow_attempt(context: &mut RepairContext, attempt: &RepairAttempt, step
         StepKind::RestartUnit | StepKind::Exec | StepKind::Reboot | StepKind::Pod => {
             // A test stops no Pod, and its node is out of service already, so it has no gates.
             let is_gated = attempt.is_in_steps() && !has_begun(context.repair, attempt, Some(context.state.node));
-            let objection = is_gated.then(|| called_back(context, attempt, Stage::Ordered)).flatten();
-            objection.unwrap_or_else(|| context.running_step().follow(attempt, step))
+            let blocking_gate = is_gated.then(|| called_back(context, attempt, Stage::Ordered)).flatten();
+            blocking_gate.unwrap_or_else(|| context.running_step().follow(attempt, step))
         }
     }
 }
@@ -44,9 +44,9 @@ pub fn await_effects(context: &mut RepairContext, timeout: Duration) -> Option<T
 
 /// The gates, for an attempt that can still be called back. Time on hold does not count towards its timeout.
 fn called_back(context: &mut RepairContext, attempt: &RepairAttempt, stage: Stage) -> Option<Transition> {
-    let objection = objection(context, attempt.step, stage)?;
+    let blocking_gate = blocking_gate(context, attempt.step, stage)?;
     context.timers.current.started = None;
-    Some(match objection {
+    Some(match blocking_gate {
         // What no agent has taken up has not been tried, and must not count as a step that did not help.
         Transition::Stop(reason, message) if attempt.kind.is_done_by_agent() || attempt.kind == StepKind::Pod => {
             Transition::StopAttempt(AttemptResult::Skipped, reason, message)

@@ -1,6 +1,6 @@
 //! What a repair may have done to its node so far. That decides how the repair may end, by rule 4.
 
-use super::node_tests::NodeTests;
+use super::diagnostics::Diagnostics;
 use super::running::has_begun;
 use crate::api::{AttemptPurpose, Repair, RepairAttempt, RepairStatus, StepKind};
 use crate::snapshot::NodeSnapshot;
@@ -36,7 +36,7 @@ pub fn may_be_changing(repair: &Repair, node: Option<&NodeSnapshot>) -> bool {
 
 /// Whether the node was worked on, and has not passed its tests since.
 pub fn is_untested(repair: &Repair) -> bool {
-    (was_changed(&repair.status) || NodeTests::have_begun(repair)) && NodeTests::of(repair) != NodeTests::Passed
+    (was_changed(&repair.status) || Diagnostics::have_begun(repair)) && Diagnostics::of(repair) != Diagnostics::Passed
 }
 
 /// Whether the attempt is a Pod on another node, such as a gate on the cluster's health.

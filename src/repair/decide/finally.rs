@@ -12,7 +12,7 @@ use crate::policy::Policy;
 use crate::time::Timestamp;
 
 /// Takes back the end that `status` has just got, if there are `finally` steps to run first.
-pub fn put_off_end(status: &mut RepairStatus, repair: &Repair, now: Timestamp) {
+pub fn defer_end(status: &mut RepairStatus, repair: &Repair, now: Timestamp) {
     // In doubt they run: an agent may have taken up a step just as it was given up.
     let may_have_begun =
         |attempt: &RepairAttempt| attempt.result != Some(AttemptResult::Refused) || attempt.pod.is_some();

@@ -3,8 +3,8 @@
 //! A step passes them before it is ordered, and again at each decision until it can no longer be called back.
 
 use super::context::RepairContext;
+use super::diagnostics::Diagnostics;
 use super::memory::{StepReport, TaskKind};
-use super::node_tests::NodeTests;
 use super::state::Transition;
 use super::verify::{
     RequiredHealth, TRIGGER_UNKNOWN, Verification, awaits_boot, new_problem, partly_cleared, symptoms, verify,
@@ -58,21 +58,21 @@ const GATES: [(Gate, &[Stage]); 15] = [
 ];
 
 /// What happens instead, if the step with this number may not go ahead.
-pub fn objection(context: &mut RepairContext, number: usize, stage: Stage) -> Option<Transition> {
+pub fn blocking_gate(context: &mut RepairContext, number: usize, stage: Stage) -> Option<Transition> {
     let repair = context.repair;
     let Some((step, kind)) = repair.spec.steps.get(number.wrapping_sub(1)).and_then(|step| Some((step, step.kind()?)))
     else {
         return Some(Transition::Wait(Wait::UnknownStep));
     };
     let gated = GatedStep { number, step, kind, cure: repair.cures_from(number).next() };
-    let objection =
+    let blocking_gate =
         GATES.iter().filter(|(_, stages)| stages.contains(&stage)).find_map(|(gate, _)| gate(context, &gated))?;
     // Rule 4: a hold can last for days, and a node whose fault has gone does not sit it out.
-    let is_held = matches!(objection, Transition::Wait(Wait::Withheld(_))) && !context.is_planned();
+    let is_held = matches!(blocking_gate, Transition::Wait(Wait::Withheld(_))) && !context.is_planned();
     Some(if is_held && verify(context, RequiredHealth::Healthy) == Verification::Verified {
         not_sick(context, "the node has become healthy while its next step had to wait".into())
     } else {
-        objection
+        blocking_gate
     })
 }
 
@@ -152,14 +152,14 @@ fn node_is_sick_enough_to_destroy(context: &mut RepairContext, gated: &GatedStep
     let is_reported = symptoms.iter().any(|found| earlier.is_none_or(|(_, earlier)| earlier.is_written_since(found)));
     // Nobody writes anything about a node that is unreachable, and that it stays so is the verdict.
     if is_reported || context.state.node.is_unreachable() {
-        return await_more_than_a_blip(context, &symptoms, cure);
+        return debounce_failure(context, &symptoms, cure);
     } else if let Some(found) = symptoms.first() {
         let cause = format!("{} has not been reported since the last step", found.type_);
         return Some(context.wait_for_evidence(&cause, cure.timeout()));
     }
     let kind = cure.kind()?.as_str();
     Some(match (context.fault(), verify(context, RequiredHealth::Healthy)) {
-        _ if let NodeTests::Failed(cause) = NodeTests::of(repair) => {
+        _ if let Diagnostics::Failed(cause) = Diagnostics::of(repair) => {
             Transition::Stop(RepairReason::TestFailed, format!("{cause}; a test alone is not enough for {kind}"))
         }
         (_, Verification::Unknown(cause)) => context.wait_for_evidence(&cause, cure.timeout()),
@@ -177,11 +177,7 @@ fn has_drain_hidden_the_fault(context: &RepairContext) -> bool {
 /// Rule 1: a node that has fallen sick gets `verifySeconds` to recover, unless it was so before its last cure. The fault
 /// itself gets that time once, since its return is evidence. Anything else has to last, and is left to a person if it keeps
 /// coming and going.
-pub fn await_more_than_a_blip(
-    context: &mut RepairContext,
-    symptoms: &[&Condition],
-    step: &RepairStep,
-) -> Option<Transition> {
+pub fn debounce_failure(context: &mut RepairContext, symptoms: &[&Condition], step: &RepairStep) -> Option<Transition> {
     let (NodeState { node, history }, spec) = (context.state, &context.repair.spec);
     let cured = context.input.repairs.last_step_ended(node, &spec.policy_name, &spec.action_name).unwrap_or_default();
     let since = symptoms.iter().filter_map(|found| history.status_since(node, &found.type_)).min()?;
@@ -202,7 +198,7 @@ pub fn await_more_than_a_blip(
 /// Stops a repair whose last cure has not helped, and which has no further step for the node. Rule 2: if that cure was
 /// never carried out, the failure is nodepulse's own and says nothing about the node.
 pub fn out_of_steps(context: &RepairContext, cause: &str) -> Transition {
-    if let NodeTests::Failed(cause) = NodeTests::of(context.repair) {
+    if let Diagnostics::Failed(cause) = Diagnostics::of(context.repair) {
         return Transition::Stop(RepairReason::TestFailed, cause);
     }
     let Some(attempt) = context.repair.status.last_cure().or(context.repair.status.last_step()) else {

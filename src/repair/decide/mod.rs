@@ -4,14 +4,15 @@
 //! Nothing here does I/O or reads a clock. Besides the `NodeRepair`, the leader keeps only timers and the reports of its own
 //! calls (`memory`), and a new leader starts those from zero.
 //!
-//! [`decide`] reads the repair's `state`, finds a transition, and writes it into the `status`. [`advance`] has one arm for
-//! each state. The other files each answer one question, and none calls back into this one.
+//! [`decide`] reads the repair's `state`, finds a [`transition`], and writes it into the `status`. That first looks for what
+//! cancels or freezes a repair in any state. If nothing does, [`advance`] has one arm for each state. The other files
+//! each answer one question from the same `context`, and none calls back into this one.
 //!
 //! | question | answered in |
 //! |---|---|
 //! | May this step go ahead? | `gates` |
 //! | How has the attempt ended? | `attempt`, `running` |
-//! | Is the node cured, healthy or sick? | `verify`, `node_tests` |
+//! | Is the node cured, healthy or sick? | `verify`, `diagnostics` |
 //! | What may the repair have done to the node? | `changes` |
 //! | Has another Node taken a deleted one's place? | `replacement` |
 //! | What is left to do once it has ended? | `finally` |
@@ -20,10 +21,10 @@
 mod attempt;
 mod changes;
 mod context;
+mod diagnostics;
 mod finally;
 pub mod gates;
 pub mod memory;
-mod node_tests;
 mod replacement;
 mod running;
 mod state;
@@ -40,10 +41,10 @@ use self::changes::{
     required_after_drain, runs_elsewhere, was_changed,
 };
 use self::context::RepairContext;
-use self::finally::{put_off_end, run_finally};
-use self::gates::{Stage, await_more_than_a_blip, await_remediator, end_after_edit, objection, out_of_steps};
+use self::diagnostics::{CUT_SHORT_BY_A_HOLD, Diagnostics, test_new_node};
+use self::finally::{defer_end, run_finally};
+use self::gates::{Stage, await_remediator, blocking_gate, debounce_failure, end_after_edit, out_of_steps};
 use self::memory::{AttemptTimers, Heartbeats, RepairReports, RepairTimers, StepReport, TaskKind};
-use self::node_tests::{CUT_SHORT_BY_A_HOLD, NodeTests, test_new_node};
 use self::replacement::{await_replacement, joined_since};
 use self::running::RunningStep;
 use self::state::{RepairState, Transition, next_step};
@@ -119,7 +120,7 @@ pub fn decide(
         end_attempt_by_deletion(&mut status, now);
     }
     apply(&mut status, repair, &transition, outcome, found.map(|state| state.node), now);
-    put_off_end(&mut status, repair, now);
+    defer_end(&mut status, repair, now);
 
     let wait = if let Transition::Wait(wait) = &transition { Some(wait) } else { None };
     // Verification also runs for a repair that is held or has failed, and never waits for a periodic heartbeat.
@@ -183,7 +184,7 @@ fn transition(
         (None, Ok(permit), _, Some(node)) => {
             let budget = &budget(permit.policy);
             let context = &mut RepairContext { input, repair, state: node, permit, budget, reports, timers };
-            if let Some(stop) = give_way_to_a_fault(context) {
+            if let Some(stop) = yield_to_fault(context) {
                 return (stop, NodeOutcome::Healthy);
             }
             let transition = match advance(context, state) {
@@ -200,7 +201,7 @@ fn transition(
 
 /// Rule 4: maintenance has no part in what befalls a node that it has not touched, and must not keep the repair of that
 /// fault away. A gate may wait for an hour, and a sick node is just what keeps it closed.
-fn give_way_to_a_fault(context: &RepairContext) -> Option<Transition> {
+fn yield_to_fault(context: &RepairContext) -> Option<Transition> {
     let status = &context.repair.status;
     if !status.planned || status.phase != Phase::Running || !is_still_at_its_gates(context.repair) {
         return None;
@@ -253,7 +254,7 @@ fn advance(context: &mut RepairContext, state: RepairState) -> Transition {
     match state {
         RepairState::Waiting(number) => begin(context, number),
         RepairState::Attempting(attempt, step) => follow_attempt(context, attempt, step),
-        RepairState::Verifying(attempt, step) => judge_cure(context, attempt, step),
+        RepairState::Verifying(attempt, step) => verify_cure(context, attempt, step),
         RepairState::Stopped(attempt) => stop_at_required_step(context.repair, attempt),
         RepairState::Failed => recover(context),
         RepairState::Replacing(_) | RepairState::Finishing | RepairState::Ended => Transition::Stay,
@@ -271,11 +272,11 @@ fn note_end_of_cure(context: &mut RepairContext) {
 
 fn begin(context: &mut RepairContext, number: usize) -> Transition {
     let timeout = context.repair.spec.steps.first().map(RepairStep::timeout).unwrap_or_default();
-    let objection = objection(context, number, Stage::Next);
+    let blocked = blocking_gate(context, number, Stage::Next);
     // The action's effects come before the first step, and before a repair can fail and keep them.
-    match objection {
+    match blocked {
         Some(cancel @ Transition::Cancel(..)) => cancel,
-        _ => await_effects(context, timeout).or(objection).unwrap_or(Transition::Order(None, number)),
+        _ => await_effects(context, timeout).or(blocked).unwrap_or(Transition::Order(None, number)),
     }
 }
 
@@ -290,8 +291,8 @@ fn stop_at_required_step(repair: &Repair, attempt: &RepairAttempt) -> Transition
 }
 
 /// Verifies the node, and goes on to the next attempt only on evidence that it is not cured.
-fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
-    let (repair, is_completed, tests) = (context.repair, attempt.is_completed(), NodeTests::of(context.repair));
+fn verify_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &RepairStep) -> Transition {
+    let (repair, is_completed, tests) = (context.repair, attempt.is_completed(), Diagnostics::of(context.repair));
     let number = repair.status.attempts.len();
     let is_remediating = attempt.has_object && is_completed;
     // A boot may cure what the step that it has cut short did not, and no node is healthy the moment it is up.
@@ -306,11 +307,11 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
         return Transition::EndAttempt(AttemptResult::Failed, cause.clone());
     }
     let cause = match (verify(context, RequiredHealth::Cured), tests) {
-        (_, NodeTests::Failed(cause)) => cause,
-        (_, NodeTests::NotPossible(cause)) => return Transition::Stop(RepairReason::StepNotPossible, cause),
+        (_, Diagnostics::Failed(cause)) => cause,
+        (_, Diagnostics::NotPossible(cause)) => return Transition::Stop(RepairReason::StepNotPossible, cause),
         _ if context.is_requested() && attempt.is_cure() && !may_yet_recover => "it has not completed".into(),
         // The tests come before `verifySeconds`, so that a fault which they bring out is seen too.
-        (Verification::Verified | Verification::UnderWay(_), NodeTests::Next(test)) => {
+        (Verification::Verified | Verification::UnderWay(_), Diagnostics::Next(test)) => {
             return Transition::Order(Some(AttemptPurpose::Verify), test);
         }
         (Verification::Verified, _) => return conclude(context, attempt),
@@ -320,7 +321,7 @@ fn judge_cure(context: &mut RepairContext, attempt: &RepairAttempt, step: &Repai
             return Transition::Wait(Wait::Recovery(cause));
         }
         (Verification::Sick(cause), _) if may_yet_recover => {
-            match await_more_than_a_blip(context, &symptoms(context), step) {
+            match debounce_failure(context, &symptoms(context), step) {
                 Some(wait) => return wait,
                 None => cause,
             }
@@ -365,10 +366,11 @@ fn conclude(context: &RepairContext, attempt: &RepairAttempt) -> Transition {
 /// it may take hours, or be what crashes the node.
 fn recover(context: &mut RepairContext) -> Transition {
     let verification = (!keeps_returning(context)).then(|| verify(context, RequiredHealth::Healthy));
-    let tests = NodeTests::of(context.repair);
-    if let (Some(Verification::Verified | Verification::UnderWay(_)), NodeTests::Next(test)) = (&verification, &tests) {
+    let tests = Diagnostics::of(context.repair);
+    if let (Some(Verification::Verified | Verification::UnderWay(_)), Diagnostics::Next(test)) = (&verification, &tests)
+    {
         Transition::Order(Some(AttemptPurpose::Verify), *test)
-    } else if verification == Some(Verification::Verified) && tests == NodeTests::Passed {
+    } else if verification == Some(Verification::Verified) && tests == Diagnostics::Passed {
         Transition::Release("the node has recovered")
     } else if context.repair.status.at_deletion_limit
         && context.deletion_limit().is_none()

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::context::RepairContext;
+use super::diagnostics::Diagnostics;
 use super::memory::{HealthTimers, Heartbeats};
-use super::node_tests::NodeTests;
 use super::state::Transition;
 use super::wait::Wait;
 use crate::action::{TermMeaning, Trigger, meaning};
@@ -77,7 +77,7 @@ fn worsened<'a>(context: &RepairContext<'a>) -> Vec<(&'a str, Health)> {
 
 /// A test that has failed, or else the worst of the conditions that were healthy at the start, unless all are so again.
 pub fn new_problem(context: &RepairContext) -> Option<Verification> {
-    if let NodeTests::Failed(cause) = NodeTests::of(context.repair) {
+    if let Diagnostics::Failed(cause) = Diagnostics::of(context.repair) {
         return Some(Verification::Sick(cause));
     }
     Some(match worsened(context).into_iter().min_by_key(|(_, health)| *health != Health::Unhealthy)? {
@@ -132,7 +132,7 @@ pub fn verify(context: &mut RepairContext, standard: RequiredHealth) -> Verifica
     let fault = context.fault();
     context.timers.current.trigger_was_clear |= matches!(fault, Trigger::Clear { .. }) && !is_old_boot;
     // Each test is an attempt with timers of its own, and began only once the trigger was false.
-    let was_clear = context.timers.current.trigger_was_clear || NodeTests::have_begun(context.repair);
+    let was_clear = context.timers.current.trigger_was_clear || Diagnostics::have_begun(context.repair);
     // A notice that comes back, as for the next update, is new work and no relapse.
     let is_excused = context.is_planned() && (was_clear || standard == RequiredHealth::Healthy);
     let finding = match fault {

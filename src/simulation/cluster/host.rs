@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::network::MemoryApi;
 use super::step_behaviour::StepBehaviour;
 use crate::api::{Repair, RepairStep, StepKind};
-use crate::probe::{StepError, StepObstacle};
 use crate::repair::agent::repairer::{EndedStep, RepairHost};
+use crate::repair::agent::steps::{StepError, StepObstacle};
 use crate::snapshot::{AgentAnswer, RepairRight};
 use crate::text::Text;
 

@@ -185,7 +185,7 @@ fn add_objects(cluster: &Cluster) {
 #[track_caller]
 pub fn assert_unchanged(cluster: &Cluster, history: &History) {
     let mut first = BTreeMap::new();
-    for node in history.versions(cluster).into_iter().map(without_times) {
+    for node in history.versions(cluster).into_iter().map(without_times).map(with_latches) {
         let first = first.entry(name_of(&node).to_owned()).or_insert_with(|| node.clone());
         let what = format!("the Node {}", name_of(&node));
         super::compare::assert_keeps(&what, first, &node, &[]);
@@ -193,20 +193,25 @@ pub fn assert_unchanged(cluster: &Cluster, history: &History) {
     }
 }
 
+/// Adds the latches to a record that lacks them. Listing them is the one correction that an upgrade makes: 0.1 lists
+/// none, so an agent that lost its state file got back only the first of each condition.
+fn with_latches(mut node: Value) -> Value {
+    let latched = match name_of(&node) {
+        "latched" => json!(["app", "kernel"]),
+        "inherited" => json!(["app"]),
+        _ => return node,
+    };
+    let mut record = annotation(&node, CONDITIONS);
+    record["policies"]["logs"].as_object_mut().unwrap().entry("latched").or_insert(latched);
+    node["metadata"]["annotations"][CONDITIONS] = record.to_string().into();
+    node
+}
+
 fn without_times(mut node: Value) -> Value {
     node["deleted"] = (node["deleted"] == true).into();
     // A list leaves these two out of its items, and a watch does not.
     (node["apiVersion"], node["kind"]) = (Value::Null, Value::Null);
     node["metadata"]["resourceVersion"].take();
-    // The one correction that an upgrade makes: 0.1 lists no latches, so an agent that lost its state file got back only
-    // the first of each condition. `stored.rs` checks the list.
-    if let Some(Value::String(text)) = node["metadata"]["annotations"].get_mut(CONDITIONS) {
-        let mut record: Value = serde_json::from_str(text).unwrap();
-        for entry in record["policies"].as_object_mut().unwrap().values_mut() {
-            entry.as_object_mut().unwrap().remove("latched");
-        }
-        *text = record.to_string();
-    }
     for condition in node["status"]["conditions"].as_array_mut().unwrap() {
         condition["lastHeartbeatTime"].take();
     }

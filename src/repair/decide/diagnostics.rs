@@ -15,7 +15,7 @@ const TRIES: usize = 3;
 
 /// Each text completes the word "since".
 #[derive(PartialEq)]
-pub enum NodeTests {
+pub enum Diagnostics {
     /// Also if there are none.
     Passed,
     /// The number of the first that has no result yet.
@@ -25,7 +25,7 @@ pub enum NodeTests {
     NotPossible(String),
 }
 
-impl NodeTests {
+impl Diagnostics {
     /// Only the tests since the latest step that may have changed the node count.
     pub fn of(repair: &Repair) -> Self {
         let attempts = repair.status.attempts.iter().rev();
@@ -80,10 +80,10 @@ pub fn test_new_node(mut running: RunningStep, policy: Option<&Policy>, node: &N
     if let Some((attempt, step)) = repair.status.open_attempt().and_then(|it| Some((it, repair.step_of(it)?))) {
         return running.follow(attempt, step);
     }
-    match NodeTests::of(repair) {
-        NodeTests::Next(number) => Transition::Order(Some(AttemptPurpose::Verify), number),
-        NodeTests::Passed => Transition::Succeed(RepairReason::Verified, "the node has passed its tests".into()),
-        NodeTests::Failed(cause) => Transition::Stop(RepairReason::TestFailed, cause),
-        NodeTests::NotPossible(cause) => Transition::Stop(RepairReason::StepNotPossible, cause),
+    match Diagnostics::of(repair) {
+        Diagnostics::Next(number) => Transition::Order(Some(AttemptPurpose::Verify), number),
+        Diagnostics::Passed => Transition::Succeed(RepairReason::Verified, "the node has passed its tests".into()),
+        Diagnostics::Failed(cause) => Transition::Stop(RepairReason::TestFailed, cause),
+        Diagnostics::NotPossible(cause) => Transition::Stop(RepairReason::StepNotPossible, cause),
     }
 }
