@@ -16,6 +16,7 @@ mod cluster;
 mod controller;
 mod fleet;
 mod incident;
+mod largest;
 mod measure;
 mod monitor;
 mod plan;
@@ -25,6 +26,7 @@ mod pod_network;
 #[path = "../../tests/kubelet/release.rs"]
 mod release;
 mod scale;
+mod stand_in;
 mod targets;
 
 use std::path::{Path, PathBuf};
@@ -84,6 +86,8 @@ enum Part {
     Controller,
     /// A whole fleet under 20 policies
     Scale,
+    /// The controller on up to ten times as many Nodes, behind a stand-in server
+    Largest,
     /// The controller in a fleet-wide incident
     Incident,
     /// `nodepulse plan` on a whole fleet, and `status` beside 20,000 old repairs
@@ -133,6 +137,7 @@ fn main() {
             Part::PodNetwork => pod_network::run(&options),
             Part::Controller => controller::beside_the_peer(&options),
             Part::Scale => scale::run(&options),
+            Part::Largest => largest::run(&options),
             Part::Incident => incident::run(&options),
             Part::Plan => plan::run(&options),
         }

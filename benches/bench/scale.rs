@@ -22,8 +22,8 @@ const POLICY_COUNT: usize = 20;
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const STALE_AFTER: Duration = Duration::from_secs(150);
 
-pub fn run(options: &Options) {
-    let (cluster, size) = (Cluster::disposable(), usize::from(options.nodes));
+/// Each has one condition, and the first also taints.
+pub fn apply_policies(cluster: &Cluster) {
     for number in 0..POLICY_COUNT {
         let spec = json!({
             "staleAfterSeconds": STALE_AFTER.as_secs(),
@@ -35,6 +35,11 @@ pub fn run(options: &Options) {
             if number == 0 { merged(spec, controller::tainting()) } else { spec },
         ));
     }
+}
+
+pub fn run(options: &Options) {
+    let (cluster, size) = (Cluster::disposable(), usize::from(options.nodes));
+    apply_policies(&cluster);
     let fleet = Fleet::new(&cluster);
     a_small_cluster(options, &cluster, &fleet);
     growth(options, &cluster, &fleet);
