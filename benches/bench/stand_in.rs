@@ -142,7 +142,7 @@ impl Server {
             let event: Value = serde_json::from_str(line).unwrap();
             server.version.fetch_max(version_of(&event["object"]), Relaxed);
         });
-        let real = real.map(|line| line.ok()).chain(stream::iter([None]));
+        let real = real.map(Result::ok).chain(stream::iter([None]));
         let lines = stream::select(real, self.heartbeats().map(Some)).scan((), |(), line| std::future::ready(line));
         StreamBody::new(lines.map(|line| Ok(Frame::data(Bytes::from(line + "\n"))))).boxed_unsync()
     }

@@ -41,14 +41,7 @@ struct TestCluster<'a> {
 }
 
 pub fn run(policies: &TestedPolicies, setup: &[TestStep], test: &TestCase) -> Result<(), FailedStep> {
-    let network = Network::new(Server::starting_at(test.start), 0);
-    policies.objects.iter().for_each(|policy| network.server().put_policy(policy.clone()));
-    let machines = test.nodes.iter().map(|node| TestMachine::new(node, &policies.compiled, &network)).collect();
-    let limits = Limits { max_disrupted: test.max_disrupted, ..Limits::DEFAULT };
-    let controller = MemoryController::new(network.clone(), Link::Instant, TIMING, limits);
-    let events_seen = vec![0; test.nodes.len()];
-    let mut cluster = TestCluster { policies: &policies.compiled, network, controller, machines, events_seen };
-    cluster.follow_watches();
+    let mut cluster = TestCluster::new(policies, test);
     setup.iter().chain(&test.steps).try_for_each(|step| {
         cluster.play(step);
         cluster.check(step)
@@ -56,6 +49,18 @@ pub fn run(policies: &TestedPolicies, setup: &[TestStep], test: &TestCase) -> Re
 }
 
 impl<'a> TestCluster<'a> {
+    fn new(policies: &'a TestedPolicies, test: &'a TestCase) -> Self {
+    let network = Network::new(Server::starting_at(test.start), 0);
+    policies.objects.iter().for_each(|policy| network.server().put_policy(policy.clone()));
+    let machines = test.nodes.iter().map(|node| TestMachine::new(node, &policies.compiled, &network)).collect();
+    let limits = Limits { max_disrupted: test.max_disrupted, ..Limits::DEFAULT };
+    let controller = MemoryController::new(network.clone(), Link::Instant, TIMING, limits);
+    let events_seen = vec![0; test.nodes.len()];
+    let mut cluster = Self { policies: &policies.compiled, network, controller, machines, events_seen };
+    cluster.follow_watches();
+cluster
+}
+
     fn play(&mut self, step: &TestStep) {
         self.on_each(step, &|machine| machine.prepare(step));
         for command in &step.commands {
@@ -130,5 +135,42 @@ impl<'a> TestCluster<'a> {
             notes.extend(others.map(|policy| format!("policy {} does not select node {}", policy.name, node.name)));
         }
         FailedStep { path: step.path.clone(), after: server.now, mismatches, events, notes }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::Phase;
+    use crate::policy::compile;
+    use crate::simulation::policy_test::read;
+
+    /// `SIMULATION_NODES` asks for another number of nodes.
+    #[test]
+    fn a_rollout_loses_no_time_between_its_nodes() {
+        let size: usize = std::env::var("SIMULATION_NODES").map_or(20, |text| text.parse().unwrap());
+        let action = json!({"name": "reboot", "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}});
+        let spec = json!({"actions": [action], "budget": {"maxDisrupted": "10%", "minIntervalSeconds": 0}});
+        let policy = json!({"metadata": {"name": "p"}, "spec": spec});
+        let policies = TestedPolicies::new(vec![(compile(&policy.clone().into()), policy)]);
+        let nodes: Vec<_> = (0..size).map(|index| json!({"name": format!("n{index}")})).collect();
+        let steps = json!([{"run": {"action": "reboot"}, "expect": {"exists": true}}]);
+        let file = read(&json!({"tests": [{"name": "rollout", "nodes": nodes, "steps": steps}]}), &policies.compiled);
+        let test = &file.unwrap().tests[0];
+
+        let mut cluster = TestCluster::new(&policies, test);
+        cluster.play(&test.steps[0]);
+        // The drain, the call to reboot, the boot, and `verifySeconds`. The first node goes alone.
+        let least = (5 + 5 + 60 + 120) * (1 + (size - 1).div_ceil(size / 10));
+        let took = (1..least * 2).find(|_| {
+            cluster.network.advance(TICK);
+            cluster.settle();
+            let server = cluster.network.server();
+            server.stored.repairs.values().filter(|repair| repair.status.phase == Phase::Succeeded).count() == size
+        });
+        println!("{size} nodes took {took:?} seconds, and {least} are the least");
+        assert!((least..=least * 101 / 100).contains(&took.unwrap()));
     }
 }
