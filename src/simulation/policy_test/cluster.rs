@@ -50,16 +50,16 @@ pub fn run(policies: &TestedPolicies, setup: &[TestStep], test: &TestCase) -> Re
 
 impl<'a> TestCluster<'a> {
     fn new(policies: &'a TestedPolicies, test: &'a TestCase) -> Self {
-    let network = Network::new(Server::starting_at(test.start), 0);
-    policies.objects.iter().for_each(|policy| network.server().put_policy(policy.clone()));
-    let machines = test.nodes.iter().map(|node| TestMachine::new(node, &policies.compiled, &network)).collect();
-    let limits = Limits { max_disrupted: test.max_disrupted, ..Limits::DEFAULT };
-    let controller = MemoryController::new(network.clone(), Link::Instant, TIMING, limits);
-    let events_seen = vec![0; test.nodes.len()];
-    let mut cluster = Self { policies: &policies.compiled, network, controller, machines, events_seen };
-    cluster.follow_watches();
-cluster
-}
+        let network = Network::new(Server::starting_at(test.start), 0);
+        policies.objects.iter().for_each(|policy| network.server().put_policy(policy.clone()));
+        let machines = test.nodes.iter().map(|node| TestMachine::new(node, &policies.compiled, &network)).collect();
+        let limits = Limits { max_disrupted: test.max_disrupted, ..Limits::DEFAULT };
+        let controller = MemoryController::new(network.clone(), Link::Instant, TIMING, limits);
+        let events_seen = vec![0; test.nodes.len()];
+        let mut cluster = Self { policies: &policies.compiled, network, controller, machines, events_seen };
+        cluster.follow_watches();
+        cluster
+    }
 
     fn play(&mut self, step: &TestStep) {
         self.on_each(step, &|machine| machine.prepare(step));
