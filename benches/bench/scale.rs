@@ -52,8 +52,8 @@ pub fn run(options: &Options) {
         wait_eq(|| agent.get("/readyz").0, 200);
     }
     let (load, controller) = (fleet.serve(HEARTBEAT), controller::start(options, &cluster));
-    // Until the last policy has had its turn to be written.
-    sleep(HEARTBEAT.max(Duration::from_secs((size * (POLICY_COUNT + 2) / 800) as u64)));
+    // Until every node has had a heartbeat, and the last policy its turn to be written.
+    sleep(HEARTBEAT);
     at_rest(&cluster, &controller, &agents);
     fleet.churns.store(true, Relaxed);
     in_turmoil(&cluster, &controller, size);
@@ -170,8 +170,19 @@ fn at_rest(cluster: &Cluster, controller: &Process, agents: &[Process]) {
 
 fn in_turmoil(cluster: &Cluster, controller: &Process, size: usize) {
     let (since, load) = observe(controller, HEARTBEAT);
-    let writes =
-        requests(cluster, since, "patch", &[POLICIES]).iter().filter(|(time, _)| *time < since + HEARTBEAT).count();
+    let (until, mut by_policy) = (since + HEARTBEAT, BTreeMap::<_, Vec<_>>::new());
+    for (time, uri) in requests(cluster, since, "patch", &[POLICIES]).into_iter().filter(|(time, _)| *time < until) {
+        by_policy.entry(uri).or_default().push(time);
+    }
+    let writes: usize = by_policy.values().map(Vec::len).sum();
+    let gaps = by_policy.values().flat_map(|times| {
+        let moments = || times.iter().copied();
+        std::iter::once(since).chain(moments()).zip(moments().chain([until])).map(|(a, b)| (b - a).as_seconds_f64())
+    });
+    report(
+        &format!("longest time without a write, for the {} policies that had any", by_policy.len()),
+        &format!("{:.1} s", largest(gaps)),
+    );
     let events = (writes * size) as f64 / HEARTBEAT.as_secs_f64();
     report(
         "half of the heartbeats flip a condition",

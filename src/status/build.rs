@@ -16,8 +16,11 @@ use crate::text::{DETAIL_LIMIT, MESSAGE_LIMIT, Text, count, one_line, same_but_f
 use crate::time::{Timestamp, rfc3339};
 
 /// The time to leave between any two status writes. Each one reaches every agent's watch.
+///
+/// For scale: on 5,000 nodes this allows 1.6 writes a second, and kube-controller-manager allows itself 20 writes of
+/// EndpointSlices, each of which reaches every kube-proxy.
 pub fn write_spacing(nodes: usize) -> Duration {
-    const WATCH_EVENTS_PER_SECOND: u32 = 800;
+    const WATCH_EVENTS_PER_SECOND: u32 = 8000;
     Duration::from_secs(nodes as u64) / WATCH_EVENTS_PER_SECOND
 }
 

@@ -137,7 +137,7 @@ fn neither_time_nor_heartbeats_nor_numbers_change_the_status() {
 
 #[test]
 fn writes_are_spaced_by_the_size_of_the_fleet() {
-    assert_eq!([8, 800, 5000].map(|nodes| write_spacing(nodes).as_millis()), [10, 1000, 6250]);
+    assert_eq!([8, 800, 5000].map(|nodes| write_spacing(nodes).as_millis()), [1, 100, 625]);
 }
 
 proptest! {
