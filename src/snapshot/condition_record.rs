@@ -29,8 +29,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
+use super::pool;
 use super::stored::{RecordFormat, Stored};
 use crate::api::is_reserved;
 use crate::text::Text;
@@ -48,13 +51,14 @@ pub struct ConditionRecord {
     /// The boot ID that the kubelet reported at that time, if it differed: the kubelet may lag behind the agent.
     #[serde(rename = "kubeletBootID", default, skip_serializing_if = "Option::is_none")]
     pub kubelet_boot_id: Option<String>,
+    #[serde(deserialize_with = "shared_records")]
     pub policies: Arc<PolicyRecords>,
 }
 
 /// The records by policy name. Most nodes have equal maps, which then share one allocation.
 pub type PolicyRecords = BTreeMap<Text, PolicyRecord>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolicyRecord {
     /// The start of the policy's UID. It tells a policy from a deleted one of the same name.
     pub uid: Text,
@@ -77,10 +81,18 @@ pub fn short_uid(uid: &str) -> &str {
 
 impl RecordFormat for ConditionRecord {
     const VERSION: u32 = 1;
+}
 
-    fn sanitize(&mut self) {
-        self.entries_mut().values_mut().for_each(|entry| entry.types.retain(|type_| !is_reserved(type_)));
-    }
+/// Decodes the records, without their claims on reserved types.
+fn shared_records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<PolicyRecords>, D::Error> {
+    let json = <&RawValue>::deserialize(deserializer)?.get();
+    pool::policy_records(json, || {
+        let mut records: PolicyRecords = serde_json::from_str(json).map_err(D::Error::custom)?;
+        for record in records.values_mut() {
+            record.types.retain(|type_| !is_reserved(type_));
+        }
+        Ok(records)
+    })
 }
 
 impl ConditionRecord {

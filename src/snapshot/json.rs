@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use chrono::DateTime;
 use serde::de::IgnoredAny;
@@ -13,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::action_record::ACTIONS_ANNOTATION;
-use super::condition_record::{CONDITIONS_ANNOTATION, ConditionRecord};
+use super::condition_record::CONDITIONS_ANNOTATION;
 use super::node::{AGENT, Author, CONTROLLER, Condition, NodeSnapshot, Taint};
 use super::peer_record::{PEERS_ANNOTATION, PEERS_BYTES};
 use super::pool::{self, Pooled};
@@ -195,10 +194,7 @@ impl<'de> Deserialize<'de> for NodeSnapshot {
             }
         }
         let mut annotation = |key: &str| metadata.annotations.remove(&Pooled(pool::text(key)));
-        let mut record = Stored::<ConditionRecord>::parse(annotation(CONDITIONS_ANNOTATION).as_deref());
-        if let Stored::Valid(record) = &mut record {
-            Arc::make_mut(record).policies = pool::entries(&record.policies);
-        }
+        let record = Stored::parse(annotation(CONDITIONS_ANNOTATION).as_deref());
         let actions = Stored::parse(annotation(ACTIONS_ANNOTATION).as_deref());
         let pair = |(key, value): (Pooled, Pooled)| (key.0, value.0);
         let limit = |key: &Pooled| match &*key.0 {

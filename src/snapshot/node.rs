@@ -139,20 +139,16 @@ impl NodeSnapshot {
             condition_annotation,
             action_annotation,
         } = self;
-        let compared_fields = |condition: &Condition| {
-            (
-                Text::clone(&condition.type_),
-                condition.status,
-                Text::clone(&condition.reason),
-                condition.transition,
-                condition.author,
-            )
+        let is_same = |(a, b): (&Condition, &Condition)| {
+            (&a.type_, a.status, &a.reason, a.transition, a.author)
+                == (&b.type_, b.status, &b.reason, b.transition, b.author)
         };
         (uid, labels, annotations, resources) == (&later.uid, &later.labels, &later.annotations, &later.resources)
             && (is_deleting, finalizers) == (&later.is_deleting, &later.finalizers)
             && (taints, cordoned_by, boot_id) == (&later.taints, &later.cordoned_by, &later.boot_id)
             && (condition_annotation, action_annotation) == (&later.condition_annotation, &later.action_annotation)
-            && conditions.iter().map(compared_fields).eq(later.conditions.iter().map(compared_fields))
+            && conditions.len() == later.conditions.len()
+            && conditions.iter().zip(&later.conditions).all(is_same)
     }
 
     /// Whether `later` differs only in heartbeat times, with every message the same.

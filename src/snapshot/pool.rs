@@ -2,60 +2,62 @@
 //! every node.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
-use std::hash::Hash;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::condition_record::PolicyRecords;
 use crate::text::Text;
 
-/// Unused values are purged when a pool has doubled, but not before it has this many.
+/// A pool with fewer values than this keeps those that nobody uses.
 const SMALLEST_PURGE: usize = 256;
 /// Longer text is not pooled: it is rare, and would waste memory between its last use and the next purge.
 const POOLED_BYTES: usize = 1100;
 
-struct Pool<T: ?Sized> {
-    values: HashSet<Arc<T>>,
-    purge_at: usize,
-}
-
-impl<T: ?Sized + Eq + Hash> Pool<T> {
-    fn new() -> RefCell<Self> {
-        RefCell::new(Self { values: HashSet::new(), purge_at: SMALLEST_PURGE })
-    }
-
-    fn intern(&mut self, value: &T, allocate: impl FnOnce() -> Arc<T>) -> Arc<T> {
-        if let Some(shared) = self.values.get(value) {
-            return Arc::clone(shared);
-        }
-        if self.values.len() >= self.purge_at {
-            self.values.retain(|value| Arc::strong_count(value) > 1);
-            self.purge_at = (self.values.len() * 2).max(SMALLEST_PURGE);
-        }
-        let shared = allocate();
-        self.values.insert(Arc::clone(&shared));
-        shared
-    }
-}
-
+// Unused values are purged just before a pool would have to grow. It is then left half empty, so purges stay rare.
 thread_local! {
-    static TEXTS: RefCell<Pool<str>> = Pool::new();
-    static ENTRIES: RefCell<Pool<PolicyRecords>> = Pool::new();
+    static TEXTS: RefCell<HashSet<Text>> = RefCell::default();
+    static POLICY_RECORDS: RefCell<HashMap<Box<str>, Arc<PolicyRecords>>> = RefCell::default();
 }
 
 pub fn text(text: &str) -> Text {
     if text.len() > POOLED_BYTES {
-        text.into()
-    } else {
-        TEXTS.with_borrow_mut(|pool| pool.intern(text, || text.into()))
+        return text.into();
     }
+    TEXTS.with_borrow_mut(|pool| {
+        if let Some(shared) = pool.get(text) {
+            return Text::clone(shared);
+        }
+        if pool.len() >= pool.capacity().max(SMALLEST_PURGE) {
+            pool.retain(|text| Arc::strong_count(text) > 1);
+            pool.reserve(pool.len());
+        }
+        let shared = Text::from(text);
+        pool.insert(Text::clone(&shared));
+        shared
+    })
 }
 
-pub fn entries(entries: &Arc<PolicyRecords>) -> Arc<PolicyRecords> {
-    ENTRIES.with_borrow_mut(|pool| pool.intern(entries, || Arc::clone(entries)))
+/// The records that `json` stands for. Every heartbeat repeats them, so `decode` is called only for text that is new.
+pub fn policy_records<E>(
+    json: &str,
+    decode: impl FnOnce() -> Result<PolicyRecords, E>,
+) -> Result<Arc<PolicyRecords>, E> {
+    if let Some(shared) = POLICY_RECORDS.with_borrow(|pool| pool.get(json).cloned()) {
+        return Ok(shared);
+    }
+    let shared = Arc::new(decode()?);
+    POLICY_RECORDS.with_borrow_mut(|pool| {
+        // Each takes kilobytes, and an agent uses only one, so none is kept for the sake of a least size.
+        if pool.len() >= pool.capacity() {
+            pool.retain(|_, records| Arc::strong_count(records) > 1);
+            pool.reserve(pool.len());
+        }
+        pool.insert(json.into(), Arc::clone(&shared));
+    });
+    Ok(shared)
 }
 
 /// Text that is decoded straight into the pool.
@@ -91,6 +93,17 @@ mod tests {
             text(&number.to_string());
         }
         assert!(Arc::ptr_eq(&kept, &text("kept")));
-        assert!(TEXTS.with_borrow(|pool| pool.values.len()) <= SMALLEST_PURGE);
+        assert!(TEXTS.with_borrow(HashSet::len) <= 2 * SMALLEST_PURGE);
+    }
+
+    #[test]
+    fn records_are_decoded_once_while_they_are_in_use() {
+        let decode = || Ok::<_, ()>(PolicyRecords::new());
+        let kept = policy_records("kept", decode).unwrap();
+        for number in 0..10_000 {
+            policy_records(&number.to_string(), decode).unwrap();
+        }
+        assert!(Arc::ptr_eq(&kept, &policy_records("kept", || Err(())).unwrap()));
+        assert!(POLICY_RECORDS.with_borrow(HashMap::len) < 10);
     }
 }
