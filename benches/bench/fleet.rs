@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use support::cluster::{Cluster, NODES, POLICIES, RUNTIME};
+use support::cluster::{Cluster, NODES, POLICIES, REPAIRS, RUNTIME};
 use support::merged;
 
 const CONCURRENCY: usize = 16;
@@ -130,6 +130,21 @@ impl Fleet {
         RUNTIME.block_on(stream::iter((0..count).map(object)).for_each_concurrent(CONCURRENCY, |object| async move {
             send(&self.client, "POST", collection.into(), &object).await.unwrap();
         }));
+    }
+
+    /// Reboots that the policy `p` has made long ago, spread evenly over the nodes.
+    pub fn add_old_repairs(&self, cluster: &Cluster, count: usize) {
+        let (nodes, then) = (cluster.list(NODES), "2026-01-01T00:00:00Z");
+        self.create_each(REPAIRS, count, |index| {
+            let node = &nodes[index % nodes.len()]["metadata"];
+            let attempt = |step, kind| json!({"step": step, "kind": kind, "startTime": then, "endTime": then, "result": "Completed"});
+            json!({
+                "apiVersion": "nodepulse.io/v1alpha1", "kind": "NodeRepair",
+                "metadata": {"name": format!("old-{index}"), "labels": {"nodepulse.io/node-uid": node["uid"]}},
+                "spec": {"nodeName": node["name"], "nodeUID": node["uid"], "policyName": "p", "actionName": "earlier", "steps": [{"drain": {}}, {"reboot": {}}]},
+                "status": {"phase": "Succeeded", "reason": "Verified", "completionTime": then, "attempts": [attempt(1, "drain"), attempt(2, "reboot")]},
+            })
+        });
     }
 
     /// Sends each of the nodes the same patch, spread evenly over `period` or as fast as the server allows. It goes

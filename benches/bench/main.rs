@@ -14,6 +14,7 @@ mod catalogue;
 #[path = "../../tests/kubelet/cluster.rs"]
 mod cluster;
 mod controller;
+mod failover;
 mod fleet;
 mod incident;
 mod largest;
@@ -90,6 +91,8 @@ enum Part {
     Largest,
     /// The controller in a fleet-wide incident
     Incident,
+    /// The first repair after a change of leader, beside 20,000 old ones
+    Failover,
     /// `nodepulse plan` on a whole fleet, and `status` beside 20,000 old repairs
     Plan,
 }
@@ -139,6 +142,7 @@ fn main() {
             Part::Scale => scale::run(&options),
             Part::Largest => largest::run(&options),
             Part::Incident => incident::run(&options),
+            Part::Failover => failover::run(&options),
             Part::Plan => plan::run(&options),
         }
     }

@@ -10,7 +10,7 @@ use crate::Options;
 use crate::fleet::{Fleet, name};
 use crate::measure::{median, report};
 use support::check::run as run_command;
-use support::cluster::{Cluster, REPAIRS};
+use support::cluster::Cluster;
 use support::{items, merged, policy};
 
 pub fn run(options: &Options) {
@@ -28,18 +28,8 @@ fn with_old_repairs(options: &Options) {
     let action = json!({"name": "a", "when": when, "repair": {"steps": steps}});
     let repairing = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": [action]}));
     cluster.apply(&repairing);
-    let uids: Vec<_> = (0..SIZE).map(|index| cluster.node(&name(index))["metadata"]["uid"].clone()).collect();
     for count in [0, 20_000] {
-        fleet.create_each(REPAIRS, count, |index| {
-            let (uid, then) = (&uids[index % SIZE], "2026-01-01T00:00:00Z");
-            let attempt = |step, kind| json!({"step": step, "kind": kind, "startTime": then, "endTime": then, "result": "Completed"});
-            json!({
-                "apiVersion": "nodepulse.io/v1alpha1", "kind": "NodeRepair",
-                "metadata": {"name": format!("old-{index}"), "labels": {"nodepulse.io/node-uid": uid}},
-                "spec": {"nodeName": name(index % SIZE), "nodeUID": uid, "policyName": "p", "actionName": "earlier", "steps": steps},
-                "status": {"phase": "Succeeded", "reason": "Verified", "completionTime": then, "attempts": [attempt(1, "drain"), attempt(2, "reboot")]},
-            })
-        });
+        fleet.add_old_repairs(&cluster, count);
         for arguments in ["status", &format!("status --node {}", name(0)), "plan -f -"] {
             let time = |_| {
                 let (began, mut command) = (Instant::now(), Command::new(&options.nodepulse));

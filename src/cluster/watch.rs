@@ -79,6 +79,7 @@ pub enum WatchStep<T> {
     Applied(T),
     Deleted(T),
     Failed,
+    /// It is current again, without a list.
     Resumed,
 }
 

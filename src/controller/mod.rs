@@ -9,7 +9,7 @@
 //! - The leader renews the Lease every 2 seconds, and stops writing 10 seconds after the start of its last successful
 //!   renewal. A standby takes over once it has seen no change in the Lease for 15 seconds. `--lease-seconds` scales all
 //!   three.
-//! - A clean shutdown releases the Lease. A new leader lists again before it writes.
+//! - A clean shutdown releases the Lease. A new leader writes nothing until it has seen all that the old one wrote.
 //! - A replica competes for the Lease only once it has listed Nodes and policies. It stops renewing when its watch of
 //!   Nodes has been failing for 15 seconds.
 //!

@@ -183,7 +183,7 @@ impl Controller {
     fn take_repair_input(&mut self, input: RepairInput) {
         let now = &self.now();
         match input {
-            RepairInput::Watched(change) => self.state.repairs_changed(change, self.repairs.watch_failure(), now),
+            RepairInput::Watched(step) => self.state.repairs_changed(step, self.repairs.watch_failure(), now),
             RepairInput::Written(write, result) => self.state.repair_written(&write, result, now),
             RepairInput::TaskEnded(task, report) => self.state.task_finished(&task, report, now),
         }
@@ -218,7 +218,10 @@ impl Controller {
                 }
                 ControllerCommand::CheckNodeWatch => self.node_watch.check_liveness(),
                 ControllerCommand::CheckPolicyWatch => self.policy_watch.check_liveness(),
-                ControllerCommand::StartedLeading => {
+                ControllerCommand::StartedLeading { marker } => {
+                    self.policy_watch.restart();
+                    self.node_watch.restart();
+                    self.repairs.catch_up(marker);
                     tracing::info!("leading");
                     METRICS.leader.set(1);
                 }

@@ -10,6 +10,9 @@ use crate::snapshot::{NodeSnapshot, is_older};
 use crate::text::Text;
 use crate::time::Timestamp;
 
+/// As many repairs as one page of a list has.
+const FEW: usize = 100;
+
 #[derive(Default)]
 pub struct RepairCache {
     /// By the name of the node, and then the oldest first. A repair is here from the moment that its creation is sent.
@@ -25,6 +28,8 @@ pub struct RepairCache {
     index: RepairIndex,
     /// Each list of steps that a repair here has, once.
     step_lists: Vec<Arc<[RepairStep]>>,
+    /// Of the repairs that the list under way has had so far.
+    listed_names: HashSet<String>,
     has_listed: bool,
 }
 
@@ -175,13 +180,30 @@ impl RepairCache {
         list.insert(position, CachedRepair { repair, step_ended, is_newer_than_list });
     }
 
-    /// Replaces the cache with a complete list. A repair whose creation is under way stays.
+    /// Replaces the cache with a complete list.
     pub fn replace(&mut self, listed: Vec<Repair>, now: Duration) {
-        let names: HashSet<_> = listed.iter().map(|repair| repair.name.clone()).collect();
-        self.deleted.retain(|name, during_list| std::mem::take(during_list) && names.contains(name));
+        self.begin_list();
         for repair in listed {
-            self.store(repair, RepairSource::List, now);
+            self.store_listed(repair, now);
         }
+        self.end_list();
+    }
+
+    /// A list comes repair by repair, so that a long history is never held twice.
+    pub fn begin_list(&mut self) {
+        self.listed_names.clear();
+        self.deleted.retain(|_, during_list| *during_list);
+    }
+
+    pub fn store_listed(&mut self, repair: Repair, now: Duration) {
+        self.listed_names.insert(repair.name.clone());
+        self.store(repair, RepairSource::List, now);
+    }
+
+    /// Drops the repairs that the list did not have. One whose creation is under way stays.
+    pub fn end_list(&mut self) {
+        let names = std::mem::take(&mut self.listed_names);
+        self.deleted.retain(|name, during_list| std::mem::take(during_list) && names.contains(name));
         self.by_node.retain(|_, list| {
             list.retain_mut(|cached| {
                 let stays = std::mem::take(&mut cached.is_newer_than_list)
@@ -215,6 +237,14 @@ impl RepairCache {
                 self.by_node.remove(node);
             }
         }
+    }
+
+    /// The repair that a new leader writes to, to see its watch catch up. It has ended, so nobody else writes to it.
+    /// `None` if there are so few that a list is as quick.
+    pub fn marker(&self) -> Option<String> {
+        let all = || self.by_node.values().flatten().map(|cached| &cached.repair);
+        all().nth(FEW)?;
+        all().rfind(|repair| !repair.status.is_active()).map(|repair| repair.name.clone())
     }
 
     /// The names of the nodes that have any repair.

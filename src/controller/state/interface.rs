@@ -46,7 +46,11 @@ pub enum ControllerCommand {
     /// The watch may have gone silent: relist unless it delivers soon.
     CheckNodeWatch,
     CheckPolicyWatch,
-    StartedLeading,
+    /// The watches may not have brought the old leader's last writes yet. List Nodes and policies again, and have the
+    /// watch of repairs catch up with a write to the repair `marker`, or list those too.
+    StartedLeading {
+        marker: Option<String>,
+    },
     /// Drop all writes in flight.
     StoppedLeading,
 }

@@ -121,8 +121,7 @@ impl ControllerState {
         if until.is_none() {
             self.stop_leading();
         } else if std::mem::replace(&mut self.leads_until, until).is_none() {
-            // A new leader lists afresh, because its watches may not have brought the old leader's last writes yet.
-            self.commands.extend([ControllerCommand::StartedLeading, ControllerCommand::Relist]);
+            self.commands.push(ControllerCommand::StartedLeading { marker: self.cluster.repairs.marker() });
         }
         if self.has_listed() && now.nodes_failed_for.is_some() {
             self.cluster.clock.lost(now.monotonic);
@@ -258,13 +257,13 @@ impl ControllerState {
     }
 
     /// `failure` is why the watch is not watching, if it is not.
-    pub fn repairs_changed(&mut self, change: Change<StoredRepair>, failure: Option<&str>, now: &Moment) {
-        self.may_have_work = true;
+    pub fn repairs_changed(&mut self, step: WatchStep<StoredRepair>, failure: Option<&str>, now: &Moment) {
+        self.may_have_work |= !matches!(step, WatchStep::Listed(_));
         if self.repair_watch_failure.as_deref() != failure {
             self.repair_watch_failure = failure.map(str::to_owned);
             self.cluster.counts.mark_all_changed();
         }
-        let left_behind = self.repairs.watched(&mut self.cluster.at(now), &mut self.planner, change);
+        let left_behind = self.repairs.watched(&mut self.cluster.at(now), &mut self.planner, step);
         if self.may_act(now) {
             self.commands
                 .extend(left_behind.into_iter().map(Box::new).map(RepairCall::Task).map(ControllerCommand::Repair));

@@ -13,8 +13,9 @@ use super::pod_calls::prune;
 use super::runner::{RepairCall, RepairWrite};
 use super::step_pod::StepPodSettings;
 use super::tasks::run_task;
+use super::watch::RepairWatch;
 use crate::api::{Phase, Repair, StoredRepair};
-use crate::cluster::{CallError, Change, RepairApi, Watch, call};
+use crate::cluster::{CallError, RepairApi, WatchStep, call};
 use crate::kube_api::LiveApi;
 use crate::repair::{StepReport, StepTask};
 use crate::snapshot::CONTROLLER;
@@ -25,7 +26,7 @@ const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 #[expect(clippy::large_enum_variant, reason = "one at a time, and handed on at once")]
 pub enum RepairInput {
-    Watched(Change<StoredRepair>),
+    Watched(WatchStep<StoredRepair>),
     Written(Box<RepairWrite>, Result<Option<Repair>, CallError>),
     TaskEnded(Box<StepTask>, StepReport),
 }
@@ -37,7 +38,7 @@ pub struct RepairCalls {
     pods: Option<StepPodSettings>,
     prune_at: Instant,
     /// `None` until repairs are used.
-    watch: Option<Watch<StoredRepair>>,
+    watch: Option<RepairWatch>,
     /// Whether the cluster has repairs from earlier, which may have to be ended although no policy has any now.
     has_earlier: Option<BoxFuture<'static, bool>>,
     calls: FuturesUnordered<BoxFuture<'static, RepairInput>>,
@@ -57,7 +58,7 @@ impl RepairCalls {
     }
 
     pub fn start_watch(&mut self) {
-        self.watch.get_or_insert_with(|| Watch::new(self.client.clone(), None).may_be_missing().with_short_timeout());
+        self.watch.get_or_insert_with(|| RepairWatch::new(self.client.clone()));
     }
 
     /// Lists again. Without a watch, it asks once whether there are any repairs, and takes an error for no.
@@ -69,11 +70,19 @@ impl RepairCalls {
             };
             return self.has_earlier = Some(any.boxed());
         };
-        watch.restart();
+        watch.relist();
+    }
+
+    /// Makes sure of having seen every earlier write: by a write to the repair `marker`, or else by a list.
+    pub fn catch_up(&mut self, marker: Option<String>) {
+        match (&mut self.watch, marker) {
+            (Some(watch), Some(marker)) if !self.dry_run => watch.catch_up(marker),
+            _ => self.relist(),
+        }
     }
 
     pub fn is_current(&self) -> bool {
-        self.watch.as_ref().is_some_and(Watch::is_current)
+        self.watch.as_ref().is_some_and(RepairWatch::is_current)
     }
 
     pub fn watch_failure(&self) -> Option<&str> {
@@ -137,7 +146,7 @@ impl RepairCalls {
         loop {
             tokio::select! {
                 Some(ended) = self.calls.next() => return ended,
-                Some(change) = OptionFuture::from(self.watch.as_mut().map(Watch::next)) => return RepairInput::Watched(change),
+                Some(step) = OptionFuture::from(self.watch.as_mut().map(RepairWatch::step)) => return RepairInput::Watched(step),
                 Some(has_earlier) = OptionFuture::from(self.has_earlier.as_mut()) => {
                     self.has_earlier = None;
                     if has_earlier {

@@ -16,5 +16,7 @@ mod remediation;
 mod runner;
 pub mod step_pod;
 pub mod tasks;
+mod watch;
 
 pub use runner::{Caches, RepairCall, RepairRunner, RepairWrite};
+pub use watch::CATCH_UP_TIMEOUT;

@@ -13,7 +13,7 @@ use crate::action::repair::history::{ActionHistory, has_expired, was_postponed, 
 use crate::action::repair::{RepairCache, RepairSource};
 use crate::action::{DrainHold, DrainOrder, PlanInput, Planner, StepBudget, Trigger, next_repair, open_request};
 use crate::api::{Repair, RepairStatus, StoredRepair};
-use crate::cluster::{Backoff, CallError, Change, wait_after_refusals};
+use crate::cluster::{Backoff, CallError, WatchStep, wait_after_refusals};
 use crate::policy::scope::{is_exempt, targets};
 use crate::repair::{self, RepairDecision, RepairReports, RepairTimers, StepReport, StepTask, TaskKind};
 use crate::snapshot::NodeSnapshot;
@@ -163,30 +163,25 @@ impl RepairRunner {
         &mut self,
         cluster: &mut impl Caches,
         planner: &mut Planner,
-        change: Change<StoredRepair>,
+        step: WatchStep<StoredRepair>,
     ) -> Vec<StepTask> {
         let observed = cluster.input().now;
-        match change {
-            Change::Listed(objects) => {
-                let linked = cluster
-                    .nodes()
-                    .filter(|node| node.action_record().applied.values().any(|applied| applied.repair.is_some()));
-                let mut nodes: BTreeSet<_> =
-                    linked.map(|node| &node.name).chain(cluster.input().repairs.nodes()).cloned().collect();
-                cluster
-                    .repairs_mut()
-                    .replace(objects.into_iter().filter_map(|object| object.repair).collect(), observed);
-                nodes.extend(cluster.input().repairs.nodes().cloned());
-                for node in &nodes {
-                    planner.mark_dirty(node);
-                }
-                self.queue.start_over();
+        match step {
+            WatchStep::ListBegan => cluster.repairs_mut().begin_list(),
+            WatchStep::Listed(StoredRepair { repair: Some(repair), .. }) => {
+                planner.mark_dirty(&repair.spec.node_name.as_str().into());
+                cluster.repairs_mut().store_listed(repair, observed);
             }
-            Change::Applied(StoredRepair { repair: Some(repair), .. }) => {
+            WatchStep::ListEnded => {
+                self.start_over(cluster, planner);
+                cluster.repairs_mut().end_list();
+            }
+            WatchStep::Resumed => self.start_over(cluster, planner),
+            WatchStep::Applied(StoredRepair { repair: Some(repair), .. }) => {
                 self.changed(planner, &repair.spec.node_name);
                 cluster.repairs_mut().store(repair, RepairSource::Watch, observed);
             }
-            Change::Deleted(StoredRepair { repair: Some(repair), .. }) => {
+            WatchStep::Deleted(StoredRepair { repair: Some(repair), .. }) => {
                 self.changed(planner, &repair.spec.node_name);
                 cluster.repairs_mut().remove(&repair.spec.node_name, &repair.name);
                 // The Node that it had taken as its replacement is free again.
@@ -195,12 +190,21 @@ impl RepairRunner {
                 }
                 return repair::object_deletions(&repair).into_iter().chain(repair::pod_stops(&repair)).collect();
             }
-            Change::Applied(_) | Change::Deleted(_) | Change::Failed | Change::Resumed => {}
+            WatchStep::Listed(_) | WatchStep::Applied(_) | WatchStep::Deleted(_) | WatchStep::Failed => {}
         }
         Vec::new()
     }
 
-    /// Forgets all timers and calls. A repair whose creation may yet land is found by the next leader's list.
+    /// Has every node that a repair concerns decided on again, now that the cache is current.
+    fn start_over(&mut self, cluster: &impl Caches, planner: &mut Planner) {
+        let linked = cluster
+            .nodes()
+            .filter(|node| node.action_record().applied.values().any(|applied| applied.repair.is_some()));
+        linked.map(|node| &node.name).chain(cluster.input().repairs.nodes()).for_each(|node| planner.mark_dirty(node));
+        self.queue.start_over();
+    }
+
+    /// Forgets all timers and calls. A repair whose creation may yet land is found by the next leader.
     pub fn stop(&mut self, repairs: &mut RepairCache, planner: &mut Planner) {
         let stopped = std::mem::replace(self, Self { have_drains_changed: true, ..Self::default() });
         for (node, name) in stopped.work.into_keys() {

@@ -123,7 +123,8 @@ impl<P: AgentProbes> MemoryAgent<P> {
         }
         let input = process.inputs.borrow();
         if input.has_steps {
-            let changes = connection.poll_repairs(Some(&input.node_uid));
+            let steps = connection.poll_repairs(Some(&input.node_uid));
+            let changes = connection.repairs.changes(steps);
             changes.into_iter().flat_map(ordered_repairs).for_each(|name| _ = process.orders.send(name));
         }
     }

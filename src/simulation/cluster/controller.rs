@@ -123,8 +123,8 @@ impl MemoryController {
             self.state.nodes_changed(step, &self.moment());
         }
         if self.watches_repairs {
-            for change in self.connection.poll_repairs(None) {
-                self.state.repairs_changed(change, None, &self.moment());
+            for step in self.connection.poll_repairs(None) {
+                self.state.repairs_changed(step, None, &self.moment());
             }
         }
     }
@@ -211,18 +211,28 @@ impl MemoryController {
                 ControllerCommand::WatchRepairs => self.watches_repairs = true,
                 ControllerCommand::Relist => {
                     self.connection.restart_watches();
-                    // The real controller asks for earlier repairs whenever it lists again.
-                    self.watches_repairs |= !self.connection.api.network.server().stored.repairs.is_empty();
+                    self.watch_earlier_repairs();
+                }
+                // It catches up however short the history is, so that simulations try that too.
+                ControllerCommand::StartedLeading { .. } => {
+                    let Connection { api, nodes, policies, repairs, .. } = &mut self.connection;
+                    nodes.restart();
+                    policies.restart();
+                    repairs.catch_up(&api.network.server());
+                    self.watch_earlier_repairs();
                 }
                 ControllerCommand::StoppedLeading => {
                     self.calls.clear();
                     // It ends a list of policies that was among the calls.
                     self.state.policies_listed(&Err(CallError::TimedOut));
                 }
-                ControllerCommand::CheckNodeWatch
-                | ControllerCommand::CheckPolicyWatch
-                | ControllerCommand::StartedLeading => {}
+                ControllerCommand::CheckNodeWatch | ControllerCommand::CheckPolicyWatch => {}
             }
         }
+    }
+
+    /// The real controller asks whether there are any whenever it lists again.
+    fn watch_earlier_repairs(&mut self) {
+        self.watches_repairs |= !self.connection.api.network.server().stored.repairs.is_empty();
     }
 }

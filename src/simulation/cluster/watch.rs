@@ -8,6 +8,7 @@ use super::network::{Link, MemoryApi, Network};
 use super::server::{Server, ServerEvent};
 use crate::api::{Repair, StoredRepair, UncheckedPolicy};
 use crate::cluster::{Change, WatchStep};
+use crate::repair::controller::CATCH_UP_TIMEOUT;
 use crate::snapshot::NodeSnapshot;
 
 pub struct MemoryWatch<T> {
@@ -18,6 +19,8 @@ pub struct MemoryWatch<T> {
     pub lags: bool,
     pub failed_at: Option<Duration>,
     starts_at: Duration,
+    /// For a new leader: the version that it must have brought to be current, and when it lists instead.
+    catching_up: Option<(u64, Duration)>,
     /// The objects of the list that is being read.
     listed: Vec<T>,
 }
@@ -38,16 +41,25 @@ impl<T> MemoryWatch<T> {
             lags: false,
             failed_at: None,
             starts_at: Duration::ZERO,
+            catching_up: None,
             listed: Vec::new(),
         }
     }
 
     pub fn is_current(&self) -> bool {
-        matches!(self.state, WatchPhase::Watching(_))
+        matches!(self.state, WatchPhase::Watching(_)) && self.catching_up.is_none()
     }
 
     pub fn restart(&mut self) {
-        self.state = WatchPhase::ToList;
+        (self.state, self.catching_up) = (WatchPhase::ToList, None);
+    }
+
+    /// As `RepairWatch::catch_up`, with the server's latest event in place of the marker.
+    pub fn catch_up(&mut self, server: &Server) {
+        match self.state {
+            WatchPhase::Watching(_) => self.catching_up = Some((server.last_event(), server.now + CATCH_UP_TIMEOUT)),
+            _ => self.restart(),
+        }
     }
 
     /// `list` gives the objects that there are, and `pick` those of the events that are for this watch.
@@ -76,6 +88,15 @@ impl<T> MemoryWatch<T> {
                 None => self.restart(),
             }
         }
+        match (self.catching_up, &self.state) {
+            // The events of this batch come before it is current.
+            (Some((wanted, _)), WatchPhase::Watching(version)) if *version >= wanted && steps.is_empty() => {
+                self.catching_up = None;
+                steps.push(WatchStep::Resumed);
+            }
+            (Some((_, deadline)), _) if server.now >= deadline => self.restart(),
+            _ => {}
+        }
         if matches!(self.state, WatchPhase::ToList) && server.now >= self.starts_at {
             self.state = WatchPhase::Listing(server.version(), list(server));
             self.starts_at = server.now + Duration::from_millis(list_time);
@@ -103,7 +124,7 @@ impl<T> MemoryWatch<T> {
             }
             _ => WatchPhase::ToList,
         };
-        self.starts_at = now + Duration::from_millis(200);
+        (self.starts_at, self.catching_up) = (now + Duration::from_millis(200), None);
         let is_first = self.failed_at.is_none();
         self.failed_at.get_or_insert(now);
         is_first.then_some(WatchStep::Failed).into_iter().collect()
@@ -157,15 +178,13 @@ impl Connection {
     }
 
     /// `only` is the UID of the one Node whose repairs to watch, if not all.
-    pub fn poll_repairs(&mut self, only: Option<&str>) -> Vec<Change<StoredRepair>> {
+    pub fn poll_repairs(&mut self, only: Option<&str>) -> Vec<WatchStep<StoredRepair>> {
         let stored = |repair: &Repair| {
             let is_wanted = only.is_none_or(|uid| repair.spec.node_uid == uid);
             is_wanted.then(|| StoredRepair { metadata: ObjectMeta::default(), repair: Some(repair.clone()) })
         };
         let pick = |event: &ServerEvent| if let ServerEvent::Repair(repair) = event { stored(repair) } else { None };
-        let steps =
-            self.repairs.poll(&self.api, |server| server.stored.repairs.values().filter_map(stored).collect(), pick);
-        self.repairs.changes(steps)
+        self.repairs.poll(&self.api, |server| server.stored.repairs.values().filter_map(stored).collect(), pick)
     }
 
     pub fn poll_policies(&mut self) -> Vec<Change<UncheckedPolicy>> {

@@ -1,6 +1,7 @@
 //! Repairs, with the real controller and agent. Steps are commands that leave a trace, drains, and deletions.
 
 mod cancels;
+mod failover;
 mod handover;
 mod maintenance;
 mod protection;
