@@ -152,7 +152,8 @@ mod tests {
     fn a_rollout_loses_no_time_between_its_nodes() {
         let size: usize = std::env::var("SIMULATION_NODES").map_or(20, |text| text.parse().unwrap());
         let action = json!({"name": "reboot", "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}});
-        let spec = json!({"actions": [action], "budget": {"maxDisrupted": "10%", "minIntervalSeconds": 0}});
+        let budget = json!({"maxDisrupted": "10%", "minIntervalSeconds": 0});
+        let spec = json!({"nodeSelector": {"matchLabels": {"kubernetes.io/os": "linux"}}, "actions": [action], "budget": budget});
         let policy = json!({"metadata": {"name": "p"}, "spec": spec});
         let policies = TestedPolicies::new(vec![(compile(&policy.clone().into()), policy)]);
         let nodes: Vec<_> = (0..size).map(|index| json!({"name": format!("n{index}")})).collect();
@@ -162,8 +163,8 @@ mod tests {
 
         let mut cluster = TestCluster::new(&policies, test);
         cluster.play(&test.steps[0]);
-        // The drain, the call to reboot, the boot, and `verifySeconds`. The first node goes alone.
-        let least = (5 + 5 + 60 + 120) * (1 + (size - 1).div_ceil(size / 10));
+        // The drain, the reboot, and `verifySeconds`. The first node goes alone.
+        let least = (5 + 60 + 120) * (1 + (size - 1).div_ceil(size / 10));
         let took = (1..least * 2).find(|_| {
             cluster.network.advance(TICK);
             cluster.settle();
