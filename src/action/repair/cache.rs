@@ -10,8 +10,8 @@ use crate::snapshot::{NodeSnapshot, is_older};
 use crate::text::Text;
 use crate::time::Timestamp;
 
-/// As many repairs as one page of a list has.
-const FEW: usize = 100;
+/// As many repairs as one page of a list has. Simulations have short histories, and must try a catch-up too.
+const FEW: usize = if cfg!(test) { 3 } else { 100 };
 
 #[derive(Default)]
 pub struct RepairCache {
@@ -31,6 +31,8 @@ pub struct RepairCache {
     /// Of the repairs that the list under way has had so far.
     listed_names: HashSet<String>,
     has_listed: bool,
+    /// Whether it may be wrong in a way that the watch cannot put right, but only a list.
+    is_in_doubt: bool,
 }
 
 struct CachedRepair {
@@ -192,6 +194,7 @@ impl RepairCache {
     /// A list comes repair by repair, so that a long history is never held twice.
     pub fn begin_list(&mut self) {
         self.listed_names.clear();
+        self.is_in_doubt = false;
         self.deleted.retain(|_, during_list| *during_list);
     }
 
@@ -239,9 +242,18 @@ impl RepairCache {
         }
     }
 
+    /// Makes this replica list the repairs when it next becomes the leader, unless it has done so by then.
+    pub fn doubt(&mut self) {
+        self.is_in_doubt = true;
+    }
+
     /// The repair that a new leader writes to, to see its watch catch up. It has ended, so nobody else writes to it.
-    /// `None` if there are so few that a list is as quick.
+    /// `None` if it must list instead, or there are so few that a list is as quick.
     pub fn marker(&self) -> Option<String> {
+        // A deletion that the watch has not confirmed may have been a mistaken 404 from a server that was starting.
+        if self.is_in_doubt || !self.deleted.is_empty() {
+            return None;
+        }
         let all = || self.by_node.values().flatten().map(|cached| &cached.repair);
         all().nth(FEW)?;
         all().rfind(|repair| !repair.status.is_active()).map(|repair| repair.name.clone())
@@ -256,6 +268,25 @@ impl RepairCache {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_leader_lists_a_short_history_and_one_that_is_in_doubt() {
+        let ended = |number: usize| {
+            let mut repair =
+                Repair { name: format!("r{number:03}"), resource_version: "1".into(), ..Repair::default() };
+            (repair.uid, repair.status.phase) = ("u".into(), Phase::Succeeded);
+            repair
+        };
+        let mut cache = RepairCache::default();
+        cache.replace((0..FEW).map(ended).collect(), Duration::ZERO);
+        assert_eq!(cache.marker(), None);
+        for spoil in [RepairCache::doubt, |cache: &mut RepairCache| cache.remove_ahead_of_watch("", "r000", false)] {
+            cache.replace((0..FEW + 2).map(ended).collect(), Duration::ZERO);
+            assert_eq!(cache.marker(), Some(ended(FEW + 1).name));
+            spoil(&mut cache);
+            assert_eq!(cache.marker(), None);
+        }
+    }
 
     #[test]
     fn a_deleted_repair_comes_back_only_with_a_later_list() {

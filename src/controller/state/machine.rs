@@ -60,6 +60,7 @@ pub struct ControllerState {
     pub(super) leads_until: Option<Duration>,
     /// The resourceVersion of the Lease when it was last read or written.
     lease_version: String,
+    lease_seen_at: Option<Duration>,
     /// When `work` last ran, and whether an event since then may allow a write.
     worked_at: Duration,
     may_have_work: bool,
@@ -95,6 +96,7 @@ impl ControllerState {
             timing,
             leads_until: None,
             lease_version: String::new(),
+            lease_seen_at: None,
             worked_at: Duration::ZERO,
             may_have_work: false,
             commands: Vec::new(),
@@ -116,6 +118,10 @@ impl ControllerState {
         // Versions go backwards when etcd is restored from a snapshot, and a watch does not tell.
         if is_older(version, &self.lease_version) {
             self.commands.push(ControllerCommand::Relist);
+        }
+        // After a long gap they may have gone back, and passed their old value again.
+        if self.lease_seen_at.replace(now.monotonic).is_some_and(|last| now.monotonic > last + self.timing.lease) {
+            self.cluster.repairs.doubt();
         }
         version.clone_into(&mut self.lease_version);
         if until.is_none() {

@@ -134,6 +134,7 @@ impl RepairCalls {
     /// Drops the calls in flight.
     pub fn abandon(&mut self) {
         self.calls.clear();
+        self.watch.iter_mut().for_each(RepairWatch::abandon);
     }
 
     /// Waits for the calls in flight.

@@ -190,7 +190,9 @@ impl RepairRunner {
                 }
                 return repair::object_deletions(&repair).into_iter().chain(repair::pod_stops(&repair)).collect();
             }
-            WatchStep::Listed(_) | WatchStep::Applied(_) | WatchStep::Deleted(_) | WatchStep::Failed => {}
+            // The cache may hold an earlier version, which this release could read.
+            WatchStep::Applied(_) | WatchStep::Deleted(_) => cluster.repairs_mut().doubt(),
+            WatchStep::Listed(_) | WatchStep::Failed => {}
         }
         Vec::new()
     }

@@ -61,6 +61,13 @@ impl RepairWatch {
             Some(CatchUp { repair, deadline: Instant::now() + CATCH_UP_TIMEOUT, written: None, watched: None });
     }
 
+    /// Drops the write of the marker, which only a leader may make.
+    pub fn abandon(&mut self) {
+        if self.write.is_some() {
+            self.relist();
+        }
+    }
+
     pub fn is_current(&self) -> bool {
         self.watch.is_current() && self.catch_up.is_none()
     }

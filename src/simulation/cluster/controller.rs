@@ -213,12 +213,14 @@ impl MemoryController {
                     self.connection.restart_watches();
                     self.watch_earlier_repairs();
                 }
-                // It catches up however short the history is, so that simulations try that too.
-                ControllerCommand::StartedLeading { .. } => {
+                ControllerCommand::StartedLeading { marker } => {
                     let Connection { api, nodes, policies, repairs, .. } = &mut self.connection;
                     nodes.restart();
                     policies.restart();
-                    repairs.catch_up(&api.network.server());
+                    match marker {
+                        Some(_) => repairs.catch_up(&api.network.server()),
+                        None => repairs.restart(),
+                    }
                     self.watch_earlier_repairs();
                 }
                 ControllerCommand::StoppedLeading => {
