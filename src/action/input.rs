@@ -9,7 +9,7 @@ use super::trigger::{self, SilencedTerm, TermMatch, Trigger, TriggerInput};
 use crate::api::{ActionSpec, Amount, Term};
 use crate::policy::hold::HOLD_POLICY;
 use crate::policy::{Policies, Policy};
-use crate::snapshot::{ActionRecord, NodeSnapshot};
+use crate::snapshot::{ActionRecord, Condition, NodeSnapshot};
 use crate::time::{Timestamp, seconds};
 
 /// The controller's flags that bear on actions.
@@ -165,16 +165,23 @@ impl PlanInput<'_> {
     /// When the agent will have missed a heartbeat, if the trigger rests on its word alone. Its conditions keep their
     /// status for minutes after it has died, and no eviction starts on that.
     pub fn heartbeat_overdue_at(&self, state: &NodeState, policy: &Policy, action: &ActionSpec) -> Option<Duration> {
+        self.holding(state, policy, action).into_iter().filter_map(|(_, found)| self.overdue_at(state, found)).min()
+    }
+
+    /// When the agent will have missed the heartbeats of all its conditions. `None` if it reports none.
+    pub fn agent_silent_at(&self, state: &NodeState) -> Option<Duration> {
+        state.node.conditions.iter().filter_map(|found| self.overdue_at(state, found)).max()
+    }
+
+    /// `None` for another tool's condition, and on a node that is not Ready.
+    fn overdue_at(&self, state: &NodeState, condition: &Condition) -> Option<Duration> {
         let node = Some(state.node).filter(|node| node.is_ready())?;
-        let overdue_at = |(_, found): TermMatch| {
-            let period = self.policies.get(node.condition_record().owner_of(&found.type_)?)?.heartbeat;
-            let allowed = period + (period / 4).max(HEARTBEAT_SLACK);
-            // Until this process has seen a heartbeat for itself, only the node's own clock tells how old the last is.
-            let age = (self.wall_clock - found.heartbeat?).to_std().unwrap_or_default();
-            let by_its_clock = allowed.checked_sub(age).map_or(Duration::ZERO, |left| self.now + left);
-            Some(state.history.heartbeat_seen.map_or(by_its_clock, |seen| seen + allowed))
-        };
-        self.holding(state, policy, action).into_iter().filter_map(overdue_at).min()
+        let period = self.policies.get(node.condition_record().owner_of(&condition.type_)?)?.heartbeat;
+        let allowed = period + (period / 4).max(HEARTBEAT_SLACK);
+        // Until this process has seen a heartbeat for itself, only the node's own clock tells how old the last is.
+        let age = (self.wall_clock - condition.heartbeat?).to_std().unwrap_or_default();
+        let by_its_clock = allowed.checked_sub(age).map_or(Duration::ZERO, |left| self.now + left);
+        Some(state.history.heartbeat_seen.map_or(by_its_clock, |seen| seen + allowed))
     }
 
     fn verification_input<'a>(

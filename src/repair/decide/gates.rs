@@ -213,9 +213,14 @@ pub fn out_of_steps(context: &RepairContext, cause: &str) -> Transition {
     Transition::Stop(RepairReason::NotCured, format!("the last step, {kind}{failure}, has not cured the node: {cause}"))
 }
 
-/// Rule 1: no Pod is stopped on the last word of an agent that has missed its heartbeat.
+/// Rule 1: no Pod is stopped on the last word of an agent that has missed its heartbeat. That word is the trigger or,
+/// in maintenance, its offer to do the step for which the node is emptied.
 fn agent_is_alive(context: &mut RepairContext, gated: &GatedStep) -> Option<Transition> {
-    let overdue_at = context.input.heartbeat_overdue_at(&context.state, context.policy(), context.permit.action)?;
+    let (input, state) = (context.input, &context.state);
+    let needs_the_agent = context.is_planned() && gated.cure.and_then(RepairRight::needed_for).is_some();
+    let for_its_offer = input.agent_silent_at(state).filter(|_| needs_the_agent);
+    let for_the_trigger = input.heartbeat_overdue_at(state, context.policy(), context.permit.action);
+    let overdue_at = for_the_trigger.into_iter().chain(for_its_offer).min()?;
     (gated.kind.evicts() && overdue_at <= context.input.now)
         .then(|| context.wait_for_evidence("the node's agent has missed its heartbeat", gated.step.timeout()))
 }

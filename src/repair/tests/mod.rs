@@ -18,11 +18,11 @@ use crate::action::drain::{DrainObstacle, DrainReport};
 use crate::action::repair::{RepairCache, RepairSource};
 use crate::action::{Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory};
 use crate::api::annotations::{ACK, EXEMPT};
-use crate::api::{Amount, AttemptResult, AwaitedReport, ConditionStatus, Repair};
+use crate::api::{Amount, AttemptResult, AwaitedReport, ConditionStatus, Repair, RepairRequest};
 use crate::policy::{Policies, Policy};
 use crate::snapshot::{
-    AgentAnswer, AgentObstacle, Author, Condition, DrainProgress, NodeSnapshot, REPAIR_ANNOTATION, RepairRecord,
-    RepairRight, Stored,
+    AgentAnswer, AgentObstacle, Author, Condition, DrainProgress, NodeSnapshot, REPAIR_ANNOTATION, RUN_ANNOTATION,
+    RecordFormat, RepairRecord, RepairRight, RunRecord, Stored,
 };
 use crate::testing::{at, condition, merged, node, policies, policy};
 use crate::time::seconds;
@@ -180,6 +180,12 @@ impl Fixture {
             ("ack", _) => self.edit(|node| *node = node.with_annotation(ACK, Some(&now.to_string()))),
             ("cordon", _) => self.edit(|node| node.cordoned_by = Some(Author::Other)),
             ("uncordon", _) => self.edit(|node| node.cordoned_by = None),
+            ("run", _) => self.edit(|node| {
+                let request = RepairRequest { time: now.to_rfc3339(), ignore_windows: false };
+                let (node_uid, until) = (node.uid.clone(), now + seconds(3600));
+                let run = RunRecord { node_uid, policy: "p".into(), action: "act".into(), request, until };
+                *node = node.with_annotation(RUN_ANNOTATION, run.into_text().as_deref());
+            }),
             ("start", _) => self.start(),
             ("taken", _) => self.answer(Some(self.agents_answer(None))),
             ("answer", result) => self.answer(Some(self.agents_answer(Some(parsed(result))))),

@@ -396,3 +396,17 @@ fn what_is_owed_to_remediators() {
     assert_eq!((late.summary().as_str(), late.planner().disrupted()), ("NotCured! 1:TimedOut", 1));
     assert!(late.repair().status.node_deletion_time.is_some(), "a deletion counts whenever it comes");
 }
+
+#[test]
+fn a_node_is_not_emptied_for_a_reboot_that_its_silent_agent_cannot_do() {
+    for (steps, script, expected) in [
+        ("db", "beat run+start", "StepRunning 1:open"),
+        ("db", "beat 90 run+start", "Held"),
+        ("db", "beat 90 run+start beat", "StepRunning 1:open"),
+        ("dx", "beat 90 run+start", "StepRunning 1:open"),
+    ] {
+        let mut fixture = Fixture::new(steps, json!({}));
+        fixture.play(script);
+        assert_eq!(fixture.summary(), expected, "{steps}: {script}");
+    }
+}

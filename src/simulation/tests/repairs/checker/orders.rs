@@ -115,7 +115,10 @@ impl RepairChecker {
         )?;
         if kind == "drain" {
             let has_heartbeat = self.past.was_within(f64::from(HEARTBEAT) + 5.0 + DELAY, "heartbeat", node);
-            let rests_on_the_agent = is_ready && attempts(repair).len() == 1;
+            // What a person has asked for rests on the agent only if the cure is the agent's to do.
+            let is_for_the_agent = ["reboot", "restartUnit", "exec"].iter().any(|kind| !cure[kind].is_null());
+            let needs_its_word = repair["spec"]["request"].is_null() || is_for_the_agent;
+            let rests_on_the_agent = is_ready && attempts(repair).len() == 1 && needs_its_word;
             require(
                 has_heartbeat || !is_calm || !rests_on_the_agent,
                 "rule 1: no drain starts on a silent agent's word",
