@@ -52,6 +52,10 @@ pub fn apply(
             }
             return set_result(status, *result, output, now);
         }
+        // It has ended already, but what would end a running repair still ends its test.
+        Transition::Stop(_, why) if status.waits_for_ack && status.open_attempt().is_some() => {
+            return set_result(status, AttemptResult::Cancelled, why, now);
+        }
         _ if status.phase != Phase::Running => return,
         Transition::Stay => {}
         Transition::Wait(wait) => set_wait(status, wait, now),

@@ -410,3 +410,15 @@ fn a_node_is_not_emptied_for_a_reboot_that_its_silent_agent_cannot_do() {
         assert_eq!(fixture.summary(), expected, "{steps}: {script}");
     }
 }
+
+#[test]
+fn the_test_of_a_failed_repair_ends_with_its_node() {
+    let mut fixture = Fixture::new("u", json!({}));
+    fixture.action["repair"]["verify"] = json!([{"exec": {"command": ["test"]}}]);
+    fixture.record.allowed.push(RepairRight::Exec);
+    fixture.answer(None);
+    fixture.play("severity=Notice C=True start answer=Completed 1 beat 100 beat 100 beat");
+    assert_eq!(fixture.summary(), "NotCured! 1:Completed 1:open");
+    fixture.play("gone");
+    assert_eq!(fixture.summary(), "NotCured! 1:Completed 1:Cancelled");
+}
