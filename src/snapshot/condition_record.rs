@@ -26,6 +26,7 @@
 //! believed. The names of the field managers, `nodepulse-agent` and `nodepulse-controller`, are therefore part of the
 //! format.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -33,7 +34,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::pool;
+use super::pool::DecodedPool;
 use super::stored::{RecordFormat, Stored};
 use crate::api::is_reserved;
 use crate::text::Text;
@@ -85,14 +86,16 @@ impl RecordFormat for ConditionRecord {
 
 /// Decodes the records, without their claims on reserved types.
 fn shared_records<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<PolicyRecords>, D::Error> {
+    thread_local!(static POOL: RefCell<DecodedPool<PolicyRecords>> = RefCell::default());
     let json = <&RawValue>::deserialize(deserializer)?.get();
-    pool::policy_records(json, || {
+    let decode = || {
         let mut records: PolicyRecords = serde_json::from_str(json).map_err(D::Error::custom)?;
         for record in records.values_mut() {
             record.types.retain(|type_| !is_reserved(type_));
         }
         Ok(records)
-    })
+    };
+    POOL.with_borrow_mut(|pool| pool.get(json, decode))
 }
 
 impl ConditionRecord {

@@ -8,7 +8,6 @@ use foldhash::{HashMap, HashSet};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::condition_record::PolicyRecords;
 use crate::text::Text;
 
 /// A pool with fewer values than this keeps those that nobody uses.
@@ -19,7 +18,6 @@ const POOLED_BYTES: usize = 1100;
 // Unused values are purged just before a pool would have to grow. It is then left half empty, so purges stay rare.
 thread_local! {
     static TEXTS: RefCell<HashSet<Text>> = RefCell::default();
-    static POLICY_RECORDS: RefCell<HashMap<Box<str>, Arc<PolicyRecords>>> = RefCell::default();
 }
 
 pub fn text(text: &str) -> Text {
@@ -40,24 +38,25 @@ pub fn text(text: &str) -> Text {
     })
 }
 
-/// The records that `json` stands for. Every heartbeat repeats them, so `decode` is called only for text that is new.
-pub fn policy_records<E>(
-    json: &str,
-    decode: impl FnOnce() -> Result<PolicyRecords, E>,
-) -> Result<Arc<PolicyRecords>, E> {
-    if let Some(shared) = POLICY_RECORDS.with_borrow(|pool| pool.get(json).cloned()) {
-        return Ok(shared);
-    }
-    let shared = Arc::new(decode()?);
-    POLICY_RECORDS.with_borrow_mut(|pool| {
-        // Each takes kilobytes, and an agent uses only one, so none is kept for the sake of a least size.
-        if pool.len() >= pool.capacity() {
-            pool.retain(|_, records| Arc::strong_count(records) > 1);
-            pool.reserve(pool.len());
+/// Decoded values by their JSON, for those that every heartbeat repeats.
+#[derive(Default)]
+pub struct DecodedPool<T>(HashMap<Box<str>, Arc<T>>);
+
+impl<T> DecodedPool<T> {
+    /// Calls `decode` only for text that is new.
+    pub fn get<E>(&mut self, json: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
+        if let Some(shared) = self.0.get(json) {
+            return Ok(Arc::clone(shared));
         }
-        pool.insert(json.into(), Arc::clone(&shared));
-    });
-    Ok(shared)
+        let shared = Arc::new(decode()?);
+        // Each takes kilobytes, and an agent uses only one, so none is kept for the sake of a least size.
+        if self.0.len() >= self.0.capacity() {
+            self.0.retain(|_, value| Arc::strong_count(value) > 1);
+            self.0.reserve(self.0.len());
+        }
+        self.0.insert(json.into(), Arc::clone(&shared));
+        Ok(shared)
+    }
 }
 
 /// Text that is decoded straight into the pool.
@@ -97,13 +96,13 @@ mod tests {
     }
 
     #[test]
-    fn records_are_decoded_once_while_they_are_in_use() {
-        let decode = || Ok::<_, ()>(PolicyRecords::new());
-        let kept = policy_records("kept", decode).unwrap();
+    fn a_value_is_decoded_once_while_it_is_in_use() {
+        let (mut pool, decode) = (DecodedPool::default(), || Ok::<_, ()>(0));
+        let kept = pool.get("kept", decode).unwrap();
         for number in 0..10_000 {
-            policy_records(&number.to_string(), decode).unwrap();
+            pool.get(&number.to_string(), decode).unwrap();
         }
-        assert!(Arc::ptr_eq(&kept, &policy_records("kept", || Err(())).unwrap()));
-        assert!(POLICY_RECORDS.with_borrow(HashMap::len) < 10);
+        assert!(Arc::ptr_eq(&kept, &pool.get("kept", || Err(())).unwrap()));
+        assert!(pool.0.len() < 10);
     }
 }
