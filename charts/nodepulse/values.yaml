@@ -100,7 +100,7 @@ controller:
   port: 20291
   disruptionBudget: {enabled: true}
   priorityClassName: system-cluster-critical
-  # Enough for 5,000 nodes under 20 policies.
+  # Enough for 5,000 nodes under 20 policies, with their repairs. docs/performance.md has the limits for more.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
