@@ -7,7 +7,7 @@ from pathlib import Path
 
 from machine import HERE
 from objects import Object, kubectl
-from waiting import run
+from waiting import Failure, run
 
 NAMESPACE = "nodepulse-system"
 VERIFY_SECONDS = 10
@@ -48,7 +48,14 @@ def upgrade(values: Object, version: Version = CURRENT, *, hooks: bool = False) 
     merged = {key: BASE_VALUES.get(key, {}) | values.get(key, {}) for key in BASE_VALUES | values}
     merged["image"] = {"repository": "test.invalid/nodepulse", "tag": version.tag, "pullPolicy": "Never"}
     flags = ["--install", "--create-namespace", "--reset-values", "--values=-"] + ([] if hooks else ["--no-hooks"])
-    helm("upgrade", str(version.chart), *flags, stdin=json.dumps(merged))
+    try:
+        helm("upgrade", str(version.chart), *flags, stdin=json.dumps(merged))
+    except Failure as failure:
+        # Helm 4 does not wait for the CRDs that it has just created. docs/install.md says to run it again.
+        if "no matches for kind" not in str(failure):
+            raise
+        kubectl("wait", "--for=condition=Established", "--filename", str(version.chart / "crds"))
+        helm("upgrade", str(version.chart), *flags, stdin=json.dumps(merged))
 
 
 def await_rollout(workload: str) -> None:
