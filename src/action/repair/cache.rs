@@ -11,7 +11,7 @@ use crate::text::Text;
 use crate::time::Timestamp;
 
 /// As many repairs as one page of a list has. Simulations have short histories, and must try a catch-up too.
-const FEW: usize = if cfg!(test) { 3 } else { 100 };
+const LONGEST_HISTORY_TO_RELIST: usize = if cfg!(test) { 3 } else { 100 };
 
 #[derive(Default)]
 pub struct RepairCache {
@@ -255,7 +255,7 @@ impl RepairCache {
             return None;
         }
         let all = || self.by_node.values().flatten().map(|cached| &cached.repair);
-        all().nth(FEW)?;
+        all().nth(LONGEST_HISTORY_TO_RELIST)?;
         all().rfind(|repair| !repair.status.is_active()).map(|repair| repair.name.clone())
     }
 
@@ -278,11 +278,11 @@ mod tests {
             repair
         };
         let mut cache = RepairCache::default();
-        cache.replace((0..FEW).map(ended).collect(), Duration::ZERO);
+        cache.replace((0..LONGEST_HISTORY_TO_RELIST).map(ended).collect(), Duration::ZERO);
         assert_eq!(cache.marker(), None);
         for spoil in [RepairCache::doubt, |cache: &mut RepairCache| cache.remove_ahead_of_watch("", "r000", false)] {
-            cache.replace((0..FEW + 2).map(ended).collect(), Duration::ZERO);
-            assert_eq!(cache.marker(), Some(ended(FEW + 1).name));
+            cache.replace((0..LONGEST_HISTORY_TO_RELIST + 2).map(ended).collect(), Duration::ZERO);
+            assert_eq!(cache.marker(), Some(ended(LONGEST_HISTORY_TO_RELIST + 1).name));
             spoil(&mut cache);
             assert_eq!(cache.marker(), None);
         }

@@ -60,6 +60,7 @@ pub struct ControllerState {
     pub(super) leads_until: Option<Duration>,
     /// The resourceVersion of the Lease when it was last read or written.
     lease_version: String,
+    /// When that was, in monotonic time.
     lease_seen_at: Option<Duration>,
     /// When `work` last ran, and whether an event since then may allow a write.
     worked_at: Duration,
@@ -119,7 +120,7 @@ impl ControllerState {
         if is_older(version, &self.lease_version) {
             self.commands.push(ControllerCommand::Relist);
         }
-        // After a long gap they may have gone back, and passed their old value again.
+        // After a long gap between two reads of the Lease, a restore may hide behind versions that have risen again.
         if self.lease_seen_at.replace(now.monotonic).is_some_and(|last| now.monotonic > last + self.timing.lease) {
             self.cluster.repairs.doubt();
         }
