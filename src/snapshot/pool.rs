@@ -1,7 +1,7 @@
 //! Interns values, so that equal ones share one allocation. A fleet repeats the same labels, types and messages on
 //! every node.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -10,14 +10,14 @@ use serde::{Deserialize, Deserializer};
 
 use crate::text::Text;
 
-/// A pool with fewer values than this keeps those that nobody uses.
+/// Unused values are purged when a pool has doubled, but text not before there is this much.
 const SMALLEST_PURGE: usize = 256;
 /// Longer text is not pooled: it is rare, and would waste memory between its last use and the next purge.
 const POOLED_BYTES: usize = 1100;
 
-// Unused values are purged just before a pool would have to grow. It is then left half empty, so purges stay rare.
 thread_local! {
     static TEXTS: RefCell<HashSet<Text>> = RefCell::default();
+    static PURGE_TEXTS_AT: Cell<usize> = const { Cell::new(SMALLEST_PURGE) };
 }
 
 pub fn text(text: &str) -> Text {
@@ -28,9 +28,9 @@ pub fn text(text: &str) -> Text {
         if let Some(shared) = pool.get(text) {
             return Text::clone(shared);
         }
-        if pool.len() >= pool.capacity().max(SMALLEST_PURGE) {
+        if pool.len() >= PURGE_TEXTS_AT.get() {
             pool.retain(|text| Arc::strong_count(text) > 1);
-            pool.reserve(pool.len());
+            PURGE_TEXTS_AT.set((pool.len() * 2).max(SMALLEST_PURGE));
         }
         let shared = Text::from(text);
         pool.insert(Text::clone(&shared));
@@ -40,21 +40,24 @@ pub fn text(text: &str) -> Text {
 
 /// Decoded values by their JSON, for those that every heartbeat repeats.
 #[derive(Default)]
-pub struct DecodedPool<T>(HashMap<Box<str>, Arc<T>>);
+pub struct DecodedPool<T> {
+    values: HashMap<Box<str>, Arc<T>>,
+    purge_at: usize,
+}
 
 impl<T> DecodedPool<T> {
     /// Calls `decode` only for text that is new.
     pub fn get<E>(&mut self, json: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
-        if let Some(shared) = self.0.get(json) {
+        if let Some(shared) = self.values.get(json) {
             return Ok(Arc::clone(shared));
         }
         let shared = Arc::new(decode()?);
         // Each takes kilobytes, and an agent uses only one, so none is kept for the sake of a least size.
-        if self.0.len() >= self.0.capacity() {
-            self.0.retain(|_, value| Arc::strong_count(value) > 1);
-            self.0.reserve(self.0.len());
+        if self.values.len() >= self.purge_at {
+            self.values.retain(|_, value| Arc::strong_count(value) > 1);
+            self.purge_at = self.values.len() * 2;
         }
-        self.0.insert(json.into(), Arc::clone(&shared));
+        self.values.insert(json.into(), Arc::clone(&shared));
         Ok(shared)
     }
 }
@@ -92,7 +95,7 @@ mod tests {
             text(&number.to_string());
         }
         assert!(Arc::ptr_eq(&kept, &text("kept")));
-        assert!(TEXTS.with_borrow(HashSet::len) <= 2 * SMALLEST_PURGE);
+        assert!(TEXTS.with_borrow(HashSet::len) <= SMALLEST_PURGE);
     }
 
     #[test]
@@ -103,6 +106,6 @@ mod tests {
             pool.get(&number.to_string(), decode).unwrap();
         }
         assert!(Arc::ptr_eq(&kept, &pool.get("kept", || Err(())).unwrap()));
-        assert!(pool.0.len() < 10);
+        assert!(pool.values.len() < 10);
     }
 }
