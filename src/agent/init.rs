@@ -7,32 +7,44 @@
 
 use std::io;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, set_parent_process_death_signal, wait,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The kernel does not say when a process is adopted. Looking more often would be much of an idle agent's CPU time.
 const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_secs(20);
 /// How long a process that was found may go on, in case it is handling SIGTERM.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
-/// Set in the environment of the child, so that it does not start a child of its own.
-const SUPERVISED: &str = "NODEPULSE_SUPERVISED";
 
 /// Whether this is the first process of a container: PID 1, or one that has the node's /proc below another root.
 pub fn is_needed(host_root: &Path) -> bool {
-    let sees_node = host_root != Path::new("/") && host_root.join("proc/self").exists();
-    std::env::var_os(SUPERVISED).is_none() && (getpid().is_init() || sees_node)
+    getpid().is_init() || (host_root != Path::new("/") && host_root.join("proc/self").exists())
 }
 
-/// Runs this program again with the same arguments, and ends as it does.
-pub async fn supervise() -> io::Result<ExitCode> {
+/// Forks, and returns the child's ID in the parent, which must then [`supervise`] it. No other thread may have started.
+///
+/// Running the program again would give the child a second copy of the binary's relocated data, on every node.
+#[expect(unsafe_code, reason = "there is no safe way to fork")]
+pub fn fork_worker() -> io::Result<Option<Pid>> {
+    set_child_subreaper(Some(getpid()))?;
+    // SAFETY: the process has one thread, so the child inherits no lock that another holds.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        // Only the end of PID 1 kills its children by itself.
+        0 => Ok(set_parent_process_death_signal(Some(Signal::KILL)).map(|()| None)?),
+        child => Ok(Pid::from_raw(child)),
+    }
+}
+
+/// Reaps orphans and passes signals on to `worker`, and ends as that does.
+pub async fn supervise(worker: Pid) -> io::Result<ExitCode> {
     let mut exits = signal(SignalKind::child())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    set_child_subreaper(Some(getpid()))?;
-    let mut command = Command::new(std::env::current_exe()?);
-    let worker = Pid::from_child(&command.args(std::env::args_os().skip(1)).env(SUPERVISED, "1").spawn()?);
+    // The first check is at once, so it also finds a worker that has ended by now.
     let (mut checks, mut found_before) = (tokio::time::interval(ORPHAN_CHECK_INTERVAL), Vec::new());
     checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -59,13 +71,6 @@ pub async fn supervise() -> io::Result<ExitCode> {
                 return Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from));
             }
         }
-    }
-}
-
-/// Has the kernel kill a supervised agent when its parent is killed. Only the end of PID 1 does that by itself.
-pub fn end_with_supervisor() {
-    if std::env::var_os(SUPERVISED).is_some() {
-        let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     }
 }
 

@@ -1,5 +1,7 @@
 //! A `NodeRepair` as it comes from the API server.
 
+use std::sync::Arc;
+
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
@@ -38,7 +40,7 @@ pub struct Repair {
     /// Whether it has a deletionTimestamp, and exists only until its finalizers are gone.
     pub is_deleting: bool,
     pub finalizers: Vec<String>,
-    pub spec: NodeRepairSpec,
+    pub spec: Arc<NodeRepairSpec>,
     pub status: RepairStatus,
 }
 
@@ -55,7 +57,7 @@ impl From<Value> for StoredRepair {
                 has_ack: object["metadata"]["annotations"][ACK].is_string(),
                 is_deleting: object["metadata"]["deletionTimestamp"].is_string(),
                 finalizers: Vec::deserialize(&object["metadata"]["finalizers"]).unwrap_or_default(),
-                spec: NodeRepairSpec::deserialize(&object["spec"]).ok()?,
+                spec: Arc::deserialize(&object["spec"]).ok()?,
                 status: RepairStatus::deserialize(&object["status"]).ok()?,
             })
         };

@@ -95,30 +95,43 @@ enum Command {
 #[must_use]
 pub fn main() -> ExitCode {
     let command = parse();
-    if matches!(command, Command::Agent(_)) {
-        share_one_heap();
-    }
     let failure = if matches!(command, Command::Check(_) | Command::Validate(_) | Command::Test(_) | Command::Import(_))
     {
         ExitCode::from(BAD_INPUT)
     } else {
         ExitCode::FAILURE
     };
+    start(command).unwrap_or_else(|message| {
+        output::error(&message);
+        failure
+    })
+}
+
+fn start(command: Command) -> Result<ExitCode, String> {
+    if let Command::Agent(options) = &command {
+        share_one_heap();
+        let failed = |error| format!("cannot start the agent: {error}");
+        if options.host.allow_exec
+            && agent::init::is_needed(&options.host.host_root)
+            && let Some(worker) = agent::init::fork_worker().map_err(failed)?
+        {
+            return block_on(async { agent::init::supervise(worker).await.map_err(failed) });
+        }
+    }
+    block_on(run(command))
+}
+
+fn block_on(work: impl Future<Output = Result<ExitCode, String>>) -> Result<ExitCode, String> {
     // One thread is enough, and the cheapest: the work is mostly waiting, and blocking calls have threads of their own.
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(THREAD_LIMIT).thread_stack_size(THREAD_STACK_BYTES);
     // Longer than a probe's default period, so that its next run finds the thread still there.
     builder.thread_keep_alive(std::time::Duration::from_secs(15));
-    let outcome = builder.build().map_err(|error| format!("cannot start: {error}")).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
-        // Dropping the runtime would wait for threads that are stuck in the kernel.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.unwrap_or_else(|message| {
-        output::error(&message);
-        failure
-    })
+    let runtime = builder.build().map_err(|error| format!("cannot start: {error}"))?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for threads that are stuck in the kernel.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// glibc gives threads heaps of their own, and each keeps what its thread has freed. The agent's bounds on what it holds
@@ -142,13 +155,7 @@ fn parse() -> Command {
 
 async fn run(command: Command) -> Result<ExitCode, String> {
     match command {
-        Command::Agent(options) if options.host.allow_exec && agent::init::is_needed(&options.host.host_root) => {
-            return agent::init::supervise().await.map_err(|error| format!("cannot start the agent: {error}"));
-        }
-        Command::Agent(options) => {
-            agent::init::end_with_supervisor();
-            agent::run(options).await?;
-        }
+        Command::Agent(options) => agent::run(options).await?,
         Command::Controller(options) => controller::run(options).await?,
         Command::Responder { socket } => {
             let mut shutdown = runtime::Shutdown::listen()?;

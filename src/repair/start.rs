@@ -1,5 +1,7 @@
 //! Makes the `NodeRepair` for an action that the budgets have let start.
 
+use std::sync::Arc;
+
 use chrono::SubsecRound;
 
 use super::decide::status::{end, set_wait};
@@ -55,7 +57,7 @@ pub fn new_repair(input: &PlanInput, state: &NodeState, policy: &Policy, action:
         finalizers: has_finally.then(|| FINALLY_FINALIZER.into()).into_iter().collect(),
         name: format!("{prefix}-{}-{suffix}", action.name),
         created: now,
-        spec: NodeRepairSpec {
+        spec: Arc::new(NodeRepairSpec {
             node_name: node.name.to_string(),
             node_uid: node.uid.clone(),
             policy_name: policy.name.clone(),
@@ -66,7 +68,7 @@ pub fn new_repair(input: &PlanInput, state: &NodeState, policy: &Policy, action:
             steps: spec.map(|spec| spec.steps.as_slice().into()).unwrap_or_default(),
             verify: spec.map_or(action.startup_tests(), |spec| &spec.verify).into(),
             finally: spec.map(|spec| spec.finally.as_slice().into()).unwrap_or_default(),
-        },
+        }),
         status,
         ..Repair::default()
     }

@@ -16,7 +16,8 @@ const LONGEST_HISTORY_TO_RELIST: usize = if cfg!(test) { 3 } else { 100 };
 #[derive(Default)]
 pub struct RepairCache {
     /// By the name of the node, and then the oldest first. A repair is here from the moment that its creation is sent.
-    by_node: BTreeMap<Text, Vec<CachedRepair>>,
+    #[expect(clippy::vec_box, reason = "lists of such large items leave holes in the heap as they grow")]
+    by_node: BTreeMap<Text, Vec<Box<CachedRepair>>>,
     /// For each policy: when one of its repairs last began to evict, and the name of that repair.
     last_eviction: BTreeMap<String, (Duration, String)>,
     /// For each policy: when a repair that notices alone started has last succeeded.
@@ -151,7 +152,7 @@ impl RepairCache {
             self.begins_to_evict(&repair, now);
         }
         let is_rollout = repair.status.planned && !repair.is_startup_test();
-        let Repair { spec, status, .. } = &mut repair;
+        let Repair { spec, status, .. } = &repair;
         let first_eviction = status.attempts.iter().find(|attempt| attempt.kind.evicts()).map(|it| it.start_time);
         let planned_success = status.completion_time.filter(|_| is_rollout && status.phase == Phase::Succeeded);
         for (latest, time) in
@@ -161,12 +162,28 @@ impl RepairCache {
                 latest.insert(spec.policy_name.clone(), time);
             }
         }
-        // A fleet that is patched every week has tens of thousands of ended repairs, with the same few lists of steps.
+        self.shrink(&mut repair);
+        let list = self.by_node.entry(repair.spec.node_name.as_str().into()).or_default();
+        list.retain(|cached| cached.repair.name != repair.name);
+        let position = list.partition_point(|cached| cached.repair.order() <= repair.order());
+        let is_newer_than_list = source == RepairSource::Write { during_list: true };
+        list.insert(position, Box::new(CachedRepair { repair, step_ended, is_newer_than_list }));
+    }
+
+    /// A fleet that is patched every week has tens of thousands of ended repairs. Those of one node share their spec, and
+    /// all share the same few lists of steps.
+    fn shrink(&mut self, repair: &mut Repair) {
+        let spec = Arc::make_mut(&mut repair.spec);
         // Only the trigger of one that found its node healthy is compared with that of the next.
-        if !status.is_active() && status.reason != RepairReason::NotSick {
+        if !repair.status.is_active() && repair.status.reason != RepairReason::NotSick {
             spec.trigger = Vec::new();
         }
-        for steps in [&mut spec.steps, &mut spec.verify, &mut spec.finally].into_iter().filter(|it| !it.is_empty()) {
+        let same = self.of_node(&spec.node_name).find(|other| *other.spec == *spec).map(|it| Arc::clone(&it.spec));
+        if let Some(shared) = same {
+            repair.spec = shared;
+            return;
+        }
+        for steps in [&mut spec.steps, &mut spec.verify, &mut spec.finally] {
             if let Some(shared) = self.step_lists.iter().find(|known| *known == steps) {
                 *steps = Arc::clone(shared);
             } else {
@@ -174,12 +191,6 @@ impl RepairCache {
                 self.step_lists.push(Arc::clone(steps));
             }
         }
-        let list = self.by_node.entry(repair.spec.node_name.as_str().into()).or_default();
-        list.retain(|cached| cached.repair.name != repair.name);
-        let position = list.partition_point(|cached| cached.repair.order() <= repair.order());
-        let is_newer_than_list = source == RepairSource::Write { during_list: true };
-        list.reserve_exact(1);
-        list.insert(position, CachedRepair { repair, step_ended, is_newer_than_list });
     }
 
     /// Replaces the cache with a complete list.
@@ -292,7 +303,7 @@ mod tests {
     fn a_deleted_repair_comes_back_only_with_a_later_list() {
         let mut repair =
             Repair { name: "r".into(), uid: "u".into(), resource_version: "1".into(), ..Repair::default() };
-        repair.spec.node_name = "n".into();
+        Arc::make_mut(&mut repair.spec).node_name = "n".into();
         for during_list in [false, true] {
             let mut cache = RepairCache::default();
             cache.replace(vec![repair.clone()], Duration::ZERO);

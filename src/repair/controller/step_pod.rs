@@ -248,8 +248,9 @@ mod tests {
         let step = RepairStep::deserialize(json!({"pod": {"template": "t", "runOn": run_on}})).unwrap();
         let mut repair = Repair::default();
         let (type_, reason, message) = ("C".into(), String::new(), "said $(TOKEN); `reboot`".into());
-        repair.spec.trigger = vec![TriggerCondition { type_, status: ConditionStatus::True, reason, message }];
-        repair.spec.node_name = "n".into();
+        let of_repair = std::sync::Arc::make_mut(&mut repair.spec);
+        of_repair.trigger = vec![TriggerCondition { type_, status: ConditionStatus::True, reason, message }];
+        of_repair.node_name = "n".into();
         let settings = StepPodSettings { namespace: "s".into(), guard_image: "g".into() };
         build(&json!({"spec": spec}), &settings, &repair, (&step, 1), &NodeSnapshot::default()).data["spec"].take()
     }

@@ -53,7 +53,8 @@ fn deletions_count_over_the_whole_action() {
             (Fixture::new(steps, json!({})), Fixture::after("x", "task=Done gone exempt mode=Observe"));
         for other in 0..others {
             let mut repair = earlier.repair().clone();
-            (repair.name, repair.spec.node_name) = (format!("other{other}"), format!("other{other}"));
+            repair.name = format!("other{other}");
+            std::sync::Arc::make_mut(&mut repair.spec).node_name = format!("other{other}");
             fixture.repairs.store(repair, RepairSource::Watch, fixture.now);
         }
         fixture.play(&format!("{age} C=True+beat start"));
@@ -97,7 +98,7 @@ fn the_limit_on_deletions_is_not_mixed_up_with_that_of_one_node() {
         let (deleting, now) = (fixture.repair().clone(), at(0) + fixture.now);
         for name in ["a", "b"] {
             let mut other = Repair { name: name.into(), ..deleting.clone() };
-            other.spec.node_name = name.into();
+            std::sync::Arc::make_mut(&mut other.spec).node_name = name.into();
             fixture.repairs.store(other, RepairSource::Watch, fixture.now);
         }
         let mut failed = deleting;

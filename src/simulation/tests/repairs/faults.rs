@@ -363,7 +363,8 @@ impl RepairSimulation {
                 ..RepairStatus::default()
             };
             let mut repair = Repair { uid: name.clone(), name, created, status, ..Repair::default() };
-            (repair.spec.node_name, repair.spec.node_uid) = (machine.name.clone(), machine.node_uid.clone());
+            let spec = std::sync::Arc::make_mut(&mut repair.spec);
+            (spec.node_name, spec.node_uid) = (machine.name.clone(), machine.node_uid.clone());
             server.store_repair(repair, false, false);
         }
     }
