@@ -12,17 +12,20 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::action::repair::RepairCache;
+use crate::action::repair::history::has_expired;
 use crate::action::{
     self, Dispatcher, Limits, NodeHistory, NodeState, Nodes, PlanInput, Planner, PolicyHistory, WriteSlots,
 };
-use crate::api::Amount;
+use crate::api::{Amount, StoredRepair};
 use crate::cel::{CostBudget, Expression, ResultType};
 use crate::condition::orphans::without_orphans;
 use crate::condition::ownership::owners;
 use crate::condition::stale::{self, HeartbeatTimers};
 use crate::policy::{Policies, compile};
 use crate::snapshot::{
-    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, NodeSnapshot, REPAIR_ANNOTATION, SILENCES_ANNOTATION, Stored,
+    ACTIONS_ANNOTATION, CONDITIONS_ANNOTATION, HOLD_ANNOTATION, HoldRecord, NodeSnapshot, PeerRecord,
+    REPAIR_ANNOTATION, RUN_ANNOTATION, SILENCES_ANNOTATION, Stored,
 };
 use crate::time::Timestamp;
 use crate::{cli, probe};
@@ -38,7 +41,7 @@ fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {
     seeds.iter().map(|seed| seed.as_bytes().to_vec()).collect()
 }
 
-pub static TARGETS: [FuzzTarget; 10] = [
+pub static TARGETS: [FuzzTarget; 12] = [
     FuzzTarget {
         name: "kernel",
         run: probe::log::fuzz::kernel,
@@ -74,7 +77,29 @@ pub static TARGETS: [FuzzTarget; 10] = [
                 r#"{"version":1,"nodeUID":"u","policies":{"p":{"act":{"since":"s","reason":"r","effects":[{"kind":"Taint","key":"t:NoSchedule"},{"kind":"Cordon"}],"skipped":[{"kind":"Label","key":"l","value":"v"}],"lifted":[{"kind":"ExtendedResource","key":"x/y"}],"cleared":true,"ack":"1","drain":{"state":"TimedOut","message":"m"}}}},"removedTaints":{"q":{"a":{"key":"k","time":"t","reason":"r","bootID":"b"}}}}"#,
                 r#"{"version":1,"nodeUID":"u","allowed":["Reboot"],"answer":{"repairUID":"r","attempt":2,"kind":"reboot","bootID":"b","result":"Failed","output":"o"}}"#,
                 r#"{"version":1,"silences":[{"policy":"p","type":"C","until":"2030-01-01T00:00:00Z","reason":"r","release":true}]}"#,
+                r#"{"version":1,"reason":"r","since":"2026-01-01T00:00:00Z","until":"2026-01-01T02:00:00Z","evictUnmanaged":true}"#,
+                r#"{"version":1,"nodeUID":"u","policy":"p","action":"fix","request":{"time":"t","ignoreWindows":true},"until":"2026-01-02T00:00:00Z"}"#,
+                r#"{"version":1,"podUID":"u","own":{"node":"a","hostIP":"192.0.2.1","podIPs":["fd00::1"]},"peers":[{"node":"b","zone":"z","hostIP":"192.0.2.2","podIPs":["10.0.0.2"]}]}"#,
             ])
+        },
+    },
+    FuzzTarget {
+        name: "repair",
+        run: repair,
+        seeds: || {
+            texts(&[
+                r#"{"metadata":{"name":"r","uid":"i","creationTimestamp":"1970-01-01T00:00:00Z"},"spec":{"nodeName":"n","nodeUID":"u","policyName":"p","actionName":"fix","steps":[{"drain":{}},{"pod":{"template":"t"},"required":true},{"reboot":{},"timeoutSeconds":60}],"verify":[{"exec":{"command":["a"]}}],"finally":[{"exec":{"command":["a"]}}],"request":{"time":"t"}},"status":{"number":1,"phase":"Failed","reason":"NotCured","waitsForAck":true,"firstStep":1,"completionTime":"1970-01-01T00:01:00Z","nodeDeletionTime":"1970-01-01T00:01:00Z","attempts":[{"step":3,"kind":"reboot","startTime":"1970-01-01T00:00:00Z","endTime":"1970-01-01T00:00:09Z","result":"Completed"},{"step":1,"purpose":"Finally","kind":"exec","startTime":"1970-01-01T00:00:10Z"}]}}"#,
+            ])
+        },
+    },
+    FuzzTarget {
+        name: "witness",
+        run: crate::peers::witness::fuzz,
+        seeds: || {
+            texts(&[concat!(
+                r#"{"id":7,"asker":"10.0.0.2","witness":"10.0.0.1"}"#,
+                "                                                  "
+            )])
         },
     },
     FuzzTarget {
@@ -130,25 +155,29 @@ pub static TARGETS: [FuzzTarget; 10] = [
     },
 ];
 
-/// Checks that no content of the two annotations makes nodepulse change another tool's conditions, or plan edits
-/// without end.
-fn annotations(input: &[u8]) -> bool {
-    static POLICIES: LazyLock<Policies> = LazyLock::new(|| {
-        let spec = json!({
-            "nodeSelector": {"matchLabels": {"pool": "a"}},
-            "probes": [{"name": "a", "file": {"path": "/a"}}],
-            "conditions": [{"type": "C", "trueWhen": "Failing", "probes": ["a"]}],
-            "actions": [{"name": "act", "when": {"anyOf": [{"type": "C", "status": "True"}]}, "drain": {}, "labels": {"l": "v"}}],
-        });
-        [("p".into(), Arc::new(compile(&json!({"metadata": {"name": "p"}, "spec": spec}).into())))].into()
+static POLICIES: LazyLock<Policies> = LazyLock::new(|| {
+    let when = json!({"anyOf": [{"type": "C", "status": "True"}]});
+    let spec = json!({
+        "nodeSelector": {"matchLabels": {"pool": "a"}},
+        "probes": [{"name": "a", "file": {"path": "/a"}}],
+        "conditions": [{"type": "C", "trueWhen": "Failing", "probes": ["a"]}],
+        "actions": [
+            {"name": "act", "when": when, "drain": {}, "labels": {"l": "v"}},
+            {"name": "fix", "when": when, "repair": {"steps": [{"drain": {}}, {"reboot": {}}]}},
+        ],
     });
+    [("p".into(), Arc::new(compile(&json!({"metadata": {"name": "p"}, "spec": spec}).into())))].into()
+});
+
+/// Checks that no content of nodepulse's annotations makes it change another tool's conditions, or plan edits without end.
+fn annotations(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let theirs =
         json!({"manager": "other", "fieldsV1": {"f:status": {"f:conditions": {r#"k:{"type":"Theirs"}"#: {}}}}});
-    let mut node = NodeSnapshot::deserialize(json!({
+    let node = NodeSnapshot::deserialize(json!({
         "metadata": {
             "name": "n", "uid": "u", "labels": {"pool": "a"}, "managedFields": [theirs],
-            "annotations": {CONDITIONS_ANNOTATION: text, ACTIONS_ANNOTATION: text, REPAIR_ANNOTATION: text, SILENCES_ANNOTATION: text},
+            "annotations": {CONDITIONS_ANNOTATION: text, ACTIONS_ANNOTATION: text, REPAIR_ANNOTATION: text, SILENCES_ANNOTATION: text, RUN_ANNOTATION: text},
         },
         "spec": {"unschedulable": true, "taints": [{"key": "t", "effect": "NoSchedule"}]},
         "status": {"conditions": (["Ready", "Theirs", "C"].map(|type_| json!({"type": type_, "status": "True"})))},
@@ -157,6 +186,9 @@ fn annotations(input: &[u8]) -> bool {
     let is_valid = matches!(node.condition_annotation, Stored::Valid(_))
         || matches!(node.action_annotation, Stored::Valid(_))
         || node.repair_record().is_some()
+        || node.run_record().is_some()
+        || matches!(Stored::<PeerRecord>::parse(Some(&text)), Stored::Valid(_))
+        || matches!(Stored::<HoldRecord>::parse(Some(&text)), Stored::Valid(_))
         || !node.silences().is_empty();
 
     let (mut timers, late) = (HeartbeatTimers::default(), Duration::from_secs(1 << 20));
@@ -169,6 +201,32 @@ fn annotations(input: &[u8]) -> bool {
     for explanation in action::explain(&POLICIES, &node, None, Timestamp::UNIX_EPOCH) {
         assert!(!serde_json::to_string(&explanation).unwrap().contains("\\u001b["));
     }
+    // A hold keeps the other records from being acted on, so it gets a turn of its own.
+    assert_settles(node.with_annotation(HOLD_ANNOTATION, Some(&text)), &RepairCache::default());
+    assert_settles(node, &RepairCache::default());
+    is_valid
+}
+
+/// Checks that a `NodeRepair` which can be read is written back as it was read, and that the plan for its node settles.
+fn repair(input: &[u8]) -> bool {
+    let Ok(StoredRepair { repair: Some(repair), .. }) = serde_json::from_slice(input) else { return false };
+    let mut object = repair.to_json();
+    object["metadata"]["creationTimestamp"] = json!(Timestamp::UNIX_EPOCH);
+    assert_eq!(StoredRepair::from(object).repair.unwrap().to_json(), repair.to_json());
+
+    let node = json!({
+        "metadata": {"name": "n", "uid": "u", "labels": {"pool": "a"}},
+        "status": {"conditions": (["Ready", "C"].map(|type_| json!({"type": type_, "status": "True"})))},
+    });
+    let mut cache = RepairCache::default();
+    cache.replace(vec![repair.clone()], Duration::ZERO);
+    has_expired(&cache, &POLICIES, &repair, Timestamp::UNIX_EPOCH);
+    assert_settles(NodeSnapshot::deserialize(node).unwrap(), &cache);
+    true
+}
+
+fn assert_settles(mut node: NodeSnapshot, repairs: &RepairCache) {
+    let late = Duration::from_secs(1 << 20);
     let limits = Limits { max_disrupted: Amount::Nodes(1), orphan_grace: Duration::ZERO };
     let settles = (0..6).any(|_| {
         let mut only = OnlyNode { node: node.clone(), history: NodeHistory::default() };
@@ -179,7 +237,7 @@ fn annotations(input: &[u8]) -> bool {
             policies: &POLICIES,
             nodes: &only,
             history,
-            repairs: &action::repair::RepairCache::default(),
+            repairs,
             repairs_are_current: true,
             limits,
             now: late,
@@ -192,7 +250,6 @@ fn annotations(input: &[u8]) -> bool {
         Dispatcher::default().next_write(&mut planner, &input, &only).map(|edit| node = edit.after).is_none()
     });
     assert!(settles);
-    is_valid
 }
 
 /// Checks that an expression which compiles can be evaluated. The fuzzer also sees the panics that `Expression`

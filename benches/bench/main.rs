@@ -38,7 +38,7 @@ use clap::{Parser, ValueEnum};
 use support::cluster::Cluster;
 use support::process::{Machine, Process};
 
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(override_usage = "scripts/bench [OPTIONS] [PARTS]...")]
 struct Options {
     /// What to measure [default: all]
@@ -46,6 +46,9 @@ struct Options {
     /// The nodepulse to measure [default: a static release build]
     #[arg(long, env = "NODEPULSE", value_name = "FILE", value_parser = existing, hide_env = true)]
     nodepulse: PathBuf,
+    /// Another nodepulse, such as an earlier release, that is put through each part afterwards
+    #[arg(long, value_name = "FILE", value_parser = existing)]
+    beside: Vec<PathBuf>,
     /// A node-problem-detector binary to compare with
     #[arg(long, value_name = "FILE", value_parser = existing, requires = "npd_config")]
     npd: Option<PathBuf>,
@@ -117,7 +120,11 @@ impl Options {
 fn main() {
     let options = Options::parse();
     let peer = support::tools::tool("kube-controller-manager");
-    [&options.nodepulse, &peer].into_iter().chain(&options.npd).for_each(|it| measure::evict_from_page_cache(it));
+    [&options.nodepulse, &peer]
+        .into_iter()
+        .chain(&options.npd)
+        .chain(&options.beside)
+        .for_each(|it| measure::evict_from_page_cache(it));
     let version = |program: &Path| {
         let output = Command::new(program).arg("--version").output().unwrap();
         String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned()
@@ -131,19 +138,27 @@ fn main() {
     }
     for part in Part::value_variants().iter().filter(|part| options.parts.is_empty() || options.parts.contains(part)) {
         println!("\n{}", part.to_possible_value().unwrap().get_help().unwrap());
-        match part {
-            Part::Agreement => agreement::run(&options),
-            Part::Agent => agent::beside_the_peer(&options),
-            Part::Probes => agent::with_many_probes(&options),
-            Part::Catalogue => catalogue::run(&options),
-            Part::Targets => targets::run(&options),
-            Part::PodNetwork => pod_network::run(&options),
-            Part::Controller => controller::beside_the_peer(&options),
-            Part::Scale => scale::run(&options),
-            Part::Largest => largest::run(&options),
-            Part::Incident => incident::run(&options),
-            Part::Failover => failover::run(&options),
-            Part::Plan => plan::run(&options),
+        run(*part, &options);
+        for other in &options.beside {
+            println!("The same with {}", version(other));
+            run(*part, &Options { nodepulse: other.clone(), plot: None, ..options.clone() });
         }
+    }
+}
+
+fn run(part: Part, options: &Options) {
+    match part {
+        Part::Agreement => agreement::run(options),
+        Part::Agent => agent::beside_the_peer(options),
+        Part::Probes => agent::with_many_probes(options),
+        Part::Catalogue => catalogue::run(options),
+        Part::Targets => targets::run(options),
+        Part::PodNetwork => pod_network::run(options),
+        Part::Controller => controller::beside_the_peer(options),
+        Part::Scale => scale::run(options),
+        Part::Largest => largest::run(options),
+        Part::Incident => incident::run(options),
+        Part::Failover => failover::run(options),
+        Part::Plan => plan::run(options),
     }
 }

@@ -90,3 +90,14 @@ pub async fn ask(host: IpAddr, asker: IpAddr, witness: IpAddr) -> Option<PeerRep
     }
     None
 }
+
+/// A fuzz target. It checks that an answer can be read, and is no question, so that two agents cannot be set on each other.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(input: &[u8]) -> bool {
+    let pings = vec![([10, 0, 0, 1].into(), [10, 0, 0, 2].into(), Reachability::FullPackets)];
+    let (_, rounds) = watch::channel(Some(LatestRound { began: Instant::now(), pings, is_flooded: false }));
+    let Some(mut reply) = answer(&mut input.to_vec(), &rounds).map(<[u8]>::to_vec) else { return false };
+    assert!(serde_json::from_slice::<(u64, Option<PeerReport>)>(&reply).is_ok());
+    assert!(answer(&mut reply, &rounds).is_none());
+    true
+}

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 /// Probes are due only at multiples of this. Waking the agent costs more than most runs do, so those that would be due
 /// within moments of each other share one wake-up.
-const GRID: Duration = Duration::from_millis(250);
+const GRID: Duration = Duration::from_millis(500);
 
 /// The moments at which one probe is due.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +78,7 @@ mod tests {
         let (epoch, period) = (Instant::now(), Duration::from_secs(1));
         let mut runs: Vec<_> = (0..500).map(|slot| PeriodOffset::new(epoch, period, slot).next_after(epoch)).collect();
         runs.sort();
-        assert_eq!(runs.chunk_by(PartialEq::eq).map(<[_]>::len).collect::<Vec<_>>(), [125; 4]);
+        assert_eq!(runs.chunk_by(PartialEq::eq).map(<[_]>::len).collect::<Vec<_>>(), [250; 2]);
     }
 
     #[test]

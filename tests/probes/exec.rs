@@ -76,6 +76,8 @@ fn a_program_is_found_as_a_shell_finds_it() {
         probe_with(&["--allow-exec"], json!({"exec": exec}))
     };
     search(&["missing", "forbidden", "allowed"]).is("Pass", "no first line, and 2 arguments");
+    let by_path = json!({"exec": {"command": [machine.path("allowed/check"), "a"]}});
+    probe_with(&["--allow-exec"], by_path).is("Pass", "no first line, and 1 arguments");
     search(&["forbidden", "missing"]).is("Error", "Permission denied");
     search(&["missing"]).is("Error", "No such file");
 }

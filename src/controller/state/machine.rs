@@ -303,10 +303,11 @@ impl ControllerState {
         let (before, cached) = nodes.replace(node, policies, observed);
         let (before, node) = (before.as_ref(), &cached.node);
         history.observe_node(before, node, observed, now.wall_clock);
+        let only_heartbeat = before.is_some_and(|before| before.differs_only_by_heartbeat(node));
         if before.is_none_or(|before| !before.says_the_same_as(node)) {
             counts.node_changed(policies, before, Some(node));
         }
-        self.sweeps.node_changed(policies, before, cached, now.monotonic);
+        self.sweeps.node_changed(policies, before, cached, only_heartbeat, now.monotonic);
         if before.is_none_or(|before| before.annotations != node.annotations) {
             self.silence_ends.node_changed(&node.name, Some(node));
             self.holds.remove(&node.name);
@@ -320,7 +321,6 @@ impl ControllerState {
                 });
             }
         }
-        let only_heartbeat = before.is_some_and(|before| before.differs_only_by_heartbeat(node));
         // The watch repeats the version that a write has already returned, which settles no later write.
         if matches!(source, NodeSource::Write(_)) || before != Some(node) {
             self.planner.node_changed(&node.name, only_heartbeat, now.monotonic);

@@ -39,11 +39,15 @@ impl Sweeps {
         policies: &Policies,
         before: Option<&NodeSnapshot>,
         cached: &CachedNode,
+        only_heartbeat: bool,
         monotonic: Duration,
     ) {
         let node = &cached.node;
         let owners = owners(policies, node);
         self.stale.set(&node.name, stale::next_mark(&owners, node, &cached.timers));
+        if only_heartbeat {
+            return;
+        }
         // Other orphans than before get their own time, and their own list of policies.
         let has_same_orphans = before.is_some_and(|before| {
             before.condition_annotation == node.condition_annotation && before.conditions.len() == node.conditions.len()
@@ -79,7 +83,7 @@ impl Sweeps {
         for _ in 0..BACKLOG_BATCH {
             let Some(name) = self.backlog.pop_first() else { return };
             if let Some(cached) = nodes.get(&name) {
-                self.node_changed(policies, None, cached, monotonic);
+                self.node_changed(policies, None, cached, false, monotonic);
             }
         }
     }

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
@@ -101,13 +101,27 @@ fn start(command: &CommandLine, root: &HostRoot, on_host: bool) -> Result<ChildP
     })
 }
 
-/// Forks the agent, and blocks until the program has loaded.
-#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+/// Blocks until the program has loaded.
 fn spawn(line: &CommandLine, root: Option<NewRoot>) -> io::Result<ChildProcess> {
+    /// Rust ignores SIGPIPE, and resets it for commands. Any other comes from what started the agent, such as `nohup`.
+    static IGNORES_ONLY_SIGPIPE: LazyLock<bool> = LazyLock::new(|| {
+        std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("SigIgn:\t0000000000001000"))
+    });
     let (program, arguments) = line.words.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&line.environment).process_group(0);
+    command.args(arguments).env_clear().envs(&line.environment).process_group(0).current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // With nothing to do before `exec`, the standard library can use `posix_spawn`, which saves a quarter of an idle agent's CPU
+    // time. That does not run a script without a `#!` line, so what it cannot start gets a second try.
+    let spawned = (root.is_none() && *IGNORES_ONLY_SIGPIPE).then(|| command.spawn().ok()).flatten();
+    let mut child = spawned.map_or_else(|| fork_and_exec(command, root), Ok)?;
+    let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+    let (id, pipes) = id.zip(child.stdout.take().zip(child.stderr.take())).ok_or(io::ErrorKind::BrokenPipe)?;
+    Ok(ChildProcess { id, child, pipes })
+}
+
+#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+fn fork_and_exec(mut command: Command, root: Option<NewRoot>) -> io::Result<Child> {
     let prepare = move || {
         if let Some(NewRoot { mount_namespace, path }) = &root {
             let join = |namespace: &File| move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount));
@@ -115,16 +129,13 @@ fn spawn(line: &CommandLine, root: Option<NewRoot>) -> io::Result<ChildProcess> 
                 rustix::process::chroot(path.as_c_str())?;
             }
         }
-        // `exec` would pass on the signals that the agent ignores, as it does under `nohup`.
+        // `exec` would pass on the signals that the agent ignores.
         // SAFETY: the child has signal handlers of its own, so the agent's stay as they are.
         (1..32).for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_DFL) });
         Ok(rustix::process::chdir(c"/")?)
     };
     // SAFETY: the closure only makes system calls. It takes no lock and allocates nothing.
-    let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
-    let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-    let (id, pipes) = id.zip(child.stdout.take().zip(child.stderr.take())).ok_or(io::ErrorKind::BrokenPipe)?;
-    Ok(ChildProcess { id, child, pipes })
+    unsafe { command.pre_exec(prepare) }.spawn()
 }
 
 /// The command joins `mount_namespace` if that is allowed. Otherwise `path` becomes its root.
