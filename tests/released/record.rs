@@ -23,7 +23,10 @@ fn main() {
 
     if tree.join("crds/noderepairs.yaml").exists() {
         let cluster = version.new_cluster();
-        snapshot::save(&cluster, &repairs::build(&version, &cluster), &folder.join("repairs"));
+        let (machines, metrics) = repairs::build(&version, &cluster);
+        snapshot::save(&cluster, &machines, &folder.join("repairs"));
+        write_json(&folder.join("repairs/metrics.json"), &metrics);
+        write_json(&folder.join("repairs/status.json"), &commands::status(&version, &cluster));
     }
     record_examples_and_chart(tree, folder);
     fs::write(folder.join("crd.yaml"), version.run(&["crd"]).succeeded()).unwrap();

@@ -28,7 +28,7 @@ fn an_upgrade_and_a_rollback_change_no_node() {
     for (step, version) in [("upgrade", &head), ("rollback", &released)] {
         version.run_on(&cluster, &["crd", "--apply"]).succeeded();
         let served = cluster.kubectl(&["get", CRD, "--output=json"], "").json();
-        assert_keeps("the served CRD", &schema(&version.crd()), &schema(&served), &[]);
+        assert_keeps("the served CRD", &schema(&version.crds()[0]), &schema(&served), &[]);
 
         // As in a rolling update, the new Pods start while the old ones still hold the Lease and the agents' locks.
         let earlier_leader = leader(&cluster);

@@ -18,7 +18,13 @@ pub fn rendered(chart: &Path, release: &Path) -> Value {
     let examples = fs::read_dir(release.join("examples")).unwrap().map(|entry| entry.unwrap().file_name());
     let catalogue: Value =
         examples.filter_map(|file| Some((file.to_str()?.strip_suffix(".yaml")?.to_owned(), true))).collect();
-    let whole_catalogue = json!({"catalogue": catalogue, "agent": {"privileged": true, "watchPods": true}});
+    // With every right that this release's agents can be given to look at a node.
+    let rights = ["privileged", "watchPods", "readKubeletMetrics", "readPodEvents"].into_iter();
+    let rights: Value = rights.filter(|it| read("values.yaml")["agent"][it] == false).map(|it| (it, true)).collect();
+    let mut whole_catalogue = json!({"catalogue": catalogue, "agent": rights});
+    if read("values.yaml")["podNetwork"].is_object() {
+        whole_catalogue["podNetwork"] = json!({"enabled": true});
+    }
     json!({
         "values.yaml": summary(chart, &merged(read("values.yaml"), image.clone())),
         "every-value.yaml": summary(chart, &read("every-value.yaml")),

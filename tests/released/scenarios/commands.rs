@@ -14,7 +14,7 @@ use support::process::Machine;
 pub const MAY_DIFFER: [&str; 6] =
     ["message", "remarks", "releasedBy", "invalid", "durationSeconds", "heartbeatAgeSeconds"];
 
-const OFFLINE: [&str; 19] = [
+const OFFLINE: [&str; 24] = [
     "check -o json -f check.yaml --host-root host/healthy",
     "check -o json -f check.yaml --host-root host/unhealthy",
     "check -o json -f check.yaml --host-root host/unknown",
@@ -24,12 +24,17 @@ const OFFLINE: [&str; 19] = [
     "validate -o json -f absent.yaml",
     "import npd npd-kernel-monitor.json npd-custom-plugin.json",
     "import npd absent.json",
+    "test passes.yaml",
+    "test fails.yaml",
+    "test absent.yaml",
+    "plan -f invalid.yaml",
     "completions bash",
     "crd",
     "status --no-such-flag",
     "no-such-command",
     // The API server refuses connections.
     "status",
+    "plan -f check.yaml",
     "ack node",
     "crd --apply",
     "cleanup --wait-seconds 0",
@@ -49,12 +54,17 @@ pub fn offline(version: &Version) -> Value {
     Value::from_iter(outcomes)
 }
 
-/// The same for `status`, on the Nodes of `fleet`.
+/// The same for `status` and `plan`, on the Nodes of `fleet`.
 pub fn status(version: &Version, cluster: &Cluster) -> Value {
     let nodes = cluster.list(support::cluster::NODES);
     let each_node = nodes.iter().map(|node| format!("status -o json --node {}", super::name_of(node)));
-    let lines = each_node.chain(["status -o yaml gate".to_owned(), "status --node absent".to_owned()]);
-    let ask = |line: &str| outcome(line, &version.run_on(cluster, &line.split(' ').collect::<Vec<_>>()));
+    let lines = each_node
+        .chain(["status -o yaml gate", "status --node absent", "plan -o json -f planned.yaml"].map(String::from));
+    let ask = |line: &str| {
+        let mut command = version.command();
+        command.args(line.split(' ')).current_dir(input("")).env("KUBECONFIG", cluster.kubeconfig());
+        outcome(line, &run(&mut command, ""))
+    };
     lines.map(|line| (line.clone(), ask(&line))).collect()
 }
 

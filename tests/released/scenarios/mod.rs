@@ -21,9 +21,12 @@ use serde_json::Value;
 
 use support::repository;
 
-/// A file that the release wrote.
-pub fn fixture(name: &str) -> PathBuf {
-    repository("tests/released/0.1.0").join(name)
+/// Each has a folder of fixtures. All but the first had repairs and `nodepulse test`.
+pub const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+
+/// A file that a release wrote.
+pub fn fixture(release: &str, name: &str) -> PathBuf {
+    repository("tests/released").join(release).join(name)
 }
 
 /// A file that the scenarios give to every version.

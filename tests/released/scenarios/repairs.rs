@@ -1,5 +1,8 @@
 //! Repairs that are stopped half-way. Each node is named after the state of its repair.
 
+use std::collections::BTreeSet;
+
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::fleet::Machines;
@@ -8,7 +11,7 @@ use support::cluster::Cluster;
 use support::pods::{add_disruption_budget, add_pod};
 use support::process::Process;
 use support::repairs::{booted_machine, wait_for_repair_message};
-use support::{policy, wait_until};
+use support::{policy, wait_for, wait_until};
 
 /// The controller, and an agent for each machine.
 pub fn start(version: &Version, cluster: &Cluster, machines: &Machines) -> Vec<Process> {
@@ -24,7 +27,16 @@ pub fn add_guarded_pod(cluster: &Cluster) {
     add_pod(cluster, "guarded", "draining", json!({}));
 }
 
-pub fn build(version: &Version, cluster: &Cluster) -> Machines {
+/// The metrics about repairs, each with the names of its labels.
+pub fn metrics(processes: &[Process]) -> Value {
+    let text: String = processes.iter().map(|process| process.get("/metrics").1).collect();
+    let values = Regex::new(r#"="[^"]*"| \S+$"#).unwrap();
+    let lines = text.lines().filter(|line| !line.starts_with('#')).map(|line| values.replace_all(line, ""));
+    json!(lines.filter(|series| series.contains("repair")).collect::<BTreeSet<_>>())
+}
+
+/// Also returns the [`metrics`] at the end.
+pub fn build(version: &Version, cluster: &Cluster) -> (Machines, Value) {
     let exec = |command: &[&str]| json!({"exec": {"command": command, "runIn": "Container"}});
     let roles = [
         ("draining", json!([{"drain": {}}, exec(&["true"])]), "budget quorum"),
@@ -57,6 +69,7 @@ pub fn build(version: &Version, cluster: &Cluster) -> Machines {
         wait_for_repair_message(cluster, node, message);
     }
     wait_until(|| machines["executing"].state_dir().join("executing.repairs.json").exists());
+    let served = wait_for(|| metrics(&processes), |found| found.to_string().contains("active_repairs"));
     processes.iter_mut().rev().for_each(Process::kill);
-    machines
+    (machines, served)
 }

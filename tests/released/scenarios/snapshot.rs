@@ -1,4 +1,4 @@
-//! Saves a cluster's policies, repairs and Nodes with their agents' files, and puts them into another cluster.
+//! Saves a cluster's policies, repairs, Events and Nodes with their agents' files, and puts them into another cluster.
 //!
 //! The API server chooses UIDs and the filesystem chooses inodes, so `restore` replaces the saved ones with the new
 //! ones. All other text stays as it was saved.
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::fleet::{APP_LOG, Machines};
 use super::{files_in, name_of, read_json, write_json};
-use support::cluster::{Cluster, NODES, POLICIES, REPAIRS};
+use support::cluster::{Cluster, EVENTS, NODES, POLICIES, REPAIRS};
 use support::items;
 use support::process::Machine;
 
@@ -21,10 +21,8 @@ pub fn save(cluster: &Cluster, machines: &Machines, folder: &Path) {
     let policies = cluster.kubectl(&["get", "ncp", "--output=json"], "").json()["items"].take();
     write_json(&folder.join("policies.json"), &policies);
     write_json(&folder.join("nodes.json"), &cluster.list(NODES).into());
-    let repairs = cluster.list(REPAIRS);
-    if !repairs.is_empty() {
-        write_json(&folder.join("repairs.json"), &repairs.into());
-    }
+    write_json(&folder.join("repairs.json"), &cluster.list(REPAIRS).into());
+    write_json(&folder.join("events.json"), &cluster.list(EVENTS).into());
     for (node, machine) in machines {
         for file in files_in(&machine.root()) {
             let (mut content, mut saved) =
@@ -54,9 +52,10 @@ pub fn restore(cluster: &Cluster, folder: &Path) -> Machines {
     };
     let uid = |object: &Value| object["metadata"]["uid"].as_str().unwrap().to_owned();
     let nodes = read_json(&folder.join("nodes.json"));
-    let repairs = Some(folder.join("repairs.json")).filter(|file| file.exists()).map(|file| read_json(&file));
-    let policies = read_json(&folder.join("policies.json"));
-    for (collection, objects) in [(POLICIES, &policies), (NODES, &nodes), (REPAIRS, &repairs.unwrap_or_default())] {
+    for (collection, kind) in [(POLICIES, "policies"), (NODES, "nodes"), (REPAIRS, "repairs"), (EVENTS, "events")] {
+        // The first release's fixtures have only policies and Nodes.
+        let file = folder.join(format!("{kind}.json"));
+        let objects = &if file.exists() { read_json(&file) } else { Value::Null };
         for saved in items(objects) {
             let mut object: Value = replaced(&new_uids, &saved.to_string()).parse().unwrap();
             object["metadata"]["resourceVersion"].take();

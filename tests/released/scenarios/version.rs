@@ -45,9 +45,9 @@ impl Version {
         cluster
     }
 
-    /// The CRD of policies, which is the first that the command prints.
-    pub fn crd(&self) -> Value {
-        serde_saphyr::from_multiple(&self.run(&["crd"]).succeeded()).unwrap().remove(0)
+    /// That of policies is the first.
+    pub fn crds(&self) -> Vec<Value> {
+        serde_saphyr::from_multiple(&self.run(&["crd"]).succeeded()).unwrap()
     }
 
     pub fn agent(&self, kubeconfig: &Path, node: &str, machine: &Machine) -> Command {

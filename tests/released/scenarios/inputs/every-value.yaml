@@ -16,8 +16,13 @@ policies:
 catalogue:
   disk-space: true
   clock: {nodeSelector: {matchLabels: {pool: set-catalogue-pool}}}
+recipes:
+  dead-nodes: {nodeSelector: {matchLabels: {pool: set-recipe-pool}}}
 agent:
   allowExec: true
+  allowRepair: [RestartUnit, Reboot, Exec]
+  readKubeletMetrics: true
+  seLinuxOptions: {type: set-selinux-type}
   privileged: true
   watchPods: true
   exposeMetrics: true
@@ -36,6 +41,8 @@ agent:
 controller:
   replicas: 3
   allowEviction: true
+  allowRemediation: true
+  allowNodeDeletion: true
   maxDisruptedNodes: 5
   orphanGraceSeconds: 120
   disruptionBudget: {enabled: true}
@@ -50,8 +57,12 @@ controller:
   extraArgs: [--context=set-controller-argument]
   extraEnv: [{name: EXTRA, value: set-controller-variable}]
 admissionPolicy: {enabled: true}
+viewRole: {enabled: true}
+priorityQuota: {enabled: true}
+hooks: Auto
 updateCRD: {enabled: true}
-cleanup: {enabled: true}
+validatePolicies: {enabled: true}
+cleanup: {enabled: true, tolerateAllTaints: true}
 podMonitor: {enabled: true, interval: 1m, labels: {release: set-monitor-label}}
-alerts: {enabled: true, labels: {release: set-alerts-label}}
+alerts: {enabled: true, labels: {release: set-alerts-label}, runbookUrl: https://example.com/set-runbook}
 dashboard: {enabled: true, labels: {folder: set-dashboard-label}}

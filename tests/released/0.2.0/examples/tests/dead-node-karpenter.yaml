@@ -13,8 +13,6 @@ tests:
   - {node: static, expect: {exists: true, repair: Absent}}
   - {node: new, do: join, wait: 3m}
   - {node: old, expect: {repair: {phase: Succeeded, reason: Replaced}}}
-# Corrected: 0.2 ended this as Failed with NotReplaced and kept its budget slot, although Karpenter launches a node only for
-# pending Pods.
-- name: without a replacement the repair ends all the same
+- name: without a replacement the repair fails
   steps:
-  - {node: old, do: powerOff, wait: 50m, expect: {repair: {phase: Succeeded, reason: Removed}}}
+  - {node: old, do: powerOff, wait: 50m, expect: {repair: {phase: Failed, reason: NotReplaced}}}
