@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/component: priority
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   namespace: "nodepulse-system"
 spec:
   scopeSelector:
@@ -24,7 +24,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   namespace: "nodepulse-system"
 spec:
   maxUnavailable: 1
@@ -44,7 +44,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   namespace: "nodepulse-system"
 ---
 apiVersion: v1
@@ -55,7 +55,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   namespace: "nodepulse-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-agent
 rules:
   - apiGroups:
@@ -103,7 +103,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-controller
 rules:
   - apiGroups:
@@ -154,7 +154,7 @@ metadata:
     app.kubernetes.io/component: view
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
     rbac.authorization.k8s.io/aggregate-to-cluster-reader: "true"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
@@ -168,7 +168,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-agent
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodepulse-agent}
 subjects:
@@ -183,7 +183,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodepulse-controller}
 subjects:
@@ -198,7 +198,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-agent-events
   namespace: default
 rules:
@@ -216,7 +216,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-controller-events
   namespace: default
 rules:
@@ -234,7 +234,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-controller
   namespace: nodepulse-system
 rules:
@@ -261,7 +261,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-agent-events
   namespace: default
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodepulse-agent-events}
@@ -278,7 +278,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-controller-events
   namespace: default
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodepulse-controller-events}
@@ -294,7 +294,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: nodepulse-controller
   namespace: nodepulse-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodepulse-controller}
@@ -312,7 +312,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   namespace: "nodepulse-system"
 spec:
   selector:
@@ -330,7 +330,7 @@ spec:
         app.kubernetes.io/component: agent
         app.kubernetes.io/instance: nodepulse
         app.kubernetes.io/name: nodepulse
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: nodepulse-agent
       enableServiceLinks: false
@@ -346,7 +346,7 @@ spec:
       containers:
         -
           name: agent
-          image: "nodepulse:0.2.0"
+          image: "nodepulse:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
@@ -408,7 +408,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   namespace: "nodepulse-system"
 spec:
   replicas: 2
@@ -423,7 +423,7 @@ spec:
         app.kubernetes.io/component: controller
         app.kubernetes.io/instance: nodepulse
         app.kubernetes.io/name: nodepulse
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: nodepulse-controller
       enableServiceLinks: false
@@ -446,7 +446,7 @@ spec:
       containers:
         -
           name: controller
-          image: "nodepulse:0.2.0"
+          image: "nodepulse:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
@@ -500,7 +500,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -574,7 +574,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -617,7 +617,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: nodepulse-agent
   validationActions: [Deny]
@@ -631,7 +631,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: nodepulse
     app.kubernetes.io/name: nodepulse
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: nodepulse-controller
   validationActions: [Deny]
