@@ -150,7 +150,7 @@ pub fn with_many_probes(options: &Options) {
             (mebibytes(&agent, "VmHWM"), (cpu_millis(&agent) - cpu) / started.elapsed().as_secs_f64() / 10.0);
         report(
             &format!("{policies} policies, {} probes, each every second", policies * 10),
-            &format!("peak {memory:.1} MiB, {load:.1}% of a core, at least {fewest} runs of each in {PERIODS} s"),
+            &format!("peak {memory:.1} MiB, {load:.2}% of a core, at least {fewest} runs of each in {PERIODS} s"),
         );
     }
 }

@@ -160,7 +160,7 @@ fn at_rest(cluster: &Cluster, controller: &Process, agents: &[Process]) {
     report(
         "the controller",
         &format!(
-            "{writes} writes besides its Lease, {load:.1}% of a core, peak {:.1} MiB",
+            "{writes} writes besides its Lease, {load:.2}% of a core, peak {:.1} MiB",
             mebibytes(controller, "VmHWM")
         ),
     );

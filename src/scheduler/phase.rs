@@ -28,7 +28,7 @@ impl PeriodOffset {
         // Without this, probes of 10, 30 and 60 seconds would meet every minute. Any irrational factor would do.
         let shift = period.as_secs_f64() * std::f64::consts::SQRT_2;
         let exact = period.mul_f64((within_period + shift).fract());
-        Self { epoch, period, offset: GRID.mul_f64(exact.div_duration_f64(GRID).floor()) }
+        Self { epoch, period, offset: GRID.mul_f64(exact.div_duration_f64(GRID).round()) }
     }
 
     /// When the run after one that started at `started` is due: one period later if that run was on time, and

@@ -101,12 +101,16 @@ fn start(command: &CommandLine, root: &HostRoot, on_host: bool) -> Result<ChildP
     })
 }
 
+/// Rust ignores SIGPIPE, and resets it for commands. Any other comes from what started the agent, such as `nohup`.
+static IGNORES_ONLY_SIGPIPE: LazyLock<bool> = LazyLock::new(|| {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:\t")?, 16).ok());
+    // The first bit is signal 1. The C library keeps those from 32 on for itself.
+    ignored.is_some_and(|mask| mask & 0x7fff_ffff == 1 << (libc::SIGPIPE - 1))
+});
+
 /// Blocks until the program has loaded.
 fn spawn(line: &CommandLine, root: Option<NewRoot>) -> io::Result<ChildProcess> {
-    /// Rust ignores SIGPIPE, and resets it for commands. Any other comes from what started the agent, such as `nohup`.
-    static IGNORES_ONLY_SIGPIPE: LazyLock<bool> = LazyLock::new(|| {
-        std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("SigIgn:\t0000000000001000"))
-    });
     let (program, arguments) = line.words.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&line.environment).process_group(0).current_dir("/");
