@@ -137,6 +137,15 @@ fn prose(page: &Path) -> String {
 }
 
 #[test]
+fn the_docs_build_and_push_the_image_that_the_chart_runs() {
+    for page in ["README.md", "docs/install.md"] {
+        let text = fs::read_to_string(page).unwrap();
+        let tags: Vec<_> = text.split("$IMAGE:").skip(1).collect();
+        assert!(tags.len() >= 2 && tags.iter().all(|tag| tag.starts_with(env!("CARGO_PKG_VERSION"))), "{page}");
+    }
+}
+
+#[test]
 fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
     let folders = [".", "docs", "docs/guides", "docs/probes", "examples", "tests", "tests/released"];
     let files = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());

@@ -1,6 +1,8 @@
 apiVersion: test.nodepulse.io/v1alpha1
 kind: PolicyTest
 policies: [../kubelet-certificate.yaml]
+setup:
+- observe: {rancher-client: {targets: {}}}
 tests:
 - name: a certificate is reported in its last week
   steps:
@@ -26,3 +28,10 @@ tests:
   - observe: {client: {exists: true}}
     wait: 10m
     expect: {conditions: {KubeletCertificateExpiring: {status: "True", message: holds none}}}
+- name: the certificate of k3s is reported too
+  steps:
+  - observe:
+      client: {exists: false}
+      rancher-client: {targets: {/var/lib/rancher/k3s/agent/client-kubelet.crt: {certificateExpiresInSeconds: 86400}}}
+    wait: 10m
+    expect: {conditions: {KubeletCertificateExpiring: {status: "True", message: expires in 24 hours}}}

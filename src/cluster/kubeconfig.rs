@@ -29,6 +29,11 @@ pub fn merge(files: &[PathBuf]) -> Result<Option<Kubeconfig>, String> {
         let unusable = |error| format!("cannot use {}: {error}", file.display());
         let mut next = match Kubeconfig::read_from(file) {
             Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound => continue,
+            // The parser's own message would quote the file, tokens included.
+            Err(KubeconfigError::Parse(error)) => {
+                let line = error.location().map(|it| format!(" at line {}", it.line())).unwrap_or_default();
+                return Err(format!("cannot use {}: its YAML is not a kubeconfig{line}: correct it", file.display()));
+            }
             other => other.map_err(unusable)?,
         };
         // kubectl writes an empty name where there is no current context.

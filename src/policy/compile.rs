@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::compiled::{Policy, Probe, Selection};
+use super::literals::unexpanded_path;
 use super::log_rules::PatternCheck;
 use super::problem::{Problem, ProblemKind};
 use super::warnings::warnings;
@@ -86,7 +87,10 @@ fn with_defaults(
     let mut warnings = warnings(&spec);
     warnings.extend(parts.iter().flat_map(|probe| probe.warnings.clone()));
     warnings.extend(log_rules::memory_warning(parts.iter().filter_map(|probe| probe.pattern_memory).sum()));
-    let probe = |(spec, ProbeParts { filter, expect, message, pattern_memory, .. }): (ProbeSpec, _)| {
+    let probe = |(mut spec, ProbeParts { filter, expect, message, pattern_memory, .. }): (ProbeSpec, _)| {
+        if let Some(problem) = unexpanded_path(&spec) {
+            spec.kind = ProbeKind::Unreadable(problem.to_string());
+        }
         let reason = spec.reason.clone().unwrap_or_else(|| format!("{}Failed", camel_case(&spec.name)));
         Arc::new(Probe { spec, reason, filter, expect, message, pattern_memory })
     };

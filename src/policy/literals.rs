@@ -9,36 +9,49 @@ use crate::text::nearest;
 
 const VARIABLES: [&str; 2] = ["NODE_NAME", "NODE_IP"];
 
-/// Paths are relative to the probe. Every text field is looked at, so that a new one cannot be forgotten.
+/// Paths are relative to the probe.
 pub fn literal_warnings(probe: &ProbeSpec) -> Vec<Problem> {
-    let mut warnings = Vec::new();
-    for (name, value) in json!(probe).as_object().into_iter().flatten() {
-        visit(name, value, &mut warnings);
-    }
-    warnings
+    problems_in(probe, &|_, _| true)
 }
 
-fn visit(field: &str, value: &Value, warnings: &mut Vec<Problem>) {
+/// The warning about a path that surely names no file. Its absence would say nothing about the node, so the probe must not run.
+pub fn unexpanded_path(probe: &ProbeSpec) -> Option<Problem> {
+    problems_in(probe, &|field, text| is_path_on_node(field) && (text.contains('*') || text.contains("$("))).pop()
+}
+
+/// Every text field is looked at, so that a new one cannot be forgotten.
+fn problems_in(probe: &ProbeSpec, is_wanted: &dyn Fn(&str, &str) -> bool) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (name, value) in json!(probe).as_object().into_iter().flatten() {
+        visit(name, value, &mut |field, text| {
+            let messages = [wildcard(field, text), variable(field, text)].into_iter().flatten();
+            problems.extend(messages.filter(|_| is_wanted(field, text)).map(|message| Problem::new(field, message)));
+        });
+    }
+    problems
+}
+
+fn visit(field: &str, value: &Value, on_text: &mut dyn FnMut(&str, &str)) {
     match value {
-        Value::Object(fields) => fields.iter().for_each(|(name, it)| visit(&format!("{field}.{name}"), it, warnings)),
+        Value::Object(fields) => fields.iter().for_each(|(name, it)| visit(&format!("{field}.{name}"), it, on_text)),
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, it)| visit(&format!("{field}[{index}]"), it, warnings))
+            items.iter().enumerate().for_each(|(index, it)| visit(&format!("{field}[{index}]"), it, on_text))
         }
-        Value::String(text) => {
-            let messages = [wildcard(field, text), variable(field, text)];
-            warnings.extend(messages.into_iter().flatten().map(|message| Problem::new(field, message)));
-        }
+        Value::String(text) => on_text(field, text),
         _ => {}
     }
 }
 
-fn wildcard(field: &str, text: &str) -> Option<String> {
-    let is_path_on_node = matches!(field, "file.path" | "filesystem.path" | "log.path")
+fn is_path_on_node(field: &str) -> bool {
+    matches!(field, "file.path" | "filesystem.path" | "log.path")
         || matches!(
             field.rsplit('.').next(),
             Some("socketPath" | "caFile" | "certFile" | "keyFile" | "bearerTokenFile")
-        );
-    let wildcard = text.chars().find(|character| is_path_on_node && "*?[".contains(*character))?;
+        )
+}
+
+fn wildcard(field: &str, text: &str) -> Option<String> {
+    let wildcard = text.chars().find(|character| is_path_on_node(field) && "*?[".contains(*character))?;
     let remedy = match field {
         "file.path" => "use glob instead of path",
         "filesystem.path" => "use mounts instead of path",

@@ -29,7 +29,7 @@ pub fn warnings(policy: &Policy, is_known: &dyn Fn(&str) -> bool, names: &[&str]
             }
             let common = COMMON_TYPES.split(' ');
             let remedy = match nearest(type_, names.iter().copied()).or_else(|| nearest(type_, common)) {
-                Some(name) if name != type_ => format!("did you mean \"{name}\"?"),
+                Some(name) if name != type_ => format!("did you mean \"{name}\"? If not, install what sets it"),
                 _ => "correct it, or install what sets it".into(),
             };
             let path = format!("spec.actions[{index}].when.{list}[{position}].type");

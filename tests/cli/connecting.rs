@@ -64,6 +64,16 @@ fn a_list_of_kubeconfigs_is_merged_without_the_missing_ones() {
 }
 
 #[test]
+fn a_broken_kubeconfig_is_not_quoted() {
+    let machine = Machine::new();
+    for user in ["\tuser: {token: secret}", "  user: secret", "  user: {token: [secret]}", "  user: {token: 'secret}"] {
+        machine.write("config", format!("users:\n- name: u\n{user}\n"));
+        let error = connect(&machine, &[]);
+        assert!(error.contains("not a kubeconfig at line") && !error.contains("secret"), "{error}");
+    }
+}
+
+#[test]
 fn the_environments_proxy_is_not_for_loopback_but_the_kubeconfigs_is() {
     let (machine, tunnels) = (Machine::new(), Arc::new(Mutex::new(Vec::new())));
     let seen = Arc::clone(&tunnels);

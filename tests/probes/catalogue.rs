@@ -187,10 +187,14 @@ fn kubelet_certificate() {
         [certificate.not_before, certificate.not_after] = [end - Days::new(days_of_life), end]
             .map(|it| rcgen::date_time_ymd(it.year(), it.month().try_into().unwrap(), it.day().try_into().unwrap()));
         let pem = certificate.self_signed(&key).unwrap().pem() + &key.serialize_pem();
-        machine.write("var/lib/kubelet/pki/kubelet-client-1.pem", pem);
-        let found = conditions(&check("kubelet-certificate", &machine)).remove(0);
-        assert_eq!(state_of(&found), state);
-        assert_contains(found["message"].as_str().unwrap(), message);
+        machine.write("var/lib/kubelet/pki/kubelet-client-1.pem", &pem);
+        let k3s = Machine::new();
+        k3s.write("var/lib/rancher/k3s/agent/client-kubelet.crt", pem);
+        for machine in [&machine, &k3s] {
+            let found = conditions(&check("kubelet-certificate", machine)).remove(0);
+            assert_eq!(state_of(&found), state);
+            assert_contains(found["message"].as_str().unwrap(), message);
+        }
     }
 }
 

@@ -22,6 +22,16 @@ fn passes_by_default_when_it_exists() {
 }
 
 #[test]
+fn a_path_that_was_meant_to_be_expanded_gives_no_verdict() {
+    let machine = Machine::new();
+    machine.write("crash/a[1]", "");
+    expecting(&machine, "/crash/*", "!self.exists").is("Error", "use glob instead of path");
+    expecting(&machine, "/crash/$(NODE_NAME)", "!self.exists").is("Error", "has $(NODE_NAME)");
+    probe_on(&machine, json!({"grpc": {"socketPath": "/run/*.sock"}})).is("Error", "name one path");
+    expecting(&machine, "/crash/a[1]", "self.exists").passes();
+}
+
+#[test]
 fn expressions_see_the_content_and_messages_do_not() {
     let machine = Machine::new();
     machine.write("number", "4250\n");

@@ -33,7 +33,7 @@ macro_rules! probe_kinds {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         pub enum ProbeKind {
             $(#[serde(rename = $name)] $variant($settings),)*
-            /// Stands in for a probe that this release cannot read, and says why. It is no part of the API.
+            /// Stands in for a probe that this release cannot read or run, and says why. It is no part of the API.
             #[serde(skip_deserializing)]
             Unreadable(String),
         }

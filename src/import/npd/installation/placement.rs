@@ -30,7 +30,7 @@ pub fn nodes(spec: &Value, notes: &mut Vec<String>) -> Result<NodeSet, ConfigErr
             "matches no node: add matchExpressions, or remove the affinity",
         ));
     }
-    let mut labels = labels(&spec["nodeSelector"])?;
+    let mut labels = labels(&spec["nodeSelector"], notes)?;
     if let Some(name) = spec["nodeName"].as_str().filter(|name| !name.is_empty()) {
         notes.push("it has a nodeName, and the policies match the label kubernetes.io/hostname instead: check that the two are equal".into());
         labels.insert("kubernetes.io/hostname".into(), name.into());
@@ -57,13 +57,22 @@ pub fn nodes(spec: &Value, notes: &mut Vec<String>) -> Result<NodeSet, ConfigErr
     Ok(nodes)
 }
 
-fn labels(selector: &Value) -> Result<BTreeMap<String, String>, ConfigError> {
+fn labels(selector: &Value, notes: &mut Vec<String>) -> Result<BTreeMap<String, String>, ConfigError> {
     let label = |(key, value): (&String, &Value)| Ok((key.clone(), label_value(value, "nodeSelector")?));
     match selector {
         Value::Null => Ok(BTreeMap::new()),
+        // In Helm's values, null removes a key.
         Value::Object(labels) if labels.len() <= MAX_TESTS => {
-            labels.iter().filter(|(_, value)| !value.is_null()).map(label).collect()
+            let (removed, kept): (Vec<_>, Vec<_>) = labels.iter().partition(|(_, value)| value.is_null());
+            notes.extend(removed.iter().map(|(key, _)| {
+                format!("its nodeSelector has no value for {key}, so the policies ignore that label: for an empty value, write \"\"")
+            }));
+            kept.into_iter().map(label).collect()
         }
+        Value::String(text) => Err(ConfigError::fatal(
+            "nodeSelector",
+            format!("is the text {text:?}, and must be a map: put a plain space after each colon"),
+        )),
         _ => Err(ConfigError::fatal("nodeSelector", format!("must be a map of at most {MAX_TESTS} labels"))),
     }
 }
