@@ -7,10 +7,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Probes are due only at multiples of this. Waking the agent costs more than most runs do, so those that would be due
-/// within moments of each other share one wake-up.
-const GRID: Duration = Duration::from_millis(500);
-
 /// The moments at which one probe is due.
 #[derive(Clone, Copy, Debug)]
 pub struct PeriodOffset {
@@ -27,8 +23,12 @@ impl PeriodOffset {
         let within_period = f64::from(slot.reverse_bits()) / 65_536.0;
         // Without this, probes of 10, 30 and 60 seconds would meet every minute. Any irrational factor would do.
         let shift = period.as_secs_f64() * std::f64::consts::SQRT_2;
-        let exact = period.mul_f64((within_period + shift).fract());
-        Self { epoch, period, offset: GRID.mul_f64(exact.div_duration_f64(GRID).round()) }
+        Self { epoch, period, offset: period.mul_f64((within_period + shift).fract()) }
+    }
+
+    /// Waking the agent costs more than most runs do, so this makes those that are due within one second share a wake-up.
+    pub fn at_whole_seconds(self) -> Self {
+        Self { offset: Duration::from_secs(self.offset.as_secs()), ..self }
     }
 
     /// When the run after one that started at `started` is due: one period later if that run was on time, and
@@ -68,17 +68,18 @@ mod tests {
                 second_runs.push(second);
             }
             second_runs.sort();
-            let least_gap = (period / (2 * u32::from(probes))).saturating_sub(GRID);
+            let least_gap = period / (2 * u32::from(probes));
             prop_assert!(second_runs.windows(2).all(|pair| pair[1] - pair[0] >= least_gap));
         }
     }
 
     #[test]
     fn many_probes_share_few_wake_ups_evenly() {
-        let (epoch, period) = (Instant::now(), Duration::from_secs(1));
-        let mut runs: Vec<_> = (0..500).map(|slot| PeriodOffset::new(epoch, period, slot).next_after(epoch)).collect();
+        let (epoch, period) = (Instant::now(), Duration::from_secs(4));
+        let mut runs: Vec<_> =
+            (0..500).map(|slot| PeriodOffset::new(epoch, period, slot).at_whole_seconds().next_after(epoch)).collect();
         runs.sort();
-        assert_eq!(runs.chunk_by(PartialEq::eq).map(<[_]>::len).collect::<Vec<_>>(), [250; 2]);
+        assert_eq!(runs.chunk_by(PartialEq::eq).map(<[_]>::len).collect::<Vec<_>>(), [125; 4]);
     }
 
     #[test]

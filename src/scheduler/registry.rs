@@ -12,6 +12,7 @@ use super::phase::PeriodOffset;
 use super::scheduled_probe::ScheduledProbe;
 use super::task::{self, TaskReport};
 use super::verdict::ProbeUpdate;
+use crate::api::ProbeKind;
 use crate::condition::update::Verdicts;
 use crate::policy::{Policy, Probe};
 use crate::probe::Host;
@@ -145,7 +146,11 @@ impl Scheduler {
                 evaluator,
                 task::Schedule {
                     next_run: first_run,
-                    phase: PeriodOffset::new(self.started.0, probe.period(), slot),
+                    phase: match (PeriodOffset::new(self.started.0, probe.period(), slot), &probe.spec.kind) {
+                        // A command costs more than a wake-up.
+                        (phase, ProbeKind::Exec(_)) => phase,
+                        (phase, _) => phase.at_whole_seconds(),
+                    },
                     runs_early: runs_early.subscribe(),
                     has_earlier_verdict: was_evaluated,
                 },
