@@ -99,9 +99,15 @@ fn the_repairs_that_a_release_left_under_way_carry_on() {
         repairs::add_guarded_pod(&cluster);
         let (told, head) =
             (read_json(&fixture(release, "repairs/status.json")), commands::status(&Version::head(), &cluster));
-        // The API server has dated each repair anew, and an attempt is a line of prose.
-        let may_differ = [&commands::MAY_DIFFER[..], &["created", "attempts"]].concat();
+        // The API server has given the objects new UIDs and dates, and an attempt is a line of prose.
+        let may_differ = [&commands::MAY_DIFFER[..], &["nodeUID", "created", "attempts"]].concat();
         assert_keeps(&format!("status of {release}"), &told, &head, &may_differ);
+        // Otherwise, once the fixture is 30 days old, this repair would be deleted in the moment that it ends.
+        let deleted = wait_for_repair_message(&cluster, "deleted", "no new Node");
+        let lately = json!({"status": {"nodeDeletionTime": chrono::Utc::now()}}).to_string();
+        cluster
+            .kubectl(&["patch", "noderepair", name_of(&deleted), "--type=merge", "--patch", &lately], "")
+            .succeeded();
         let processes = repairs::start(&Version::head(), &cluster, &machines);
 
         // The command that the old agent was killed in is not run again.

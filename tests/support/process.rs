@@ -102,12 +102,19 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // A silent process may have died or been stopped, which its log does not show.
+        let state = match self.child.try_wait() {
+            Ok(Some(status)) => format!("which has ended with {status}"),
+            _ => fs::read_to_string(format!("/proc/{}/wchan", self.id()))
+                .map(|it| format!("in {it}"))
+                .unwrap_or_default(),
+        };
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
             let log = self.log();
             eprintln!(
-                "--- log of process {}\n{}",
+                "--- log of process {}, {state}\n{}",
                 self.id(),
                 &log[log.ceil_char_boundary(log.len().saturating_sub(6000))..]
             );

@@ -58,8 +58,15 @@ pub fn offline(version: &Version) -> Value {
 pub fn status(version: &Version, cluster: &Cluster) -> Value {
     let nodes = cluster.list(support::cluster::NODES);
     let each_node = nodes.iter().map(|node| format!("status -o json --node {}", super::name_of(node)));
-    let lines = each_node
-        .chain(["status -o yaml gate", "status --node absent", "plan -o json -f planned.yaml"].map(String::from));
+    let lines = each_node.chain(
+        [
+            "status -o yaml gate",
+            "status --node absent",
+            "plan -o json -f planned.yaml",
+            "repairs -o json --since 3650d",
+        ]
+        .map(String::from),
+    );
     let ask = |line: &str| {
         let mut command = version.command();
         command.args(line.split(' ')).current_dir(input("")).env("KUBECONFIG", cluster.kubeconfig());

@@ -22,7 +22,7 @@ use serde_json::Value;
 use support::repository;
 
 /// Each has a folder of fixtures. All but the first had repairs and `nodepulse test`.
-pub const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+pub const RELEASES: [&str; 3] = ["0.1.0", "0.2.0", "0.3.0"];
 
 /// A file that a release wrote.
 pub fn fixture(release: &str, name: &str) -> PathBuf {

@@ -22,6 +22,8 @@ agent:
   allowExec: true
   allowRepair: [RestartUnit, Reboot, Exec]
   readKubeletMetrics: true
+  readPodEvents: true
+  outputDir: /var/lib/set-output-dir
   seLinuxOptions: {type: set-selinux-type}
   privileged: true
   watchPods: true
@@ -43,6 +45,7 @@ controller:
   allowEviction: true
   allowRemediation: true
   allowNodeDeletion: true
+  podNamespace: set-pod-namespace
   maxDisruptedNodes: 5
   orphanGraceSeconds: 120
   disruptionBudget: {enabled: true}
@@ -56,6 +59,7 @@ controller:
   podAnnotations: {note: set-controller-annotation}
   extraArgs: [--context=set-controller-argument]
   extraEnv: [{name: EXTRA, value: set-controller-variable}]
+podNetwork: {enabled: true, podLabels: {role: set-responder-label}, podAnnotations: {note: set-responder-annotation}}
 admissionPolicy: {enabled: true}
 viewRole: {enabled: true}
 priorityQuota: {enabled: true}

@@ -1,0 +1,27 @@
+apiVersion: test.nodepulse.io/v1alpha1
+kind: PolicyTest
+policies: [../cloud-notices-aws.yaml]
+nodes:
+- labels: {topology.k8s.aws/zone-id: use1-az1}
+setup:
+- observe: {termination: {notices: []}, maintenance: {notices: []}}
+  expect: {conditions: {TerminationNotice: "False", MaintenanceNotice: "False"}}
+tests:
+- name: a termination is reported within a second
+  steps:
+  - observe:
+      termination: {notices: [{kind: Termination, code: terminate, inSeconds: 30}]}
+    wait: 1s
+    expect: {conditions: {TerminationNotice: {status: "True", reason: TerminationDue, message: in 30s}}}
+- name: what is a day away is only maintenance
+  steps:
+  - observe:
+      termination: &tomorrow {notices: [{kind: Termination, code: instance-retirement, inSeconds: 86400}]}
+      maintenance: *tomorrow
+    wait: 10s
+    expect: {conditions: {TerminationNotice: "False", MaintenanceNotice: "True"}}
+- name: a metadata service that does not answer is no notice
+  steps:
+  - observe: {termination: {error: the metadata service gave no answer}}
+    wait: 3s
+    expect: {conditions: {TerminationNotice: {status: Unknown, reason: ProbeError}}}
