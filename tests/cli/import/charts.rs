@@ -96,6 +96,15 @@ fn another_charts_release_is_passed_over() {
 }
 
 #[test]
+fn a_node_selector_that_was_mistyped_is_named() {
+    let with = |selector: Value| super::import(merged(values(), json!({"nodeSelector": selector})));
+    assert_noted(&with(json!({"pool": null, "zone": "east"})), "has no value for pool");
+    let refused = with(json!("pool:\u{a0}gpu"));
+    assert_eq!(refused.code, 2);
+    assert_contains(refused.stderr, "put a plain space after each colon");
+}
+
+#[test]
 fn named_files_are_merged_in_order_and_those_in_a_folder_are_not() {
     let machine = Machine::new();
     machine.write("a.yaml", yaml(&values()));
