@@ -49,6 +49,8 @@ pub struct Rig<'a> {
     pub machines: Vec<Machine>,
     pub history: History,
     pub facts: Facts,
+    /// The UIDs of the Nodes that were created from a tainted copy. Such a taint stays, even if its slot was given away.
+    tainted_copies: Vec<Value>,
 }
 
 pub fn name(node: usize) -> String {
@@ -97,7 +99,15 @@ impl<'a> Rig<'a> {
     /// One node for each of `skews`, whose clock is that many seconds ahead. The proxies lead to `client`'s server.
     pub fn start(cluster: &'a Cluster, client: &kube::Client, skews: &[i64]) -> Self {
         let (history, facts) = (cluster.record(), Facts::default());
-        let mut rig = Self { cluster, agents: vec![], controllers: vec![], machines: vec![], history, facts };
+        let mut rig = Self {
+            cluster,
+            agents: vec![],
+            controllers: vec![],
+            machines: vec![],
+            history,
+            facts,
+            tainted_copies: vec![],
+        };
         for (node, skew) in skews.iter().enumerate() {
             rig.machines.push(Machine::new());
             rig.register(node);
@@ -151,7 +161,8 @@ impl<'a> Rig<'a> {
         let mut copy = self.cluster.node(&name(node));
         self.delete(node);
         (copy["metadata"]["uid"], copy["metadata"]["resourceVersion"]) = (Value::Null, Value::Null);
-        self.cluster.create(NODES, &copy);
+        let created = self.cluster.create(NODES, &copy);
+        self.tainted_copies.extend(is_tainted(&created).then(|| created["metadata"]["uid"].clone()));
     }
 
     pub fn delete(&self, node: usize) {
@@ -230,7 +241,12 @@ impl<'a> Rig<'a> {
             expect(is_in_order, format!("{name} has {} and {annotations}; sick: {is_sick}", node["spec"]));
         }
         let (tainted, size) = (nodes.iter().filter(|node| is_tainted(node)).count(), self.agents.len());
-        expect(tainted == sick.min(BUDGET), format!("{tainted} tainted of {sick} sick"));
+        let copies =
+            nodes.iter().filter(|node| is_tainted(node) && self.tainted_copies.contains(&node["metadata"]["uid"]));
+        expect(
+            (sick.min(BUDGET)..=sick.min(BUDGET + copies.count())).contains(&tainted),
+            format!("{tainted} tainted of {sick} sick"),
+        );
         let counts = json!({
             "matched": size, "upToDate": size, "healthy": size - sick, "unhealthy": sick, "unknown": 0,
             "silenced": 0, "acted": tainted,
