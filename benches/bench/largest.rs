@@ -32,6 +32,8 @@ pub fn run(options: &Options) {
             format!("{:.1} s, with {:.1} s of CPU", started.elapsed().as_secs_f64(), cpu_millis(&controller) / 1e3);
         report(&format!("{size} Nodes: start to first status"), &start);
 
+        // The first heartbeat of each Node after a list costs more than later ones.
+        std::thread::sleep(HEARTBEAT);
         let (before, (_, share)) = (server.heartbeats_sent(), observe(&controller, HEARTBEAT));
         let rate = (server.heartbeats_sent() - before) as f64 / HEARTBEAT.as_secs_f64();
         report("  at rest", &format!("{share:.1}% of a core for {rate:.0} heartbeats a second"));

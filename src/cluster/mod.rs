@@ -3,6 +3,7 @@
 mod backoff;
 mod call;
 mod client;
+mod heartbeats;
 mod kubeconfig;
 mod location;
 mod node_repairs;
@@ -16,6 +17,7 @@ mod watch;
 
 pub use backoff::{Backoff, wait_after_refusals};
 pub use call::{CallError, PAGE_SIZE, call, list, unless_missing, with_server_timeout};
+pub use heartbeats::batching_heartbeats;
 pub use location::Location;
 pub use node_repairs::RepairApi;
 pub use objects::{NodeAs, TrimmedPod, get_node, list_nodes, list_selected_nodes};

@@ -144,7 +144,7 @@ impl Controller {
             started: Instant::now(),
             state,
             policy_watch: watch_policies(client.clone()).with_short_timeout(),
-            node_watch: Watch::new(client.clone(), None).with_short_timeout(),
+            node_watch: Watch::new(cluster::batching_heartbeats(client.clone()), None).with_short_timeout(),
             writer: Writer::new(client.clone(), CONTROLLER).dry_run(dry_run),
             node_writes: FuturesUnordered::new(),
             policy_list: FuturesUnordered::new(),
