@@ -1559,6 +1559,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63
@@ -1684,6 +1687,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63
@@ -1966,6 +1972,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63
@@ -2132,6 +2141,9 @@ spec:
                         Looks at the Pods on this node, if the agent may watch them (chart value
                         agent.watchPods). Passes by default when a matching Pod is Ready.
                       properties:
+                        hostNetwork:
+                          description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                          type: boolean
                         namespace:
                           description: "The Pods' namespace. Default: all of them."
                           maxLength: 63
@@ -2299,6 +2311,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63

@@ -178,8 +178,9 @@ impl PlanInput<'_> {
         let node = Some(state.node).filter(|node| node.is_ready())?;
         let period = self.policies.get(node.condition_record().owner_of(&condition.type_)?)?.heartbeat;
         let allowed = period + (period / 4).max(HEARTBEAT_SLACK);
-        // Until this process has seen a heartbeat for itself, only the node's own clock tells how old the last is.
-        let age = (self.wall_clock - condition.heartbeat?).to_std().unwrap_or_default();
+        // Until this process has seen a heartbeat for itself, only the node's own clock tells how old the last is. A time
+        // far in the future comes from a wrong clock, and shows no more than one far in the past that the agent lives.
+        let age = (self.wall_clock - condition.heartbeat?).abs().to_std().unwrap_or_default();
         let by_its_clock = allowed.checked_sub(age).map_or(Duration::ZERO, |left| self.now + left);
         Some(state.history.heartbeat_seen.map_or(by_its_clock, |seen| seen + allowed))
     }

@@ -70,6 +70,7 @@ fn snapshot(TrimmedPod { metadata, status, is_on_host_network, .. }: TrimmedPod)
         address: status.pod_ip.as_ref().filter(|_| is_running).and_then(|address| address.parse().ok()),
         namespace: metadata.namespace.unwrap_or_default(),
         labels: metadata.labels.unwrap_or_default(),
+        is_on_host_network,
         ready: is_ready && metadata.deletion_timestamp.is_none(),
         restarts: containers.filter_map(|container| u64::try_from(container.restart_count).ok()).sum(),
     }

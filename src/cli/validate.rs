@@ -16,6 +16,9 @@ pub struct ValidateOptions {
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: TextOrJson,
+    /// Refuse a policy that has a warning, as a check before merging should
+    #[arg(long)]
+    warnings_as_errors: bool,
 }
 
 #[derive(Serialize)]
@@ -38,6 +41,9 @@ pub fn run(options: &ValidateOptions) -> Result<ExitCode, String> {
         let mut warnings = unknown_types::warnings(&filed.policy, &is_known, &declared, complaint);
         warnings.extend(unknown_reasons::warnings(&filed.policy, &policies.iter().copied()));
         diagnostics.warnings.extend(warnings.into_iter().map(|warning| filed.diagnostic(warning)));
+    }
+    if options.warnings_as_errors {
+        diagnostics.errors.append(&mut diagnostics.warnings);
     }
     let (valid, names) = (diagnostics.errors.is_empty(), policies.iter().map(|policy| policy.name.as_str()));
     output::print(&match options.output {

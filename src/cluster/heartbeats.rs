@@ -1,8 +1,12 @@
 //! Lets the watch of all Nodes deliver heartbeats in batches, and any other change at once.
 //!
 //! A process that has just woken up has cold CPU caches, and so takes several times as long for its first event as for
-//! the next. Nearly all events are heartbeats, which can wait a moment. No event is dropped, changed or reordered, so
-//! mistaking one for a heartbeat only delays it by [`LONGEST_WAIT`].
+//! the next. Nearly all events are heartbeats: status updates that only renew the `lastHeartbeatTime` of conditions. They
+//! can wait a moment. Any event that differs from its Node's previous one only in digits is taken for one, and so is a
+//! label that goes from `1` to `2`. No event is dropped, changed or reordered, so the controller is then just
+//! [`LONGEST_WAIT`] behind, as it is with a slow watch.
+//!
+//! Decoding is the work to batch, so this wraps the HTTP body, in which each line is one event in JSON.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -52,9 +56,9 @@ fn in_batches<E: Send + 'static>(
 ) -> impl Stream<Item = Result<Bytes, E>> {
     let (sender, mut batches) = mpsc::channel(1);
     tokio::spawn(async move {
-        // `held` has whole lines up to `whole`, and then the start of the next.
-        let (mut held, mut whole, mut due) = (Vec::new(), 0, None);
-        let error = loop {
+        // `held` has complete lines up to `lines_end`, and then the start of the next.
+        let (mut held, mut lines_end, mut due) = (Vec::new(), 0, None);
+        let error_if_any = loop {
             let is_due = tokio::select! {
                 biased;
                 () = sender.closed() => return,
@@ -64,20 +68,20 @@ fn in_batches<E: Send + 'static>(
                     let (start, mut has_change) = (held.len(), false);
                     held.extend_from_slice(&chunk);
                     for end in memchr::memchr_iter(b'\n', &chunk).map(|at| start + at + 1) {
-                        has_change |= !known.lock().unwrap_or_else(PoisonError::into_inner).repeats(&held[whole..end]);
-                        whole = end;
+                        has_change |= !known.lock().unwrap_or_else(PoisonError::into_inner).repeats(&held[lines_end..end]);
+                        lines_end = end;
                         due.get_or_insert_with(|| Instant::now() + LONGEST_WAIT);
                     }
-                    has_change || whole >= BATCH_BYTES
+                    has_change || lines_end >= BATCH_BYTES
                 }
             };
             if is_due {
-                _ = sender.send(Ok(Bytes::copy_from_slice(&held[..whole]))).await;
-                held.drain(..whole);
-                (whole, due) = (0, None);
+                _ = sender.send(Ok(Bytes::copy_from_slice(&held[..lines_end]))).await;
+                held.drain(..lines_end);
+                (lines_end, due) = (0, None);
             }
         };
-        for last in [Ok(held.into())].into_iter().chain(error) {
+        for last in [Ok(held.into())].into_iter().chain(error_if_any) {
             _ = sender.send(last).await;
         }
     });
@@ -149,6 +153,8 @@ mod tests {
             // Back to what it said before, and then what only another Node has said.
             (vec![beat(10)], Duration::ZERO),
             (vec![event("MODIFIED", "n2", "False", 10)], Duration::ZERO),
+            // A real change is taken for a heartbeat if it is only in digits.
+            (vec![event("MODIFIED", "n2", "False7", 10)], LONGEST_WAIT),
             (vec![beat(11), event("DELETED", "n1", "False", 12)], Duration::ZERO),
             (vec!["{\"type\":\"ERROR\"}\n".to_owned()], Duration::ZERO),
         ] {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::literals::literal_warnings;
 use super::problem::Problem;
-use crate::api::{ActionSpec, PolicySpec, ProbeSpec, RepairStep, Severity, Term, When};
+use crate::api::{ActionSpec, PolicySpec, ProbeKind, ProbeSpec, RepairStep, Severity, TaintEffect, Term, When};
 
 /// The warnings that `validate` prints and the policy's status shows.
 pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
@@ -15,8 +15,11 @@ pub fn warnings(spec: &PolicySpec) -> Vec<Problem> {
         warnings.extend(probe_warnings(probe).into_iter().map(with_full_path));
     }
     for (index, action) in spec.actions.iter().enumerate() {
-        if action.repair.is_some() && holds_on_a_healthy_node(&action.when, spec) {
-            let message = "holds on a healthy node, which would then be repaired: check the status of each term";
+        let evicts =
+            action.drain.is_some() || action.taint.as_ref().is_some_and(|it| it.effect == TaintEffect::NoExecute);
+        if (evicts || action.repair.is_some()) && holds_on_a_healthy_node(&action.when, spec) {
+            let fate = if evicts { "lose its Pods" } else { "be repaired" };
+            let message = format!("holds on a healthy node, which would then {fate}: check the status of each term");
             warnings.push(Problem::new(&format!("spec.actions[{index}].when"), message));
         }
         for (position, _) in action.maintenance_windows.iter().enumerate().filter(|(_, it)| it.start == it.end) {
@@ -68,11 +71,17 @@ fn holds_on_a_healthy_node(when: &When, spec: &PolicySpec) -> bool {
 /// Paths are relative to the probe, as in `file.path`.
 fn probe_warnings(probe: &ProbeSpec) -> Vec<Problem> {
     let mut warnings = literal_warnings(probe);
-    if probe.kind.endpoint().and_then(|endpoint| endpoint.pods.as_ref()).is_some_and(|pods| pods.namespace.is_none()) {
+    let pods = match &probe.kind {
+        // With no selector, it is meant to look at everyone's Pods.
+        ProbeKind::Pod(pods) => Some((pods, "")).filter(|_| pods.selector.is_some()),
+        kind => kind.endpoint().and_then(|endpoint| Some((endpoint.pods.as_ref()?, ".pods"))),
+    };
+    if let Some((_, field)) = pods.filter(|(pods, _)| pods.namespace.is_none() && pods.host_network != Some(true)) {
         let settings = json!(probe.kind);
         let kind = settings.as_object().and_then(|fields| fields.keys().next()).map_or("", String::as_str);
-        let message = "has no namespace, so any tenant can make a Pod that matches and fails: set namespace";
-        warnings.push(Problem::new(&format!("{kind}.pods"), message));
+        let message = "has no namespace, so any tenant can make a Pod that matches and sways the result: set namespace, \
+                       or hostNetwork: true";
+        warnings.push(Problem::new(&format!("{kind}{field}"), message));
     }
     warnings
 }

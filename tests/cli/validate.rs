@@ -171,6 +171,51 @@ fn a_repair_whose_trigger_holds_on_a_healthy_node_is_a_warning() {
 }
 
 #[test]
+fn so_is_any_other_action_that_would_stop_the_pods_of_a_healthy_node() {
+    let taint = |effect: &str| json!({"key": "k", "effect": effect});
+    for (field, value, warns) in
+        [("drain", json!({}), true), ("taint", taint("NoExecute"), true), ("taint", taint("NoSchedule"), false)]
+    {
+        let mut action = json!({"name": "a", "when": {"anyOf": [{"type": "Ready", "status": "True"}]}, "cordon": true});
+        action[field] = value;
+        let policy = policy("p", json!({"nodeSelector": {"matchLabels": {"pool": "a"}}, "actions": [action]}));
+        let finished = nodepulse(&["validate", "-f", "-"], policy.to_string());
+        assert_eq!(
+            finished.stderr.contains("holds on a healthy node, which would then lose its Pods"),
+            warns,
+            "{action}"
+        );
+        finished.succeeded();
+    }
+}
+
+#[test]
+fn pods_that_a_tenant_can_match_are_a_warning_or_on_request_an_error() {
+    let selector = json!({"matchLabels": {"app": "a"}});
+    for (probe, field) in [
+        (json!({"name": "a", "pod": {"selector": selector}}), Some("pod")),
+        (json!({"name": "a", "pod": {"selector": selector, "hostNetwork": false}}), Some("pod")),
+        (json!({"name": "a", "tcpSocket": {"port": 1, "pods": {}}}), Some("tcpSocket.pods")),
+        (json!({"name": "a", "pod": {"selector": selector, "hostNetwork": true}}), None),
+        (json!({"name": "a", "pod": {"selector": selector, "namespace": "n"}}), None),
+        (json!({"name": "a", "pod": {}}), None),
+    ] {
+        let policy = policy("p", json!({"probes": [probe]})).to_string();
+        let lenient = nodepulse(&["validate", "-f", "-"], &policy);
+        let strict = nodepulse(&["validate", "-f", "-", "--warnings-as-errors"], &policy);
+        if let Some(field) = field {
+            let complaint = format!("spec.probes[0].{field}: has no namespace");
+            assert_contains(&lenient.stderr, &complaint);
+            assert_contains(&strict.failed(2), &complaint);
+        } else {
+            assert_eq!(lenient.stderr, "");
+            strict.succeeded();
+        }
+        lenient.succeeded();
+    }
+}
+
+#[test]
 fn a_reason_that_its_condition_never_has_is_a_warning() {
     let warnings = |type_: &str, reason: &str| {
         let when = json!({"anyOf": [{"type": type_, "status": "True", "reasons": [reason]}]});

@@ -136,9 +136,12 @@ fn pods_that_cannot_be_watched_are_an_error_and_no_verdict() {
 fn the_cni_example_follows_the_plugins_pod() {
     let (cluster, machine) = (Cluster::new(), Machine::new());
     cluster.add_node("n");
-    add_pod(&cluster, "plugin", "n", "cilium");
-    add_pod(&cluster, "proxy", "n", "kube-proxy");
-    report_pod(&cluster, "proxy", "Running", "True", 0);
+    for (name, app, host_network) in
+        [("plugin", "cilium", true), ("proxy", "kube-proxy", true), ("tenant", "cilium", false)]
+    {
+        let fields = json!({"metadata": {"labels": {"k8s-app": app}}, "spec": {"hostNetwork": host_network}});
+        support::pods::add_pod(&cluster, name, "n", fields);
+    }
     cluster.apply(&hurried("cni"));
     let _agent = cluster.agent("n", &machine);
     for (ready, state) in [("False", "False/PluginPodNotReady"), ("True", "True/ProbesPassing")] {

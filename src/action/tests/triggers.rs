@@ -121,3 +121,24 @@ fn notices_do_not_count_towards_halt_above_but_nodes_that_are_not_ready_do() {
         assert_eq!(sim.disrupted().len(), evicted, "{severity}, with {not_ready} not Ready");
     }
 }
+
+#[test]
+fn a_new_controller_evicts_only_on_a_recent_heartbeat_or_on_one_that_it_has_seen_arrive() {
+    for (ahead, evicts_at_once) in [(0, true), (-70, true), (2, true), (-80, false), (-10_800, false), (10_800, false)]
+    {
+        let budget = json!({"maxDisrupted": "100%", "haltAbove": "100%", "minIntervalSeconds": 0});
+        let selector = json!({"matchLabels": {"pool": "gpu"}});
+        let spec = json!({"nodeSelector": selector, "actions": [action(taint("NoExecute"))], "budget": budget});
+        let mut sim = TestController::new(1, policy("p", spec));
+        let policies = json!({"p": {"uid": "p", "generation": 1, "types": ["C"]}});
+        let record = json!({"version": 1, "nodeUID": "uid", "bootID": "boot", "policies": policies}).to_string();
+        let mut node = sim.node(0).clone();
+        node.condition_annotation = Stored::parse(Some(&record));
+        node.set_condition(Condition { heartbeat: Some(at(1000 + ahead)), ..condition("C", Author::Nodepulse) });
+        sim.fail_over(vec![node]);
+        sim.settle();
+        assert_eq!(sim.disrupted().len(), usize::from(evicts_at_once), "a heartbeat {ahead} s ahead");
+        sim.edit(0, |node| node.conditions[1].heartbeat = Some(at(1001 + ahead)));
+        assert_eq!(sim.disrupted().len(), 1, "the heartbeat after one that was {ahead} s ahead");
+    }
+}

@@ -9,12 +9,16 @@ use crate::api::selector::LabelSelector;
 /// Looks at the Pods on this node, if the agent may watch them (chart value agent.watchPods). Passes by default when
 /// a matching Pod is Ready.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PodProbe {
     /// The Pods' namespace. Default: all of them.
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub namespace: Option<String>,
     /// A label selector for the Pods. Default: all of them.
     pub selector: Option<LabelSelector>,
+    /// Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off
+    /// it, so true leaves their Pods out where the namespace is not known. Default: either.
+    pub host_network: Option<bool>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]

@@ -16,6 +16,7 @@ pub struct PodSnapshot {
     pub labels: BTreeMap<String, String>,
     /// `None` unless the Pod is running, has an address and is not being deleted.
     pub address: Option<IpAddr>,
+    pub is_on_host_network: bool,
     pub ready: bool,
     pub restarts: u64,
     pub sandbox: Sandbox,

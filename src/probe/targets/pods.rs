@@ -29,6 +29,7 @@ pub async fn matching(
     let matches = |pod: &&PodSnapshot| {
         let label = |key: &str| pod.labels.get(key).map(String::as_str);
         settings.namespace.as_ref().is_none_or(|namespace| *namespace == pod.namespace)
+            && settings.host_network.is_none_or(|wanted| wanted == pod.is_on_host_network)
             && settings.selector.as_ref().is_none_or(|labels| selector::matches(labels, label))
     };
     let mut found: Vec<_> = match &*pods.borrow() {
