@@ -206,7 +206,7 @@ fn pods_that_a_tenant_can_match_are_a_warning_or_on_request_an_error() {
         if let Some(field) = field {
             let complaint = format!("spec.probes[0].{field}: has no namespace");
             assert_contains(&lenient.stderr, &complaint);
-            assert_contains(&strict.failed(2), &complaint);
+            assert_contains(strict.failed(2), &complaint);
         } else {
             assert_eq!(lenient.stderr, "");
             strict.succeeded();
