@@ -213,6 +213,16 @@ fn provision(cluster: &Cluster, name: &str, ready: &str) {
     );
 }
 
+/// Waits for the Node's deletion, and ends its machine once `successor` has joined, which is sick too.
+fn replace_badly(cluster: &Cluster, name: &str, successor: &str) {
+    let node = wait_for(|| cluster.node(name), |node| node["metadata"]["deletionTimestamp"].is_string());
+    // A Node that joins within the same second as another is its sibling, and cannot replace it.
+    let joined = chrono::DateTime::parse_from_rfc3339(node["metadata"]["creationTimestamp"].as_str().unwrap()).unwrap();
+    wait_until(|| chrono::Utc::now().timestamp() > joined.timestamp());
+    provision(cluster, successor, "Unknown");
+    terminate(cluster, name);
+}
+
 /// Waits for the Node's deletion, and ends its machine.
 fn terminate(cluster: &Cluster, name: &str) {
     wait_until(|| cluster.node(name)["metadata"]["deletionTimestamp"].is_string());
@@ -226,8 +236,7 @@ fn a_deleted_node_keeps_its_slot_until_a_healthy_one_has_replaced_it() {
     let steps = [json!({"drain": {}}), json!({"deleteNode": {}})];
     cluster.apply(&on_dead_nodes(&steps, json!({}), json!({"budget": {"maxDisrupted": 1}})));
     let mut controller = start(&cluster);
-    terminate(&cluster, "first");
-    provision(&cluster, "second", "Unknown");
+    replace_badly(&cluster, "first", "second");
     wait_for_repair_message(&cluster, "first", "no new Node is Ready and untriggered");
 
     // A new leader knows of the slot from the NodeRepair alone.
@@ -275,8 +284,7 @@ fn a_bad_image_whose_replacements_are_all_sick_does_not_roll_the_fleet() {
         nodes.map(|node| name_of(&node).to_owned()).collect::<Vec<_>>()
     };
     for node in wait_for(deleted, |nodes| nodes.len() >= 2) {
-        terminate(&cluster, &node);
-        provision(&cluster, &format!("{node}-new"), "Unknown");
+        replace_badly(&cluster, &node, &format!("{node}-new"));
     }
     let states = || {
         let mut states: Vec<_> = cluster.list(REPAIRS).iter().map(repair_state).collect();
