@@ -1558,6 +1558,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63
@@ -1683,6 +1686,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63
@@ -1965,6 +1971,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63
@@ -2131,6 +2140,9 @@ spec:
                         Looks at the Pods on this node, if the agent may watch them (chart value
                         agent.watchPods). Passes by default when a matching Pod is Ready.
                       properties:
+                        hostNetwork:
+                          description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                          type: boolean
                         namespace:
                           description: "The Pods' namespace. Default: all of them."
                           maxLength: 63
@@ -2298,6 +2310,9 @@ spec:
                         pods:
                           description: "Instead of host: each running Pod on this node that matches is a target. The agent must be allowed to watch Pods (chart value agent.watchPods)."
                           properties:
+                            hostNetwork:
+                              description: "Whether the Pods are on the host's network, as those of a network plugin are. Pod Security admission keeps tenants off it, so true leaves their Pods out where the namespace is not known. Default: either."
+                              type: boolean
                             namespace:
                               description: "The Pods' namespace. Default: all of them."
                               maxLength: 63

@@ -12,6 +12,8 @@ spec:
   probes:
   - name: plugin-pod
     pod:
+      # The plugins' namespaces vary. This keeps a tenant's Pod with the same label from passing for the plugin's.
+      hostNetwork: true
       selector:
         matchExpressions:
         - {key: k8s-app, operator: In, values: [calico-node, canal, cilium, aws-node]}
