@@ -153,6 +153,12 @@ def conntrack_fills_up(catalogue: Catalogue, machine: Machine) -> None:
         "filter {0} OUTPUT -m conntrack --ctstate NEW",
     ]
     machine.shell(" && ".join(f"iptables -t {rule.format('-A')}" for rule in rules))
+    # Connections from before those rules stay in the table for a while, and would take the room of those below.
+    wait_for(
+        "the conntrack table is nearly empty",
+        lambda: int(machine.shell("sysctl -n net.netfilter.nf_conntrack_count")) < 50,
+        pause_seconds=3,
+    )
     limits = "sysctl net.netfilter.nf_conntrack_max={} net.netfilter.nf_conntrack_udp_timeout={}"
     machine.shell(limits.format(1000, 90))
     # Not to the brim, where the kernel would make room by dropping entries that have had no reply.
