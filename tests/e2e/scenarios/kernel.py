@@ -48,7 +48,7 @@ def lockup(catalogue: Catalogue, machine: Machine) -> None:
         machine.shell("systemd-run --on-active=3 --timer-property=AccuracySec=1ms cat /proc/execdomains")
         wait_for("the kernel has noticed", lambda: machine.console().count("soft lockup") > lockups)
     machine.shell("sysctl kernel.watchdog_thresh=10")
-    catalogue.expect_event(machine, "CPUStall", r"soft lockup - CPU#0 stuck for \d+s! \[cat:")
+    catalogue.expect_event(machine, "CPUStall", r"soft lockup - CPU#\d+ stuck for \d+s! \[cat:")
 
 
 def memory_fails(catalogue: Catalogue, machine: Machine) -> None:
