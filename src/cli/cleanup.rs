@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::output;
 use crate::action::presence;
-use crate::api::annotations::KEEP_CORDON;
+use crate::api::annotations::{ACK, KEEP_CORDON};
 use crate::api::{Phase, PolicyStatus, Repair, UncheckedPolicy};
 use crate::cluster::{Location, PAGE_SIZE, RepairApi, TrimmedPod, call, list, list_nodes, unless_missing};
 use crate::condition::orphans::without_orphans;
@@ -38,6 +38,8 @@ const POLL: Duration = Duration::from_millis(500);
 const OUR_PODS: &str = "app.kubernetes.io/name=nodepulse,app.kubernetes.io/component in (agent,controller)";
 /// The label selector of the Pods of the chart's Job that runs this command.
 const CLEANUP_PODS: &str = "app.kubernetes.io/name=nodepulse,app.kubernetes.io/component=cleanup";
+/// The annotations that stand for nothing else on the Node, and so are simply removed.
+const PLAIN_ANNOTATIONS: [&str; 4] = [REPAIR_ANNOTATION, PEERS_ANNOTATION, SILENCES_ANNOTATION, ACK];
 
 #[derive(Debug, clap::Args)]
 pub struct CleanupOptions {
@@ -67,9 +69,7 @@ fn next_cleanup_edit(node: &NodeSnapshot) -> Option<NodeSnapshot> {
         .or_else(|| without(RUN_ANNOTATION))
         .or_else(|| action::release_all(node))
         .or_else(|| without_orphans(&Policies::new(), &Owners::new(), node))
-        .or_else(|| without(REPAIR_ANNOTATION))
-        .or_else(|| without(PEERS_ANNOTATION))
-        .or_else(|| without(SILENCES_ANNOTATION))
+        .or_else(|| PLAIN_ANNOTATIONS.into_iter().find_map(without))
 }
 
 pub async fn run(options: CleanupOptions) -> Result<(), String> {
@@ -246,8 +246,7 @@ fn removed_items(before: &NodeSnapshot, after: &NodeSnapshot) -> Vec<String> {
         (before.condition_annotation != after.condition_annotation).then_some(CONDITIONS_ANNOTATION),
         (before.action_annotation != after.action_annotation).then_some(ACTIONS_ANNOTATION),
     ];
-    let others =
-        [REPAIR_ANNOTATION, SILENCES_ANNOTATION, HOLD_ANNOTATION, RUN_ANNOTATION, PEERS_ANNOTATION].into_iter();
+    let others = PLAIN_ANNOTATIONS.into_iter().chain([HOLD_ANNOTATION, RUN_ANNOTATION]);
     let records =
         records.into_iter().flatten().chain(others.filter(|key| before.annotation(key) != after.annotation(key)));
     let names = gone.map(|condition| &*condition.type_).chain(records).map(str::to_owned);

@@ -49,6 +49,17 @@ fn removes_all_that_is_ours_and_nothing_else() {
 }
 
 #[test]
+fn removes_an_ack_and_leaves_an_exemption_for_the_next_installation() {
+    let cluster = Cluster::new();
+    let exemption = json!({"nodepulse.io/exempt": "true"});
+    cluster.add_node_with("worker", json!({"metadata": {"annotations": exemption}}));
+    run(Command::new(binary()).args(["ack", "worker"]).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded();
+
+    assert_eq!(cleanup(&cluster, &[]).succeeded(), "node/worker: removed nodepulse.io/ack\n");
+    assert_eq!(cluster.node("worker")["metadata"]["annotations"], exemption);
+}
+
+#[test]
 fn refuses_while_a_pod_runs_but_not_for_one_stuck_terminating() {
     let cluster = Cluster::new();
     install_and_die(&cluster);
