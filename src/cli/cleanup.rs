@@ -38,7 +38,7 @@ const POLL: Duration = Duration::from_millis(500);
 const OUR_PODS: &str = "app.kubernetes.io/name=nodepulse,app.kubernetes.io/component in (agent,controller)";
 /// The label selector of the Pods of the chart's Job that runs this command.
 const CLEANUP_PODS: &str = "app.kubernetes.io/name=nodepulse,app.kubernetes.io/component=cleanup";
-/// The annotations that stand for nothing else on the Node, and so are simply removed.
+/// The annotations that record no taint, cordon or condition, so that nothing has to be undone when they are removed.
 const PLAIN_ANNOTATIONS: [&str; 4] = [REPAIR_ANNOTATION, PEERS_ANNOTATION, SILENCES_ANNOTATION, ACK];
 
 #[derive(Debug, clap::Args)]

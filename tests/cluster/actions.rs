@@ -6,10 +6,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::conditions::{HEALTHY, UNHEALTHY};
-use support::check::run;
 use support::cluster::{Cluster, NODES, POLICIES, controller_command};
 use support::process::{Machine, Process};
-use support::{assert_contains, binary, flag_policy, items, merged, policy, wait_eq, wait_for, wait_until};
+use support::{assert_contains, flag_policy, items, merged, policy, wait_eq, wait_for, wait_until};
+
+use crate::nodepulse;
 
 pub const TAINT: &str = "example.com/sick";
 const RECORD: &str = "nodepulse.io/actions";
@@ -122,7 +123,7 @@ fn every_effect_is_applied_explained_and_undone() {
 
     apply();
     assert!(controller.terminate().success());
-    let cleaned = run(Command::new(binary()).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "").succeeded();
+    let cleaned = nodepulse(&cluster, &["cleanup"]).succeeded();
     assert_contains(cleaned, "taint example.com/sick:NoSchedule, cordon");
     assert_eq!(gist(&cluster.node("n")), gist(&original));
 }
@@ -392,7 +393,7 @@ fn cleanup_keeps_a_record_that_it_cannot_read_and_says_what_to_do() {
         cluster.add_node_with(node, json!({"metadata": {"annotations": {RECORD: record}}}));
     }
     let before = cluster.list(NODES);
-    let finished = run(Command::new(binary()).arg("cleanup").env("KUBECONFIG", cluster.kubeconfig()), "");
+    let finished = nodepulse(&cluster, &["cleanup"]);
     assert_eq!((finished.code, cluster.list(NODES)), (1, before));
     assert_contains(&finished.stderr, "is damaged: remove any taint");
     assert_contains(&finished.stderr, "is from a later release: upgrade");

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
 
 use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::actions::{acting, tainting};
-use support::check::{nodepulse, run};
+use support::check::nodepulse;
 use support::cluster::{Cluster, controller_command};
 use support::control_plane::kubeconfig;
 use support::process::Process;
 use support::repairs::{booted_machine, exec_step, repairing_agent, repairing_policy};
-use support::{binary, repository, wait_eq, wait_for};
+use support::{repository, wait_eq, wait_for};
 
 const CRD: &str = "crd/nodeconditionpolicies.nodepulse.io";
 const REPAIR_CRD: &str = "crd/noderepairs.nodepulse.io";
@@ -23,7 +22,7 @@ fn crd_apply_creates_or_updates_the_crds_and_leaves_other_field_managers_no_conf
     let cluster = Cluster::disposable();
     let spec =
         || [CRD, REPAIR_CRD].map(|crd| cluster.kubectl(&["get", crd, "--output=json"], "").json()["spec"].take());
-    let apply = || run(Command::new(binary()).args(["crd", "--apply"]).env("KUBECONFIG", cluster.kubeconfig()), "");
+    let apply = || crate::nodepulse(&cluster, &["crd", "--apply"]);
     let current = spec();
 
     let older = json!([{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}]).to_string();

@@ -1,15 +1,14 @@
 //! `kubectl cordon` writes nothing to a node that is cordoned, so an administrator takes nodepulse's cordon over with
 //! an annotation.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::actions::{acting, action, action_status, is_cordoned, start, wait_for_release};
-use support::check::run;
 use support::cluster::Cluster;
 use support::process::Process;
-use support::{assert_contains, binary, wait_eq, wait_until};
+use support::{assert_contains, wait_eq, wait_until};
+
+use crate::nodepulse;
 
 const KEEP: &str = "nodepulse.io/keep-cordon";
 const RECORD: &str = "nodepulse.io/actions";
@@ -28,10 +27,6 @@ fn cordon(cluster: &Cluster, nodes: &[&str]) -> Process {
 
 fn keep(cluster: &Cluster, node: &str) {
     cluster.kubectl(&["annotate", "node", node, &format!("{KEEP}=true")], "").succeeded();
-}
-
-fn nodepulse(cluster: &Cluster, args: &[&str]) -> String {
-    run(Command::new(binary()).args(args).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded()
 }
 
 /// Whether the Node is cordoned, has the record, and has the annotation that keeps the cordon.
@@ -64,7 +59,7 @@ fn cleanup_leaves_a_kept_cordon() {
     let mut controller = cordon(&cluster, &["kept", "other"]);
     assert!(controller.terminate().success());
     keep(&cluster, "kept");
-    nodepulse(&cluster, &["cleanup"]);
+    nodepulse(&cluster, &["cleanup"]).succeeded();
     assert_eq!(["kept", "other"].map(|node| state(&cluster.node(node))), [[true, false, false], [false; 3]]);
 }
 
@@ -72,5 +67,5 @@ fn cleanup_leaves_a_kept_cordon() {
 fn the_status_of_a_cordoned_node_says_how_to_keep_the_cordon() {
     let cluster = Cluster::new();
     let _controller = cordon(&cluster, &["n"]);
-    assert_contains(nodepulse(&cluster, &["status", "--node", "n"]), KEEP);
+    assert_contains(nodepulse(&cluster, &["status", "--node", "n"]).succeeded(), KEEP);
 }

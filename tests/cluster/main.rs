@@ -42,3 +42,14 @@ mod triggers;
 mod uninstall;
 mod version_skew;
 mod watch_resumption;
+
+use std::process::Command;
+
+use support::binary;
+use support::check::{Finished, run};
+use support::cluster::Cluster;
+
+/// Runs a subcommand to its end, as an administrator of `cluster`.
+fn nodepulse(cluster: &Cluster, args: &[&str]) -> Finished {
+    run(Command::new(binary()).args(args).env("KUBECONFIG", cluster.kubeconfig()), "")
+}

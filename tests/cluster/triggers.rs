@@ -1,16 +1,16 @@
 //! Notices, flapping conditions, maintenance windows, and budgets for zones and unavailable nodes.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
 use crate::actions::{TAINT, acting, action_status, spec, start, tainting, taints, wait_for_message};
-use support::check::run;
 use support::cluster::{Cluster, NODES};
 use support::process::Machine;
-use support::{PATIENCE, assert_contains, binary, flag_policy, merged, wait_eq, wait_until};
+use support::{PATIENCE, assert_contains, flag_policy, merged, wait_eq, wait_until};
+
+use crate::nodepulse;
 
 /// A window of two hours that is open now, or opens in two hours.
 pub fn window(is_open: bool) -> Value {
@@ -26,7 +26,7 @@ fn tainted(cluster: &Cluster) -> Vec<String> {
 }
 
 fn story(cluster: &Cluster, node: &str) -> String {
-    run(Command::new(binary()).args(["status", "--node", node]).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded()
+    nodepulse(cluster, &["status", "--node", node]).succeeded()
 }
 
 #[test]

@@ -1,16 +1,16 @@
 //! `nodepulse cleanup`.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
-use support::check::{Finished, run};
+use support::check::Finished;
 use support::cluster::{Cluster, LEASES, NODES, PODS};
 use support::process::Machine;
-use support::{assert_contains, binary, flag_policy, wait_until};
+use support::{assert_contains, flag_policy, wait_until};
+
+use crate::nodepulse;
 
 fn cleanup(cluster: &Cluster, flags: &[&str]) -> Finished {
-    run(Command::new(binary()).arg("cleanup").args(flags).env("KUBECONFIG", cluster.kubeconfig()), "")
+    nodepulse(cluster, &[&["cleanup"], flags].concat())
 }
 
 /// Leaves the node `worker` as a dead installation would, and returns it as it was before.
@@ -53,7 +53,7 @@ fn removes_an_ack_and_leaves_an_exemption_for_the_next_installation() {
     let cluster = Cluster::new();
     let exemption = json!({"nodepulse.io/exempt": "true"});
     cluster.add_node_with("worker", json!({"metadata": {"annotations": exemption}}));
-    run(Command::new(binary()).args(["ack", "worker"]).env("KUBECONFIG", cluster.kubeconfig()), "").succeeded();
+    nodepulse(&cluster, &["ack", "worker"]).succeeded();
 
     assert_eq!(cleanup(&cluster, &[]).succeeded(), "node/worker: removed nodepulse.io/ack\n");
     assert_eq!(cluster.node("worker")["metadata"]["annotations"], exemption);

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import release
 import services
 from cluster import Cluster
-from machine import HERE, MACHINES, ONE_REBOOT, Machine, cluster_file
-from objects import Object, condition, kubectl, list_objects
-from waiting import check_equal, run, wait_for
+from machine import HERE, MACHINES, ONE_REBOOT, Machine
+from objects import Object, condition, kubectl, list_objects, nodepulse
+from waiting import check_equal, wait_for
 
 KUBELETS_OWN = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 # An emulated machine takes too long over these to run them more often.
@@ -112,7 +112,7 @@ class Catalogue:
         self.cluster.check_machines({machine: ONE_REBOOT})
 
     def ack(self, machine: Machine) -> None:
-        run(str(cluster_file("nodepulse")), "ack", machine.name)
+        nodepulse("ack", machine.name)
 
 
 @contextmanager

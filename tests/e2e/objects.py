@@ -1,4 +1,4 @@
-"""Kubernetes objects: changing them with kubectl, as a user would, and following them with watches."""
+"""Kubernetes objects: changing them with kubectl and nodepulse, as a user would, and following them with watches."""
 
 import http.client
 import json
@@ -16,6 +16,10 @@ Object = dict[str, Any]
 
 def kubectl(*arguments: str, stdin: str = "") -> str:
     return run("kubectl", *arguments, stdin=stdin)
+
+
+def nodepulse(*arguments: str) -> str:
+    return run(str(cluster_file("nodepulse")), *arguments)
 
 
 def list_objects(*arguments: str) -> list[Object]:

@@ -11,16 +11,14 @@ mod rules;
 mod steps;
 mod systemd;
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::actions::start;
-use support::binary;
-use support::check::{Finished, run};
 use support::cluster::Cluster;
 use support::process::{Machine, Process};
 use support::repairs::{booted_machine, repairing_agent, repairing_policy};
+
+use crate::nodepulse;
 
 /// The node `n`, with an agent that may run commands, and a controller.
 struct RepairedNode {
@@ -41,10 +39,6 @@ impl RepairedNode {
         cluster.wait_for_state("n", "C", "False/ProbesPassing");
         self.machine.write("C", "");
     }
-}
-
-fn nodepulse(cluster: &Cluster, args: &[&str]) -> Finished {
-    run(Command::new(binary()).args(args).env("KUBECONFIG", cluster.kubeconfig()), "")
 }
 
 fn name_of(repair: &Value) -> &str {

@@ -5,19 +5,15 @@ import json
 
 import steps
 from cluster import Cluster, attempts
-from machine import MACHINES, ONE_REBOOT, Counts, cluster_file
-from objects import Object, is_cordoned, kubectl, list_objects, record
+from machine import MACHINES, ONE_REBOOT, Counts
+from objects import Object, is_cordoned, kubectl, list_objects, nodepulse, record
 from release import recipe
 from scenarios.faults_of_the_node import XID
 from scenarios.maintenance import REBOOTED
-from waiting import Failure, check, check_equal, run, wait_for
+from waiting import Failure, check, check_equal, wait_for
 from workload import ready_pods
 
 GATE = "startup-taint.cluster-autoscaler.kubernetes.io/gpu"
-
-
-def nodepulse(*arguments: str) -> str:
-    return run(str(cluster_file("nodepulse")), *arguments)
 
 
 def refusal_of(*arguments: str) -> str:

@@ -9,9 +9,9 @@ from catalogue import Catalogue, whole_catalogue
 from certificates import sign_next_request
 from cluster import Cluster
 from faults import freeze_runtime
-from machine import MACHINES, Counts, Machine, cluster_file
-from objects import Object, kubectl
-from waiting import check, check_equal, run, wait_for
+from machine import MACHINES, Counts, Machine
+from objects import Object, kubectl, nodepulse
+from waiting import check, check_equal, wait_for
 
 
 def kubernetes_faults(cluster: Cluster) -> None:
@@ -112,7 +112,7 @@ def baseline(cluster: Cluster) -> None:
     taken = time.monotonic() - began
     print(f"  helm install took {installed - began:.0f} s, and all was healthy {taken:.0f} s after it began")
     check(taken < 120, "all is healthy within two minutes")
-    check_equal(run(str(cluster_file("nodepulse")), "status").split("\nNODE")[0], "3 nodes: 3 healthy\n", "the summary")
+    check_equal(nodepulse("status").split("\nNODE")[0], "3 nodes: 3 healthy\n", "the summary")
     release.upgrade({})
     for machine in MACHINES:
         machine.shell("systemctl disable --now systemd-timesyncd")

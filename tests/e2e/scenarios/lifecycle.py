@@ -5,11 +5,11 @@ import json
 import release
 from cluster import Cluster, attempts
 from faults import ask_for_reboot, withdraw_reboot
-from machine import MACHINES, ONE_REBOOT, Counts, Machine, cluster_file
-from objects import Object, is_cordoned, is_ready, kubectl, list_objects, name, patch
+from machine import MACHINES, ONE_REBOOT, Counts, Machine
+from objects import Object, is_cordoned, is_ready, kubectl, list_objects, name, nodepulse, patch
 from release import recipe
 from scenarios.maintenance import REBOOTED, RECIPE, start_rollout
-from waiting import check, check_equal, run, wait_for
+from waiting import check, check_equal, wait_for
 
 KUBELETS_CONDITIONS = ["DiskPressure", "MemoryPressure", "PIDPressure", "Ready"]
 
@@ -69,7 +69,7 @@ def upgrade_with_a_dead_node(cluster: Cluster) -> None:
 
 def uninstall(cluster: Cluster) -> None:
     machine = cluster.follower()
-    run(str(cluster_file("nodepulse")), "ack", machine.name)
+    nodepulse("ack", machine.name)
     patch("poddisruptionbudget/web", fields={"spec": {"minAvailable": 3}})
     start_rollout(cluster, [machine])
     cluster.await_message(machine, "the drain is blocked")
